@@ -1,0 +1,3 @@
+"""The driver core. Internal: nothing here is a public interface."""
+
+__all__: list[str] = []

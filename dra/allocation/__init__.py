@@ -1,0 +1,1 @@
+"""Prepare and unprepare, and what they leave on the node."""

@@ -1,0 +1,25 @@
+"""Errors whose message is written for the operator. Anything else that is raised is a bug."""
+
+
+class UserError(Exception):
+    """The command line prints it as one line, with no traceback."""
+
+
+class InputError(UserError):
+    """A bad option, file or text. The message names the place, the cause and the fix."""
+
+
+class HardwareError(UserError):
+    """A vendor call failed."""
+
+
+class UnsupportedError(HardwareError):
+    """This chip, driver or backend cannot do that; nothing was changed."""
+
+
+class NoAnswerError(HardwareError):
+    """The call hung or its worker died, so it may or may not have taken effect."""
+
+
+class RefusedError(UserError):
+    """A claim cannot be prepared as allocated."""

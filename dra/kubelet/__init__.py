@@ -1,0 +1,1 @@
+"""Thin gRPC edges towards kubelet."""

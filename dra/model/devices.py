@@ -1,0 +1,83 @@
+"""What a chip is: the facts that do not change between samples."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+MIB = 1024 * 1024
+
+
+class Mode(StrEnum):
+    FULL = "full"
+    HARD = "hard"
+    SOFT = "soft"
+
+
+class Policy(StrEnum):
+    ELASTIC = "elastic"
+    FIXED_SHARE = "fixed-share"
+    BEST_EFFORT = "best-effort"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a chip is. The logic id depends on the caller's view, so it never leaves a backend."""
+
+    name: str
+    physical_id: int
+    card_id: int
+    chip_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    name: str
+    ai_cores: int
+    ai_cpus: int
+    memory_bytes: int  # nominal: a real vNPU has somewhat less
+
+
+@dataclass(frozen=True, slots=True)
+class Partitioning:
+    """How a chip can be cut. The totals are those of a sliced chip; the first fitting template wins."""
+
+    ai_cores: int
+    ai_cpus: int
+    templates: tuple[Template, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Device:
+    """One chip, or one die of a 910C. Unknown is None."""
+
+    name: str
+    physical_id: int
+    card_id: int
+    chip_id: int
+    vendor: str  # "huawei" or "rebellions"
+    model: str  # "910B4", "Ascend910C", "310P3"
+    series: str  # "910B", "910C", "310P"
+    memory_kind: str  # "hbm" or "ddr"
+    memory_total_bytes: int | None = None
+    pci_bus_id: str | None = None  # lower case
+    uuid: str | None = None
+    driver_version: str | None = None
+    numa_node: int | None = None
+    pcie_root: str | None = None
+    hccs_group: int | None = None
+    sio_group: int | None = None
+    partitioning: Partitioning | None = None
+    # Every chip that a reset of this one hits, itself included. Empty: it cannot be reset.
+    reset_group: tuple[str, ...] = ()
+    # Modes that the hardware or its driver rules out, each with the reason and the fix.
+    unusable: tuple[tuple[Mode, str], ...] = ()
+    # Further vendor strings, such as ("serial_number", "…").
+    details: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    backend: str | None  # None when no backend found a chip
+    devices: tuple[Device, ...]
+    # What was tried and failed: backends passed over, chips that could not be described.
+    problems: tuple[str, ...] = ()
+    complete: bool = True  # False while a listed chip, or the topology, did not answer

@@ -1,0 +1,45 @@
+"""One immutable view of the node, for everything that watches it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dra.model.claims import Claim
+from dra.model.devices import Device, Mode, Policy
+from dra.model.pods import Pod
+from dra.model.readings import Links, Reading
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceState:
+    device: Device  # its partitioning is the one in force, `--templates` included
+    mode: Mode | None = Mode.FULL  # None: we only observe, and no claim shows it
+    policy: Policy | None = None
+    share_count: int = 1  # soft shares that the chip takes
+    reading: Reading | None = None  # None before the first sample, and once it has missed a few
+    sampled_at: float | None = None  # Unix seconds of the last good sample, however old
+    sample_seconds: float | None = None  # how long that sample took
+    links: Links | None = None
+    healthy: bool | None = None  # our verdict; None is unknown
+    health_reason: str = ""
+    schedulable: bool | None = None  # None: we only observe
+    withheld_reason: str = ""  # why it is not schedulable
+    resource_name: str = ""  # "huawei.com/Ascend910"
+    stats_file: Path | None = None  # vCANN-RT's statistics, which tenants can write
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeState:
+    name: str
+    taken_at: float  # Unix seconds
+    interval: float  # seconds between samples
+    driver: str  # "dra", "device-plugin" or "none"
+    backend: str | None = None
+    devices: tuple[DeviceState, ...] = ()
+    claims: tuple[Claim, ...] = ()  # held now, ours and foreign; `pods` is current
+    pods: Mapping[str, Pod] = field(default_factory=dict)  # by UID; empty with no API server
+    # Failed vendor calls since start, by (device, call). Calls that name no chip have device "".
+    errors: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    config_ok: bool = True  # False while a broken edit is being ignored
+    not_ready: tuple[str, ...] = ()  # why /readyz fails
+    not_alive: tuple[str, ...] = ()  # why /healthz fails

@@ -1,0 +1,39 @@
+"""The little that we keep of this node's pods. Times are Unix seconds from the API, whole seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimUse:
+    claim: str  # the ResourceClaim's name
+    request: str | None = None  # None: every request
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Container:
+    name: str
+    id: str | None = None  # without the runtime's prefix
+    init: bool = False  # runs to its end before the others start; a sidecar is not one
+    running: bool = False
+    started_at: float | None = None  # of the current or last run
+    claims: tuple[ClaimUse, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    phase: str = "Pending"
+    terminating: bool = False
+    created_at: float | None = None
+    scheduled_at: float | None = None
+    containers: tuple[Container, ...] = ()
+    claims: tuple[str, ...] = ()  # names of its ResourceClaims
+    job: str | None = None
+    traceparent: str | None = None  # the annotation, unchecked
+    real_devices: str | None = None  # Volcano's `huawei.com/AscendReal` annotation
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")

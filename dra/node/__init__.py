@@ -1,0 +1,1 @@
+"""One node: its chips, claims and edges, kept in step."""

@@ -1,0 +1,1 @@
+"""The `npu-observe` command."""

@@ -1,0 +1,1 @@
+"""Answers for whoever is on call."""

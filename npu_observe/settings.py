@@ -1,0 +1,27 @@
+"""The daemon's checked options. Field `a_b` is flag `--a-b` and variable `NPU_OBSERVE_A_B`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dra.hardware.backend import HardwareOptions
+from dra.node.options import NodeOptions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WebOptions:
+    listen: tuple[str, int] = ("", 9482)  # an empty host is every address
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    token_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    node: NodeOptions
+    hardware: HardwareOptions = field(default_factory=HardwareOptions)
+    web: WebOptions = field(default_factory=WebOptions)
+    otlp_endpoint: str | None = None
+    compat: str | None = None  # "npu-exporter"
+    log_format: str = "text"  # or "json"
+    log_level: str = "info"
