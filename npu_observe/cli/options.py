@@ -1,0 +1,113 @@
+"""The options of the daemon, and of the commands that look at its hardware."""
+
+import argparse
+import dataclasses
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+from dra.errors import InputError
+from dra.hardware.backend import HardwareOptions
+from dra.node.options import NodeOptions
+from npu_observe.cli import values
+from npu_observe.cli.values import add_choice, add_option, add_switch, path, seconds
+from npu_observe.settings import Settings, WebOptions
+
+_HARDWARE = HardwareOptions()
+_NODE = NodeOptions(node_name="")
+
+
+def add_hardware_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("hardware")
+    backends = ("auto", "dcmi", "npu-smi", "rbln", "simulated")
+    add_choice(group, "--backend", backends, "auto", "how to reach the chips; auto never simulates")
+    add_option(group, "--simulate", "MODEL:COUNT|FILE", str, None, "simulate chips: 910B4:8, or a scenario")
+    add_option(group, "--dcmi-library", "PATH", path, None, "libdcmi.so, if not in a usual place")
+    add_option(group, "--npu-smi", "PATH", path, None, "npu-smi, if not in a usual place")
+    add_option(group, "--rbln-smi", "PATH", path, None, "rbln-smi, if not in a usual place")
+    add_option(group, "--rbln-daemon", "HOST:PORT", str, None, "the Rebellions daemon")
+    add_option(group, "--host-root", "DIR", path, _HARDWARE.host_root, "where the host's files are seen")
+    add_option(group, "--state-dir", "DIR", path, _HARDWARE.state_dir, "checkpoint, counters, claims' files")
+
+
+def add_watching_options(parser: argparse.ArgumentParser, listen: str, interval: float) -> None:
+    group = parser.add_argument_group("watching")
+    add_option(group, "--listen", "HOST:PORT", values.address, listen, "metrics, probes and the page")
+    add_option(group, "--interval", "SECONDS", seconds(0.05, 300), interval, "time between samples")
+    add_option(group, "--otlp-endpoint", "ENDPOINT", str, None, "send traces: host:port, or an https URL")
+    add_choice(group, "--compat", ("npu-exporter",), None, "also export that exporter's metric names")
+    add_choice(group, "--log-format", ("text", "json"), "text", "format of the log")
+    add_choice(group, "--log-level", ("debug", "info", "warning", "error"), "info", "least level logged")
+
+
+def add_daemon_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Every option is also a variable: --share-count is NPU_OBSERVE_SHARE_COUNT."
+    group = parser.add_argument_group("driver")
+    add_choice(group, "--driver", ("dra", "device-plugin", "none"), "dra", "none only observes")
+    add_option(group, "--node-name", "NAME", values.node_name, None, "this node; else NODE_NAME")
+    add_option(group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, else the pod's service account")
+    add_option(group, "--config", "FILE", path, None, "modes by chip, soft-share mounts, fault levels")
+    add_option(group, "--templates", "FILE", path, None, "vNPU templates; else the chip's, else built in")
+    add_option(group, "--share-count", "N", values.whole_number(1, 63), _NODE.share_count, "shares a chip")
+    add_option(group, "--kubelet-dir", "DIR", path, _NODE.kubelet_dir, "kubelet's root directory")
+    add_option(group, "--cdi-dir", "DIR", path, _NODE.cdi_dir, "where the runtime reads CDI files")
+    add_choice(group, "--placeholders", ("auto", "on", "off"), "auto", "work around the 1.34 scheduler")
+    add_choice(group, "--vnpu-creator", ("driver", "runtime"), "driver", "who creates hard vNPUs")
+    add_switch(group, "--evict-from-failed", "evict pods from a failed chip")
+    add_switch(group, "--reset-failed", "hot-reset a failed chip once its reset group is idle")
+    add_switch(group, "--label-node", "set the node labels that vendor tooling selects on")
+    add_hardware_options(parser)
+    add_watching_options(parser, ":9482", _NODE.interval)
+    group = parser.add_argument_group("links and HTTP security")
+    add_option(group, "--link-interval", "SECONDS", seconds(0, 86400), _NODE.link_interval, "0 is never")
+    add_option(group, "--tls-cert", "FILE", path, None, "serve HTTPS with this certificate")
+    add_option(group, "--tls-key", "FILE", path, None, "its private key")
+    add_option(group, "--tls-client-ca", "FILE", path, None, "accept client certificates of this CA")
+    add_option(group, "--token-file", "FILE", path, None, "accept this bearer token")
+
+
+def _fields(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
+    return {field.name: vars(args)[field.name] for field in dataclasses.fields(kind) if field.name in args}
+
+
+def hardware_options(args: argparse.Namespace) -> HardwareOptions:
+    options = HardwareOptions(**_fields(HardwareOptions, args))
+    if not options.host_root.is_dir():
+        raise InputError(f"--host-root: {options.host_root} is not a directory")
+    if options.simulate and options.backend not in ("auto", "simulated"):
+        raise InputError(f"--simulate contradicts --backend {options.backend}; leave one out")
+    if options.backend == "simulated" and not options.simulate:
+        return dataclasses.replace(options, simulate="910B4:8")
+    return dataclasses.replace(options, backend="simulated") if options.simulate else options
+
+
+def _node_options(args: argparse.Namespace) -> NodeOptions:
+    try:
+        name = args.node_name or (os.environ.get("NODE_NAME") and values.node_name(os.environ["NODE_NAME"]))
+    except argparse.ArgumentTypeError as error:
+        raise InputError(f"NODE_NAME: {error}") from error
+    listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
+    kubeconfig = args.kubeconfig or next((file for file in listed if file.exists()), next(iter(listed), None))
+    in_cluster = bool(name) and "KUBERNETES_SERVICE_HOST" in os.environ
+    use_api = args.driver == "dra" or kubeconfig is not None or in_cluster
+    if use_api and not name:
+        raise InputError(
+            "give --node-name or NODE_NAME; to watch chips without Kubernetes, use --driver none"
+        )
+    for flag in ("evict_from_failed", "reset_failed", "label_node"):
+        if vars(args)[flag] and args.driver == "none":
+            raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")
+        if vars(args)[flag] and not use_api and flag != "reset_failed":
+            raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
+    derived = {"node_name": name or socket.gethostname().lower(), "kubeconfig": kubeconfig}
+    return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
+
+
+def settings(args: argparse.Namespace) -> Settings:
+    return Settings(
+        node=_node_options(args),
+        hardware=hardware_options(args),
+        web=WebOptions(**_fields(WebOptions, args)),
+        **_fields(Settings, args),
+    )
