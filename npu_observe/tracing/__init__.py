@@ -1,0 +1,1 @@
+"""Allocations as OpenTelemetry traces, and the store of recent ones."""

@@ -1,0 +1,72 @@
+"""Ids are derived, so that spans, log lines and exemplars agree, also across restarts."""
+
+import hashlib
+import random
+import re
+
+from dra.model.claims import trace_id_for
+from dra.model.reports import Kind, Operation
+
+RANDOM_DIGITS = 14  # the last 56 bits: random in a UUID, and the ones that W3C Trace Context samples on
+_OWN_TRACE = (Kind.UNPREPARE, Kind.LAPSE, Kind.EVICT, Kind.RESET)
+_TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def allocation_trace_id(operation: Operation) -> str | None:
+    """The trace of the claim's allocation. One that was not fetched is taken to come from a template."""
+    if operation.claim:
+        return operation.claim.trace_id
+    if operation.ref:
+        return trace_id_for(operation.ref.uid, from_template=True, node="", first_pod_uid="")
+    return None
+
+
+def trace_id_of(operation: Operation) -> str:
+    """The trace that holds this operation's span."""
+    allocation = allocation_trace_id(operation)
+    if allocation and operation.kind not in _OWN_TRACE:
+        return allocation
+    own = _digest(f"{allocation}/{operation.kind}/{operation.devices}/{operation.work.start_ns}")[:32]
+    # With its allocation's random digits, a release is sampled exactly when the allocation is.
+    return own[:-RANDOM_DIGITS] + allocation[-RANDOM_DIGITS:] if allocation else own
+
+
+def span_id_of(operation: Operation) -> str:
+    uid = operation.ref.uid if operation.ref else ""
+    if operation.kind is Kind.ADOPT and operation.claim:
+        return root_span_id(operation.claim.trace_id)
+    if operation.kind is Kind.ALLOCATE:
+        return container_span_id(uid)
+    return _digest(f"{uid}/{operation.kind}/{operation.devices}/{operation.work.start_ns}")[:16]
+
+
+def root_span_id(trace_id: str) -> str:
+    return _digest(trace_id)[:16]
+
+
+def container_span_id(claim_uid: str) -> str:
+    """That of `allocateContainer`, which a later `npu.pod.bind` needs as its parent."""
+    return _digest(f"{claim_uid}/allocateContainer")[:16]
+
+
+def random_trace_id() -> str:
+    return f"{random.getrandbits(128) or 1:032x}"
+
+
+def random_span_id() -> str:
+    return f"{random.getrandbits(64) or 1:016x}"
+
+
+def parse_traceparent(header: str) -> tuple[str, str] | None:
+    """The trace and span ids of a W3C `traceparent`, or None if it is not one."""
+    match = _TRACEPARENT.fullmatch(header.strip().lower())
+    if not match:
+        return None
+    version, trace_id, span_id, more = match.groups()
+    if version == "ff" or (version == "00" and more) or not int(trace_id, 16) or not int(span_id, 16):
+        return None
+    return trace_id, span_id

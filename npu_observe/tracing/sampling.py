@@ -1,0 +1,41 @@
+"""Which traces are exported: a function of the id alone, so a claim's spans are all kept or all dropped."""
+
+import math
+import os
+from collections.abc import Mapping
+
+from dra.errors import InputError
+from npu_observe.tracing.destination import find_destination
+from npu_observe.tracing.ids import RANDOM_DIGITS
+
+
+def is_exported(trace_id: str, ratio: float) -> bool:
+    """The SDK's ratio sampler reads 64 bits, two of which are fixed in a UUID; this reads the random 56."""
+    return int(trace_id[-RANDOM_DIGITS:], 16) >= round((1 - ratio) * (1 << 4 * RANDOM_DIGITS))
+
+
+def export_ratio(otlp_endpoint: str | None, environ: Mapping[str, str] = os.environ) -> float:
+    """The share of traces that is exported: 0 when export is off, or is set up wrongly."""
+    try:
+        return sampler_ratio(environ) if find_destination(otlp_endpoint, environ) else 0.0
+    except InputError:
+        return 0.0
+
+
+def sampler_ratio(environ: Mapping[str, str]) -> float:
+    # Kubelet sends no parent, so each parent-based sampler is its root sampler.
+    sampler = environ.get("OTEL_TRACES_SAMPLER", "").strip().lower().removeprefix("parentbased_")
+    if sampler in ("", "always_on", "always_off"):
+        return float(sampler != "always_off")
+    if sampler != "traceidratio":
+        raise InputError(
+            f"OTEL_TRACES_SAMPLER is {sampler[:40]!r}; use always_on, always_off or traceidratio"
+        )
+    argument = environ.get("OTEL_TRACES_SAMPLER_ARG", "").strip() or "1"
+    try:
+        ratio = float(argument)
+    except ValueError:
+        ratio = math.nan
+    if not 0 <= ratio <= 1:
+        raise InputError(f"OTEL_TRACES_SAMPLER_ARG is {argument[:40]!r}; use a number from 0 to 1")
+    return ratio
