@@ -1,0 +1,49 @@
+import os
+import platform
+
+import pytest
+
+from tests.support import cluster as clusters
+from tests.support import real_node, tools
+
+
+def must_run():
+    return os.environ.get("CI") == "true" and platform.machine() == "x86_64"
+
+
+@pytest.fixture(scope="session")
+def session_cluster():
+    if obstacle := real_node.obstacle():
+        pytest.skip(obstacle)
+    with clusters.running() as running:
+        yield running
+
+
+@pytest.fixture
+def bare_cluster(session_cluster):
+    """The session's cluster with nothing in it; cleaned after the test."""
+    yield session_cluster
+    for process in session_cluster.processes:  # pytest shows this only if the test failed
+        print(f"--- {' '.join(map(str, process.arguments))}\n{process.log[-6000:]}")
+    try:
+        session_cluster.clean()
+    except BaseException:  # one stuck pod must not fail every later test
+        session_cluster.stop_processes()
+        session_cluster.up()
+        raise
+
+
+@pytest.fixture
+def cluster(bare_cluster):
+    """The same with the five DeviceClasses."""
+    bare_cluster.apply(tools.REPOSITORY / "examples/device-classes.yaml")
+    return bare_cluster
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and must_run():
+        report.outcome = "failed"
+        report.longrepr = f"CI may not skip an end-to-end test: {report.longrepr}"
+    return report
