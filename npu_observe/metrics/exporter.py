@@ -1,0 +1,176 @@
+"""Turns the core's reports into the bytes that a scrape serves.
+
+The page is rendered after each round of samples, in the forms that scrapers have lately asked for.
+Any other report only discards it, so a burst of prepares costs at most one render, at the next scrape.
+"""
+
+import asyncio
+import gzip
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from prometheus_client import ProcessCollector
+
+from dra.model.node import NodeState
+from dra.model.readings import Links
+from dra.model.reports import Call, Kind, Notice, Operation, Report
+from npu_observe import tenants
+from npu_observe.kernel_work import read_work
+from npu_observe.metrics import capacity, claims, devices, links, status, vnpus
+from npu_observe.metrics.chargeback import Chargeback
+from npu_observe.metrics.integrals import Integrals
+from npu_observe.metrics.operations import Operations
+from npu_observe.metrics.sheet import Sheet
+from npu_observe.settings import Settings
+from npu_observe.tracing.sampling import export_ratio
+
+_BEGINNINGS = (Kind.PREPARE, Kind.ALLOCATE, Kind.BIND, Kind.ADOPT)
+_ENDINGS = (Kind.UNPREPARE, Kind.LAPSE)
+_WANTED_SECONDS = 150  # how long after a scrape its form is kept ready
+_PAGE_INTERVALS = 1.5  # a page outlives its round by this little, should the rounds stop
+
+
+class Form(NamedTuple):
+    openmetrics: bool = False
+    gzipped: bool = False
+
+
+class Exporter:
+    def __init__(
+        self, settings: Settings, state: Callable[[], NodeState], clock: Callable[[], float] = time.time
+    ) -> None:
+        self._settings = settings
+        self._state = state
+        self._clock = clock
+        self._operations = Operations(settings.node, export_ratio(settings.otlp_endpoint))
+        self._integrals = Integrals()
+        self._chargeback = Chargeback(settings.node, clock())
+        self._process = ProcessCollector(registry=None)
+        self._process_sheet = status.process_sheet(settings.node.node_name, self._process)
+        self._link_sheets: dict[str, tuple[Links, Sheet]] = {}
+        self._work: tenants.Work = {}
+        self._saving: asyncio.Task[None] | None = None
+        self._pages: dict[Form, bytes] = {}
+        self._rendered_at = 0.0
+        self._asked_at: dict[Form, float] = {}
+
+    async def start(self) -> None:
+        """Call before the first report."""
+        self._chargeback.load()
+
+    async def stop(self) -> None:
+        await self.saved()
+        await self._chargeback.save(self._clock())
+
+    async def saved(self) -> None:
+        """Wait for the chargeback write that the last round began."""
+        if self._saving is not None:
+            await self._saving
+
+    def observe(self, report: Report) -> None:
+        if isinstance(report, Call) and not report.operations:
+            return
+        self._pages = {}
+        if isinstance(report, NodeState):
+            self._sampled(report)
+        elif isinstance(report, Call):
+            for operation in report.operations:
+                self._record(operation)
+        elif isinstance(report, Operation):
+            self._record(report)
+        elif isinstance(report, Notice):
+            self._operations.count(report)
+
+    def scrape(self, form: Form) -> bytes:
+        now = self._asked_at[form] = self._clock()
+        current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
+        if not current or form not in self._pages:
+            state = self._state()
+            self._render(state, tenants.holdings(state, self._work), now)
+        self._chargeback.scraped(now)
+        return self._pages[form]
+
+    def _record(self, operation: Operation) -> None:
+        self._operations.record(operation)
+        claim, ledger = operation.claim, self._chargeback.ledger
+        if claim is None or operation.work.error is not None:
+            return
+        if any(share.device not in ledger.devices for share in claim.shares):
+            ledger.learn_devices(self._state())
+        if operation.kind in _BEGINNINGS:
+            ledger.begin(claim, self._clock())
+        elif operation.kind in _ENDINGS:
+            ledger.end(claim, self._clock())
+
+    def _sampled(self, state: NodeState) -> None:
+        now = self._clock()
+        self._work = read_work(state)
+        everything = tenants.holdings(state, self._work)
+        self._integrals.advance(state)
+        self._chargeback.advance(state, everything)
+        self._process_sheet = status.process_sheet(state.name, self._process)
+        if self._saving is None or self._saving.done():
+            self._saving = asyncio.create_task(self._chargeback.save(now), name="save chargeback")
+        self._render(state, everything, now)
+
+    def _render(self, state: NodeState, everything: Sequence[tenants.Holding], now: float) -> None:
+        wanted = [form for form, at in self._asked_at.items() if now - at < _WANTED_SECONDS]
+        if not wanted:
+            return
+        sheet = self._sheet(state, everything)
+        plain = {
+            openmetrics: sheet.encode(openmetrics) + self._operations.encode(openmetrics)
+            for openmetrics in {form.openmetrics for form in wanted}
+        }
+        self._pages = {
+            form: gzip.compress(plain[form.openmetrics], 1, mtime=0)
+            if form.gzipped
+            else plain[form.openmetrics]
+            for form in wanted
+        }
+        self._rendered_at = now
+
+    def _sheet(self, state: NodeState, everything: Sequence[tenants.Holding]) -> Sheet:
+        sheet = Sheet(state.name)
+        held = tenants.by_device(everything)
+        # An observer that cannot see claims must not call the chips free.
+        sees_claims = (
+            state.driver != "none"
+            or bool(state.claims)
+            or (self._settings.node.use_api and not state.not_ready)
+        )
+        for chip in state.devices:
+            subject = sheet.about(device=chip.device.name)
+            own = held.get(chip.device.name, ())
+            devices.add_device(subject, chip, state.backend)
+            if sees_claims:
+                capacity.add_allocation(subject, chip, own, state.driver)
+            if sees_claims and chip.reading is not None:
+                claims.add_unexplained(subject, chip.reading, own)
+            if chip.reading is not None and chip.reading.partitions is not None:
+                vnpus.add_vnpus(subject, chip.reading.partitions, own, state.driver)
+        devices.add_cards(sheet, state.devices)
+        self._integrals.add_to(sheet, state.devices)
+        if sees_claims:
+            capacity.add_free_devices(sheet, state, held)
+        capacity.add_resources(sheet, state)
+        claims.add_claims(sheet, everything)
+        self._chargeback.add_to(sheet)
+        status.add_status(sheet, state)
+        sheet.include([self._process_sheet, *self._links(state)])
+        return sheet
+
+    def _links(self, state: NodeState) -> list[Sheet]:
+        """Link readings are half of a chip's series and change rarely, so their lines are kept."""
+        kept, self._link_sheets = self._link_sheets, {}
+        for chip in state.devices:
+            name = chip.device.name
+            if chip.links is None:
+                continue
+            if name not in kept or kept[name][0] is not chip.links:
+                sheet = Sheet(state.name)
+                links.add_links(sheet.about(device=name), chip.links)
+                kept[name] = (chip.links, sheet)
+            self._link_sheets[name] = kept[name]
+        return [sheet for _, sheet in self._link_sheets.values()]

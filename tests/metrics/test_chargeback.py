@@ -1,0 +1,186 @@
+import dataclasses
+import gc
+import tracemalloc
+
+import pytest
+
+from dra.model.claims import ClaimRef
+from dra.model.devices import Mode
+from dra.model.readings import Reading
+from dra.model.reports import Kind
+from npu_observe.metrics.exporter import Form
+from tests.support import snapshots as s
+from tests.support.scrapes import Rig
+
+COUNTERS = [f"npu_{kind}_device_seconds_total" for kind in ("allocated", "used", "unmeasured")]
+CHIP = s.chip(0, Mode.FULL, Reading(utilization_ratio=0.5, processes=()))
+HELD = s.claim("a", s.whole())
+
+
+def totals(rig):
+    page = rig.page()
+    return [page.value(name, namespace="team", mode="full", model="910B4") for name in COUNTERS]
+
+
+async def settled(rig):
+    """The counters with everything charged so far."""
+    await rig.sample(0)
+    await rig.sample(0)
+    return totals(rig)
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    rig = await Rig(s.node([CHIP], [HELD]), tmp_path).start()
+    await rig.run(100)
+    return rig
+
+
+async def test_time_without_a_reading_is_unmeasured_not_idle(rig):
+    rig.change(devices=(dataclasses.replace(CHIP, reading=None),))
+    await rig.run(20)
+    assert await settled(rig) == [120, 50, 20]
+
+
+async def test_a_new_counter_shows_zero_for_a_minute(tmp_path):
+    rig = await Rig(s.node([CHIP], [HELD]), tmp_path).start()
+    await rig.run(55)
+    assert totals(rig) == [0, 0, 0]
+    await rig.sample()
+    assert await settled(rig) == [60, 30, 0]
+
+
+async def test_a_new_counter_shows_zero_until_it_is_scraped_even_across_a_restart(tmp_path):
+    rig = await Rig(s.node([CHIP], [HELD]), tmp_path).start()
+    await rig.sample(600)
+    await rig.start()
+    await rig.sample(600)
+    assert totals(rig) == [0, 0, 0]
+    assert (await settled(rig))[0] == 1200
+
+
+async def test_a_claim_between_two_samples_counts(tmp_path):
+    rig = await Rig(s.node([CHIP]), tmp_path).start()
+    rig.exporter.observe(s.operation(Kind.PREPARE, HELD))
+    rig.now += 1
+    rig.exporter.observe(s.operation(Kind.PREPARE, HELD))
+    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD, error=OSError()))
+    rig.now += 1
+    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    await rig.run(90)
+    assert totals(rig) == [2, 0, 2]
+
+
+async def test_refused_and_admin_claims_cost_nothing(tmp_path):
+    rig = await Rig(s.node([CHIP], [s.claim("admin", s.whole(admin=True))]), tmp_path).start()
+    rig.exporter.observe(s.operation(Kind.PREPARE, HELD, error=OSError()))
+    await rig.run(90)
+    assert not rig.page().series(COUNTERS[0])
+
+
+async def test_a_crash_takes_nothing_back_and_the_downtime_is_credited(rig):
+    seen = totals(rig)
+    rig.now += 300
+    await rig.start()
+    assert all(after >= before for after, before in zip(totals(rig), seen, strict=True))
+    assert await settled(rig) == [400, 50, 300]
+
+
+async def test_only_what_is_on_disk_is_shown(rig):
+    rig.now += 5
+    rig.exporter.observe(rig.view())
+    assert totals(rig)[0] == 100
+    await rig.exporter.saved()
+
+
+async def test_a_claim_released_right_after_a_restart_is_charged_for_the_downtime(rig):
+    rig.now += 300
+    rig.change(claims=())
+    await rig.start()
+    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    assert (await settled(rig))[0] == 400
+
+
+async def test_a_foreign_claim_that_lapses_and_returns_is_not_charged_twice(rig):
+    rig.exporter.observe(s.operation(Kind.LAPSE, HELD))
+    rig.exporter.observe(s.operation(Kind.ADOPT, HELD))
+    await rig.run(10)
+    assert (await settled(rig))[0] == 110
+
+
+async def test_a_standalone_claim_is_free_between_two_uses(rig):
+    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    rig.now += 500
+    rig.change(claims=(dataclasses.replace(HELD, prepared_at=rig.now),))
+    await rig.run(10)
+    assert (await settled(rig))[0] == 110
+
+
+async def test_a_claim_older_than_the_first_start_is_charged_from_that_start(tmp_path):
+    old = dataclasses.replace(HELD, foreign=True, prepared_at=s.START - 86400)
+    rig = await Rig(s.node([CHIP], [old], driver="none"), tmp_path).start()
+    await rig.run(100)
+    assert (await settled(rig))[0] == 100
+
+
+async def test_a_device_plugin_claim_is_charged_from_allocate_once_it_is_named(tmp_path):
+    unnamed = dataclasses.replace(HELD, ref=ClaimRef("", "", HELD.ref.uid))
+    rig = await Rig(s.node([CHIP], [unnamed], driver="device-plugin"), tmp_path).start()
+    await rig.run(10)
+    assert not rig.page().series(COUNTERS[0]) + rig.page().series("npu_claim_info")
+    rig.change(claims=(HELD,))
+    await rig.run(90)
+    assert (await settled(rig))[0] == 100
+
+
+async def test_an_idle_counter_expires_but_not_before_it_was_scraped(rig):
+    rig.change(claims=())
+    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    await rig.sample(7200)
+    assert totals(rig)[0] == 100
+    await rig.sample()
+    assert totals(rig) == [None] * 3
+
+
+async def test_an_observer_without_claims_makes_no_state_directory(tmp_path):
+    rig = await Rig(s.node([CHIP], driver="none"), tmp_path / "state").start()
+    await rig.run(20)
+    await rig.exporter.stop()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b"\xff{", b'{"version":2}', b'{"version":1,"saved_at":NaN}'])
+async def test_a_damaged_file_is_kept_and_counting_starts_again_from_zero(rig, tmp_path, damage, caplog):
+    (tmp_path / "chargeback.json").write_bytes(damage)
+    await rig.start()
+    assert totals(rig) == [0, 0, 0]
+    assert (tmp_path / "chargeback.damaged").read_bytes() == damage
+    assert "unreadable" in caplog.text
+
+
+async def test_counting_goes_on_when_the_file_cannot_be_written(rig, tmp_path, caplog):
+    (tmp_path / "chargeback.json.partial").mkdir()
+    await rig.run(20)
+    assert (await settled(rig))[0] == 120
+    assert rig.page().value("npu_observe_chargeback_saved") == 0
+    assert len(caplog.records) == 1
+
+
+async def test_claim_cycles_leave_nothing_behind(rig):
+    async def cycles(first, count):
+        for number in range(first, first + count):
+            claim = s.claim(f"c{number}", s.soft(), prepared_at=rig.now)
+            rig.exporter.observe(s.operation(Kind.PREPARE, claim))
+            rig.exporter.observe(s.operation(Kind.UNPREPARE, claim))
+            if number % 200 == 0:
+                await rig.sample()
+                rig.exporter.scrape(Form())
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        warm = await cycles(0, 1500)
+        assert await cycles(1500, 1500) - warm < 30_000
+    finally:
+        tracemalloc.stop()
