@@ -1,0 +1,121 @@
+"""Accepts connections, and bounds their number and their life.
+
+asyncio's own server counts a connection only after its TLS handshake, and keeps one TLS context for
+good. Accepting here covers stalled handshakes too, and gives each connection the current certificate.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dra.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 64
+FIRST_REQUEST_SECONDS = 10.0
+IDLE_SECONDS = 150.0  # longer than any usual scrape interval
+SWEEP_SECONDS = 2.0
+
+
+@dataclass(slots=True)
+class _Connection:
+    sock: socket.socket
+    deadline: float
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        if not host and socket.has_dualstack_ipv6():
+            return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+        found = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        return socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        known = isinstance(error, OSError) and not isinstance(error, socket.gaierror)
+        cause = os.strerror(error.errno) if isinstance(error, OSError) and known and error.errno else error
+        raise InputError(f"cannot listen on {host}:{port}: {cause}; choose another with --listen") from error
+
+
+class Listener:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        protocol: Callable[[], asyncio.Protocol],
+        tls: Callable[[], ssl.SSLContext] | None,
+    ) -> None:
+        self._socket = _bind(*address)
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self._protocol = protocol
+        self._tls = tls
+        self._connections: dict[int, _Connection] = {}  # by descriptor
+        self._tasks = {
+            asyncio.create_task(self._accept(), name="accept HTTP connections"),
+            asyncio.create_task(self._sweep(), name="close idle HTTP connections"),
+        }
+
+    def keep(self, transport: asyncio.BaseTransport | None) -> None:
+        """The connection made a request that we accept."""
+        sock = transport.get_extra_info("socket") if transport else None
+        if sock is not None and (connection := self._connections.get(sock.fileno())):
+            connection.deadline = time.monotonic() + IDLE_SECONDS
+
+    async def close(self) -> None:
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        self._socket.close()
+
+    async def _accept(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                sock, _ = await loop.sock_accept(self._socket)
+            except ConnectionError:
+                continue
+            except OSError as error:
+                logger.warning("cannot accept a connection: %s", error)
+                await asyncio.sleep(SWEEP_SECONDS)
+                continue
+            if len(self._connections) >= MAX_CONNECTIONS:
+                self._drop_finished()
+            if len(self._connections) >= MAX_CONNECTIONS:
+                # Refusing the newcomer would let idle clients fail the liveness probe.
+                self._drop(min(self._connections, key=lambda key: self._connections[key].deadline))
+            self._connections[sock.fileno()] = _Connection(sock, time.monotonic() + FIRST_REQUEST_SECONDS)
+            task = asyncio.create_task(self._serve(sock))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(0)  # sock_accept does not yield while connections are waiting
+
+    async def _serve(self, sock: socket.socket) -> None:
+        try:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            context = self._tls() if self._tls else None
+            await asyncio.get_running_loop().connect_accepted_socket(self._protocol, sock, ssl=context)
+        except OSError as error:
+            logger.debug("connection failed before its first request: %r", error)
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            self._drop_finished()
+
+    def _drop_finished(self) -> None:
+        now = time.monotonic()
+        for key, connection in list(self._connections.items()):
+            if connection.sock.fileno() < 0 or connection.deadline < now:
+                self._drop(key)
+
+    def _drop(self, key: int) -> None:
+        # Its transport then sees the end of the stream, in whatever state it is, and closes the socket.
+        with contextlib.suppress(OSError):
+            self._connections.pop(key).sock.shutdown(socket.SHUT_RDWR)
