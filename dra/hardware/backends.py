@@ -1,0 +1,45 @@
+"""The backends by name. Each is imported only in the workers that run it."""
+
+import importlib
+from dataclasses import dataclass
+
+from dra.errors import InputError
+from dra.hardware.backend import Backend, HardwareOptions
+
+SIMULATED = "simulated"
+AUTOMATIC = ("dcmi", "npu-smi", "rbln")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    factory: str  # module:class
+    slowness: float = 1.0  # scales time limits: a command-line tool takes seconds when all is well
+
+
+SOURCES = {
+    source.name: source
+    for source in (
+        Source("dcmi", "dra.hardware.ascend.dcmi:DcmiBackend"),
+        Source("npu-smi", "dra.hardware.ascend.smi:SmiBackend", slowness=2),
+        Source("rbln", "dra.hardware.rebellions.backend:RblnBackend", slowness=2),
+        Source(SIMULATED, "dra.hardware.simulated.backend:SimulatedBackend"),
+    )
+}
+
+
+def candidates(options: HardwareOptions) -> tuple[Source, ...]:
+    """The backends to try, in order."""
+    if options.backend != "auto" and options.backend not in SOURCES:
+        raise InputError(f"--backend: {options.backend!r} is unknown; use auto, {', '.join(SOURCES)}")
+    if options.simulate is not None:
+        if options.backend not in ("auto", SIMULATED):
+            raise InputError(f"--simulate cannot be combined with --backend {options.backend}; drop one")
+        return (SOURCES[SIMULATED],)
+    return tuple(SOURCES[name] for name in (AUTOMATIC if options.backend == "auto" else (options.backend,)))
+
+
+def build(source: Source, options: HardwareOptions) -> Backend:
+    module, name = source.factory.split(":")
+    backend: Backend = getattr(importlib.import_module(module), name)(options)
+    return backend

@@ -1,0 +1,49 @@
+"""Which pod and container a host process belongs to."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from dra.model.readings import Process
+
+# systemd writes a UID's dashes as underscores. A static pod's UID is 32 hex digits.
+_POD = re.compile(r"(?:^|[/-])pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})(?=[./:]|$)")
+_CONTAINER = re.compile(r"(?:^|[/:-])(?<!conmon-)([0-9a-f]{64})(?:\.scope)?(?=/|$)")
+
+Owner = tuple[str | None, str | None]  # pod UID, container id
+
+
+def parse_owner(text: str) -> Owner:
+    """Read a /proc/PID/cgroup file. From another cgroup namespace, paths lack their common ancestors."""
+    best: Owner = (None, None)
+    for line in text.splitlines():
+        path = line.split(":", 2)[-1]
+        # The outermost match counts: whatever a container nests below itself is still its own.
+        pod = _POD.search(path)
+        container = _CONTAINER.search(path, pod.end() if pod else 0)
+        owner = (pod[1].replace("_", "-") if pod else None, container[1] if container else None)
+        if all(owner):
+            return owner
+        if owner[0] or not any(best):
+            best = owner
+    return best
+
+
+def proc_directory(host_root: Path) -> Path:
+    """The host's /proc. Where the host root has none, ours serves, given the host's PID namespace."""
+    mounted = host_root / "proc"
+    try:
+        return mounted if next(mounted.iterdir(), None) else Path("/proc")
+    except OSError:
+        return Path("/proc")
+
+
+def attribute(process: Process, proc: Path) -> Process:
+    if process.pod_uid or process.container_id:
+        return process
+    try:
+        with open(f"{proc}/{process.pid}/cgroup", encoding="ascii", errors="replace") as file:
+            pod_uid, container_id = parse_owner(file.read())
+    except OSError:  # it has ended
+        return process
+    return replace(process, pod_uid=pod_uid, container_id=container_id)
