@@ -27,7 +27,7 @@ spec:
       resourceClaimTemplateName: numa
   containers:
     - name: main
-      image: docker.io/library/ubuntu:24.04
+      image: ubuntu:24.04
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       resources:
         claims:

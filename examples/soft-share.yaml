@@ -25,7 +25,7 @@ spec:
       resourceClaimTemplateName: soft-share
   containers:
     - name: main
-      image: docker.io/library/ubuntu:24.04
+      image: ubuntu:24.04
       command: [sh, -c, "trap exit TERM; sleep 86400 & wait"]
       resources:
         claims:

@@ -1,0 +1,227 @@
+{{/* The daemon's options. Variables, not flags, so that `kubectl exec … npu-observe doctor` has them too. */}}
+{{- define "npu-observe.options" -}}
+{{- $v := .root.Values -}}
+DRIVER: {{ $v.driver }}
+LISTEN: ":{{ int $v.http.port }}"
+KUBELET_DIR: {{ clean $v.kubeletDir | quote }}
+CDI_DIR: {{ clean $v.cdiDir | quote }}
+STATE_DIR: {{ clean $v.stateDir | quote }}
+CONFIG: /etc/npu-observe/modes/dra.config
+TEMPLATES: /etc/npu-observe/templates/capabilities.yaml
+SHARE_COUNT: {{ int (include "npu-observe.sharing" .root | fromYaml).shareCount }}
+VNPU_CREATOR: {{ $v.vnpuCreator }}
+{{- /* YAML reads a bare on or off as a boolean. */}}
+PLACEHOLDERS: {{ toString $v.placeholders | replace "true" "on" | replace "false" "off" | quote }}
+LABEL_NODE: {{ $v.labelNodes }}
+EVICT_FROM_FAILED: {{ $v.evictFromFailed }}
+RESET_FAILED: {{ $v.resetFailed }}
+OTLP_ENDPOINT: {{ quote $v.otlpEndpoint }}
+COMPAT: {{ quote $v.compat }}
+INTERVAL: {{ $v.interval }}
+LOG_LEVEL: {{ $v.logLevel }}
+LOG_FORMAT: {{ $v.logFormat }}
+{{- if .simulated }}
+SIMULATE: {{ ternary $v.simulation.chips "/etc/npu-observe/scenario/scenario.yaml" (empty $v.simulation.scenario) | quote }}
+{{- else }}
+HOST_ROOT: /host
+{{- if has "rebellions" $v.vendors }}
+RBLN_DAEMON: {{ quote $v.rebellions.daemon }}
+{{- end }}
+{{- end }}
+{{- if $v.http.tlsSecret }}
+TLS_CERT: /etc/npu-observe/tls/tls.crt
+TLS_KEY: /etc/npu-observe/tls/tls.key
+{{- end }}
+{{- if $v.http.clientCaSecret }}
+TLS_CLIENT_CA: /etc/npu-observe/client-ca/ca.crt
+{{- end }}
+{{- if $v.http.tokenSecret }}
+TOKEN_FILE: /etc/npu-observe/token/token
+{{- end }}
+{{- end -}}
+
+{{/* Each volume with its mount. Whole directories only: a mounted file or subPath never changes. */}}
+{{- define "npu-observe.storage" -}}
+{{- $v := .root.Values -}}
+{{- $name := include "npu-observe.name" .root -}}
+{{- range concat (list "modes" "templates") (ternary (list "scenario") list (and .simulated (not (empty $v.simulation.scenario)))) }}
+{{ . }}:
+  source: {configMap: {name: {{ $name }}-{{ . }} }}
+  mount: {mountPath: /etc/npu-observe/{{ . }}, readOnly: true}
+{{- end }}
+{{- range $volume, $secret := dict "tls" $v.http.tlsSecret "client-ca" $v.http.clientCaSecret "token" $v.http.tokenSecret }}
+{{- if $secret }}
+{{ $volume }}:
+  source: {secret: {secretName: {{ quote $secret }} }}
+  mount: {mountPath: /etc/npu-observe/{{ $volume }}, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- /* Kubelet and the runtime are told these paths, so each is the same inside as on the host. */}}
+{{- $shared := dict "state" $v.stateDir }}
+{{- if eq $v.driver "dra" }}
+  {{- $_ := set $shared "plugins" (printf "%s/plugins" $v.kubeletDir) }}
+  {{- $_ := set $shared "plugins-registry" (printf "%s/plugins_registry" $v.kubeletDir) }}
+{{- else }}
+  {{- $_ := set $shared "pod-resources" (printf "%s/pod-resources" $v.kubeletDir) }}
+{{- end }}
+{{- if eq $v.driver "device-plugin" }}{{ $_ := set $shared "device-plugins" (printf "%s/device-plugins" $v.kubeletDir) }}{{ end }}
+{{- if ne $v.driver "none" }}{{ $_ := set $shared "cdi" $v.cdiDir }}{{ end }}
+{{- range $volume, $path := $shared }}
+{{ $volume }}:
+  {{- /* Kubelet makes its own directories: a missing one means that kubeletDir is wrong. */}}
+  source: {hostPath: {path: {{ clean $path | quote }}, type: {{ ternary "DirectoryOrCreate" "Directory" (has $volume (list "state" "cdi")) }} }}
+  mount:
+    mountPath: {{ clean $path | quote }}
+    {{- if eq $volume "pod-resources" }}
+    readOnly: true
+    {{- else if eq $volume "plugins" }}
+    {{- /* CSI drivers mount volumes below it; without this, our copy of a mount would outlive theirs. */}}
+    mountPropagation: HostToContainer
+    {{- end }}
+{{- end }}
+
+{{- if not .simulated }}
+{{- /* The vendor's driver may be installed or replaced after we start, so its paths cannot be mounted one by one. */}}
+host:
+  source: {hostPath: {path: /, type: Directory}}
+  mount: {mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+dev:
+  source: {hostPath: {path: /dev, type: Directory}}
+  mount: {mountPath: /dev}
+{{- /* The vendor's library keeps its locks and logs in these. */}}
+run:
+  source: {emptyDir: {} }
+  mount: {mountPath: /run}
+log:
+  source: {emptyDir: {} }
+  mount: {mountPath: /var/log}
+{{- end }}
+tmp:
+  source: {emptyDir: {} }
+  mount: {mountPath: /tmp}
+{{- end -}}
+
+{{/* Takes (dict "root" $ "simulated" BOOL). */}}
+{{- define "npu-observe.daemonSet" -}}
+{{- $v := .root.Values -}}
+{{- $component := ternary "simulated" "daemon" .simulated -}}
+{{- $storage := include "npu-observe.storage" . | fromYaml -}}
+{{- $scheme := ternary "HTTP" "HTTPS" (empty $v.http.tlsSecret) -}}
+{{- $tag := toString ($v.image.tag | default .root.Chart.AppVersion) -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "npu-observe.name" .root }}{{ if .simulated }}-simulated{{ end }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{- include "npu-observe.labels" .root | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "npu-observe.selector" .root | nindent 6 }}
+      app.kubernetes.io/component: {{ $component }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0 # one daemon at a time holds a node's state
+      maxUnavailable: {{ $v.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- $own := merge (dict "app.kubernetes.io/component" $component) (include "npu-observe.selector" .root | fromYaml) }}
+        {{- include "npu-observe.labelsWith" (list .root (merge $own $v.podLabels)) | nindent 8 }}
+      {{- with $v.podAnnotations }}
+      annotations:
+        {{- range $key, $value := . }}
+        {{ quote $key }}: {{ toString $value | quote }}
+        {{- end }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "npu-observe.name" .root }}
+      priorityClassName: {{ quote $v.priorityClassName }}
+      hostPID: true # chips report host process ids, whose cgroups name the tenants
+      {{- if $v.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      enableServiceLinks: false # a Service named npu-observe would set NPU_OBSERVE_* variables
+      imagePullSecrets: {{ toJson $v.imagePullSecrets }}
+      tolerations: {{ toJson $v.tolerations }}
+      {{- if not .simulated }}
+      nodeSelector: {{ toJson $v.nodeSelector }}
+      {{- end }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- if .simulated }}
+              {{- range $v.simulation.nodes }}
+              - matchFields: [{key: metadata.name, operator: In, values: [{{ quote . }}]}]
+              {{- end }}
+              {{- else }}
+              {{- include "npu-observe.realNodes" .root | trim | nindent 14 }}
+              {{- end }}
+      containers:
+        - name: npu-observe
+          image: {{ printf "%s%s%s" $v.image.repository (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag | quote }}
+          imagePullPolicy: {{ $v.image.pullPolicy }}
+          args: [serve]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- $overridden := list }}
+            {{- range $v.extraEnv }}{{ $overridden = append $overridden .name }}{{ end }}
+            {{- range $option, $value := include "npu-observe.options" . | fromYaml }}
+            {{- if and $value (not (has (print "NPU_OBSERVE_" $option) $overridden)) }}
+            - {name: NPU_OBSERVE_{{ $option }}, value: {{ toString $value | quote }} }
+            {{- end }}
+            {{- end }}
+            {{- range $v.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ int $v.http.port }} }
+          startupProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }} }
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 90
+          livenessProbe:
+            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }} }
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            # A node with no chips and no claims must not hold up an install or an upgrade.
+            httpGet: {path: "/readyz?idle=ok", port: http, scheme: {{ $scheme }} }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson $v.resources }}
+          terminationMessagePath: /tmp/termination-log # the default would land in the host's /dev
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            {{- if .simulated }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+            {{- else }}
+            privileged: true # the kernel driver lets no other container open a chip that a tenant holds
+            {{- end }}
+          volumeMounts:
+            {{- range $volume, $entry := $storage }}
+            - {{ toJson (merge (dict "name" $volume) $entry.mount) }}
+            {{- end }}
+            {{- range $v.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        {{- range $volume, $entry := $storage }}
+        - {{ toJson (set $entry.source "name" $volume) }}
+        {{- end }}
+        {{- range $v.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- end -}}

@@ -1,0 +1,82 @@
+{{- define "npu-observe.name" -}}
+{{- ternary .Release.Name (printf "%s-npu-observe" .Release.Name) (contains "npu-observe" .Release.Name) | trunc 45 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* Matches the daemon's pods, simulated or not. */}}
+{{- define "npu-observe.selector" -}}
+app.kubernetes.io/name: npu-observe
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "npu-observe.labels" -}}
+{{ include "npu-observe.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* The release's labels and a user's, as strings. Takes (list $ labels). */}}
+{{- define "npu-observe.labelsWith" -}}
+{{- $labels := include "npu-observe.labels" (first .) | fromYaml -}}
+{{- range $key, $value := last . }}{{ $_ := set $labels $key (toString $value) }}{{ end -}}
+{{- toYaml $labels -}}
+{{- end -}}
+
+{{/* The values that openFuyao's chart keeps under npuDraPlugin, from there or from the top level. */}}
+{{- define "npu-observe.sharing" -}}
+{{- $theirs := .Values.npuDraPlugin | default dict -}}
+{{- $chosen := dict -}}
+{{- range $key := list "nodes" "softShareMounts" "shareCount" -}}
+  {{- $_ := set $chosen $key (get $theirs $key | default (get $.Values $key)) -}}
+{{- end -}}
+{{- toYaml $chosen -}}
+{{- end -}}
+
+{{/* Node affinity for real chips: by label if asked, and never on a simulated node. */}}
+{{- define "npu-observe.realNodes" -}}
+{{- $shown := list -}}
+{{- if eq .Values.nodeDiscovery "labels" -}}
+  {{- $ids := list -}}
+  {{- if has "ascend" .Values.vendors -}}
+    {{- $shown = append $shown (dict "key" "accelerator" "operator" "In" "values" (list "huawei-Ascend910" "huawei-Ascend310P")) -}}
+    {{- $ids = list "1200_19e5" "19e5" "1200_19e5_d500" "1200_19e5_d801" "1200_19e5_d802" "1200_19e5_d803" -}}
+  {{- end -}}
+  {{- if has "rebellions" .Values.vendors }}{{ $ids = concat $ids (list "1200_1eff" "1eff") }}{{ end -}}
+  {{- range $ids -}}
+    {{- $shown = append $shown (dict "key" (printf "feature.node.kubernetes.io/pci-%s.present" .) "operator" "In" "values" (list "true")) -}}
+  {{- end -}}
+{{- else -}}
+  {{- $shown = list (dict "key" "kubernetes.io/os" "operator" "In" "values" (list "linux")) -}}
+{{- end -}}
+{{- range $shown }}
+- matchExpressions: {{ toJson (list .) }}
+  {{- with $.Values.simulation.nodes }}
+  matchFields:
+    {{- range . }}
+    - {key: metadata.name, operator: NotIn, values: [{{ quote . }}]}
+    {{- end }}
+  {{- end }}
+{{- end -}}
+{{- end -}}
+
+{{/* One scrape endpoint. Takes (list $ monitor). */}}
+{{- define "npu-observe.endpoint" -}}
+{{- $http := (first .).Values.http -}}
+{{- $monitor := last . -}}
+- port: http
+  interval: {{ $monitor.interval }}
+  {{- if $http.tlsSecret }}
+  scheme: https
+  tlsConfig: {{ toJson $monitor.tlsConfig }}
+  {{- end }}
+  {{- with $http.tokenSecret }}
+  authorization:
+    credentials: {name: {{ quote . }}, key: token}
+  {{- end }}
+  # `namespace`, `pod` and `container` name the tenant, never the exporter.
+  honorLabels: true
+  relabelings:
+    - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: instance}
+    - {action: replace, replacement: npu-observe, targetLabel: job}
+    - {action: labeldrop, regex: namespace|pod|container|service|endpoint}
+{{- end -}}

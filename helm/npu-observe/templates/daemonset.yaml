@@ -1,0 +1,5 @@
+{{ include "npu-observe.daemonSet" (dict "root" . "simulated" false) }}
+{{- if .Values.simulation.nodes }}
+---
+{{ include "npu-observe.daemonSet" (dict "root" . "simulated" true) }}
+{{- end }}

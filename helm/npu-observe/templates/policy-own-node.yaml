@@ -1,0 +1,62 @@
+{{- $writes := or (eq .Values.driver "dra") .Values.labelNodes }}
+{{- /* Before 1.30, tokens do not name their node and there are no admission policies. */}}
+{{- if and .Values.admission.ownNodeOnly $writes (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
+{{- $name := include "npu-observe.name" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-own-node
+  labels: {{- include "npu-observe.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [resourceslices]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: is-the-daemon
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+  variables:
+    - name: home
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+    - name: isNode
+      expression: request.resource.resource == "nodes"
+    - name: new
+      expression: 'dyn(request.operation == "DELETE" ? oldObject : object)'
+    - name: old
+      expression: dyn(oldObject)
+    - name: target
+      expression: 'variables.isNode ? variables.new.metadata.name : variables.new.spec.?nodeName.orValue("")'
+  validations:
+    - expression: variables.home != ""
+      message: npu-observe may write only with the token of a pod that is bound to a node
+      reason: Forbidden
+    - expression: variables.target == variables.home
+      messageExpression: '"npu-observe on " + variables.home + " may change only what belongs to that node"'
+      reason: Forbidden
+    - expression: variables.isNode || variables.new.spec.driver in ["npu.huawei.com", "npu.rebellions.ai"]
+      message: npu-observe may not change another driver's ResourceSlices
+      reason: Forbidden
+    - expression: >-
+        !variables.isNode || variables.new.spec == variables.old.spec &&
+        variables.new.metadata.?annotations == variables.old.metadata.?annotations &&
+        variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers
+      message: npu-observe may change only the labels of its node
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-own-node
+  labels: {{- include "npu-observe.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}-own-node
+  validationActions: [Deny]
+{{- end }}

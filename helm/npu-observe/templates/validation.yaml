@@ -1,0 +1,78 @@
+{{- /* Refusals that the schema cannot word. Each names the fix. */ -}}
+{{- $v := .Values -}}
+{{- if not $v.image.repository -}}
+  {{- fail "image.repository is empty. No image is published: build the Dockerfile, push it, and add --set image.repository=REGISTRY/npu-observe" -}}
+{{- end -}}
+{{- if regexMatch "(:[^/]*|@.*)$" $v.image.repository -}}
+  {{- fail "image.repository holds a tag or digest; put that in image.tag" -}}
+{{- end -}}
+{{- if and (eq $v.driver "dra") (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+  {{- fail (printf "driver=dra needs Kubernetes 1.34 or later, and this is %s; set driver=device-plugin, or driver=none to only watch" .Capabilities.KubeVersion.Version) -}}
+{{- end -}}
+{{- range $key := list "labelNodes" "evictFromFailed" "resetFailed" -}}
+  {{- if and (eq $v.driver "none") (get $v $key) -}}
+    {{- fail (printf "%s changes the node, which driver=none never does; turn it off or choose another driver" $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $v.deviceClass.extendedResources (not (and (eq $v.driver "dra") $v.deviceClass.enabled (has "ascend" $v.vendors))) -}}
+  {{- fail "deviceClass.extendedResources needs driver=dra, deviceClass.enabled and the vendor ascend; driver=device-plugin serves those names without it" -}}
+{{- end -}}
+
+{{- if and (not $v.simulation.nodes) (or $v.simulation.scenario (ne $v.simulation.chips "910B4:8")) -}}
+  {{- fail "simulation is set up but simulation.nodes is empty; name the nodes: --set 'simulation.nodes={NODE}'" -}}
+{{- end -}}
+
+{{- if and $v.http.clientCaSecret (not $v.http.tlsSecret) -}}
+  {{- fail "http.clientCaSecret needs http.tlsSecret: client certificates exist only under TLS" -}}
+{{- end -}}
+{{- if and $v.podMonitor.enabled $v.serviceMonitor.enabled -}}
+  {{- fail "podMonitor and serviceMonitor would scrape every node twice; enable one" -}}
+{{- end -}}
+{{- range $key := list "podMonitor" "serviceMonitor" -}}
+  {{- $monitor := get $v $key -}}
+  {{- if and $monitor.enabled $v.http.tlsSecret (not $monitor.tlsConfig) -}}
+    {{- fail (printf "Prometheus could not verify the daemon's certificate; set %s.tlsConfig.ca and .serverName" $key) -}}
+  {{- end -}}
+  {{- if and $monitor.enabled $v.http.clientCaSecret (not $v.http.tokenSecret) (not (or $monitor.tlsConfig.cert $monitor.tlsConfig.certFile)) -}}
+    {{- fail (printf "Prometheus would be refused; set %s.tlsConfig.cert and .keySecret, or http.tokenSecret" $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $v.networkPolicy.enabled $v.hostNetwork -}}
+  {{- fail "a NetworkPolicy does not cover pods on the host's network; turn off hostNetwork, or use http.tokenSecret instead" -}}
+{{- end -}}
+
+{{- $theirs := $v.npuDraPlugin | default dict -}}
+{{- range $key := list "nodes" "softShareMounts" -}}
+  {{- if and (get $theirs $key) (get $v $key) -}}
+    {{- fail (printf "%s and npuDraPlugin.%s are both set; keep one" $key $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- if and $theirs.shareCount (not (has (int $v.shareCount) (list 16 (int $theirs.shareCount)))) -}}
+  {{- fail "shareCount and npuDraPlugin.shareCount differ; keep one" -}}
+{{- end -}}
+{{- with ($v.npu | default dict).driverHostPath -}}
+  {{- if ne (clean .) "/usr/local/Ascend" -}}
+    {{- fail (printf "npu.driverHostPath is %s, but the driver is looked for in /usr/local/Ascend; bind-mount it there on the nodes and remove this value" .) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- /* A mistake here would stop every daemon at its next start, so it must not be installed. */ -}}
+{{- range $node, $chips := (include "npu-observe.sharing" . | fromYaml).nodes -}}
+  {{- $seen := list -}}
+  {{- range $chips -}}
+    {{- $id := atoi (toString .physicalId) -}}
+    {{- if has $id $seen }}{{ fail (printf "nodes.%s lists chip %d twice; keep one entry" $node $id) }}{{ end -}}
+    {{- $seen = append $seen $id -}}
+    {{- if not (has (lower .vnpuMode) (list "full" "hard" "soft")) -}}
+      {{- fail (printf "nodes.%s, chip %d: vnpuMode is %q; use full, hard or soft" $node $id .vnpuMode) -}}
+    {{- end -}}
+    {{- if not (has (lower (.schedulingPolicy | default "elastic")) (list "elastic" "fixed-share" "best-effort")) -}}
+      {{- fail (printf "nodes.%s, chip %d: schedulingPolicy is %q; use elastic, fixed-share or best-effort" $node $id .schedulingPolicy) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if and (kindIs "string" $v.chipCapabilities) $v.chipCapabilities -}}
+  {{- with (fromYaml $v.chipCapabilities).Error -}}
+    {{- fail (printf "chipCapabilities must be YAML that starts with `chips:`: %s" .) -}}
+  {{- end -}}
+{{- end -}}

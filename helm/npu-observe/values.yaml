@@ -1,0 +1,140 @@
+image:
+  # Required. No image is published: build the Dockerfile and push it to your registry.
+  repository: ""
+  tag: "" # the chart's appVersion if empty
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# dra:           hand out chips through ResourceClaims (Kubernetes 1.34 or later)
+# device-plugin: hand them out as huawei.com/Ascend910 and the like
+# none:          only watch, beside another driver
+driver: dra
+# Decides which DeviceClasses are made and which node labels count: ascend, rebellions or both.
+vendors: [ascend]
+
+# all:    a pod on every Linux node; it idles where there are no chips
+# labels: only where Node Feature Discovery or the `accelerator` label shows an NPU
+nodeDiscovery: all
+
+# Made-up chips on the named nodes, which must have no real ones.
+simulation:
+  nodes: []
+  chips: "910B4:8" # or 910C:16, 310P3:4
+  scenario: "" # a scenario file's text, instead of `chips`; use --set-file
+
+# The next four are read again while the daemon runs, so changing them restarts no pod.
+# Modes by node and chip. Other chips follow the node's vnpu-mode label, else are whole.
+#   node-a:
+#     - {physicalId: 0, vnpuMode: hard}
+#     - {physicalId: 1, vnpuMode: soft, schedulingPolicy: elastic}
+nodes: {}
+# vCANN-RT's files, if they are not under /opt/xpu: a list of {hostPath, containerPath, options}.
+softShareMounts: []
+# unhealthyAfter, healthyAfter and faultLevels (quote the codes); see docs/health.md.
+health: {}
+# vNPU templates in openFuyao's format. If empty they come from the chip, else from built-in tables.
+chipCapabilities: ""
+
+shareCount: 16 # soft shares that a chip takes, 1 to 63
+vnpuCreator: driver # or runtime, which leaves hard vNPUs to ascend-docker-runtime
+placeholders: auto # "on" or "off" overrides the workaround for the 1.34 scheduler
+labelNodes: false # set accelerator, servertype and the other labels that Ascend tooling selects on
+evictFromFailed: false # evict the pods of a failed chip
+resetFailed: false # hot-reset a failed chip once its reset group is idle
+
+otlpEndpoint: "" # host:port is plaintext gRPC, https://host:port is TLS; empty exports no traces
+compat: "" # npu-exporter also exports that exporter's metric names
+interval: 5 # seconds between samples
+logLevel: info
+logFormat: text # or json
+
+rebellions:
+  daemon: $(NODE_IP):50051 # the RBLN daemon's gRPC address
+
+http:
+  port: 9482
+  tlsSecret: "" # a Secret with tls.crt and tls.key; followed when it rotates
+  clientCaSecret: "" # a Secret with ca.crt; admits the client certificates that it signed
+  tokenSecret: "" # a Secret with `token`; admits that bearer token
+
+deviceClass:
+  enabled: true
+  # Meet plain requests for these through DRA: huawei.com/Ascend910, huawei.com/Ascend310P.
+  # Needs the DRAExtendedResource gate.
+  extendedResources: []
+
+admission:
+  # Each node's daemon may write only its own ResourceSlices and its own Node's labels.
+  ownNodeOnly: true
+  # Refuse claims that can stall the 1.34 scheduler or make it over-commit a chip.
+  sharedClasses:
+    enabled: true
+    maxCount: 1
+    extraClasses: [] # your own DeviceClasses that select shared chips
+
+# openFuyao's installer of vCANN-RT, which soft shares need. It writes to /opt/xpu.
+vcannrtInstaller:
+  enabled: false
+  image:
+    swr_addr: cr.openfuyao.cn/openfuyao/vnpu
+    name: acl-client-update-910b # or -910c, -310p
+    version: "26.9.0"
+  command: [/root/acl-client-update.sh]
+  nodeSelector: {} # to keep the build for one series off the nodes of another
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+
+# The RuntimeClass `ascend`. NPU Operator makes its own.
+runtimeClass:
+  enabled: false
+  handler: ascend
+
+# For Prometheus Operator. Enable one of the two monitors. `labels` must match its selectors.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+  tlsConfig: {} # with http.tlsSecret: ca and serverName, and cert and keySecret for a client certificate
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+  tlsConfig: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# ConfigMaps for Grafana's dashboard sidecar.
+dashboards:
+  enabled: false
+  namespace: "" # the release's if empty
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  from: # who may reach the HTTP port
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+
+kubeletDir: /var/lib/kubelet
+cdiDir: /var/run/cdi
+stateDir: /var/lib/npu-observe
+
+# No CPU limit: throttling would delay pods' start.
+resources:
+  requests: {cpu: 20m, memory: 128Mi}
+  limits: {memory: 256Mi}
+priorityClassName: system-node-critical
+maxUnavailable: 10% # of the pods, during an upgrade
+hostNetwork: false
+nodeSelector: {}
+tolerations:
+  - operator: Exists
+podLabels: {}
+podAnnotations: {}
+extraEnv: [] # any NPU_OBSERVE_* option, or OTEL_* variables
+extraVolumes: []
+extraVolumeMounts: []
