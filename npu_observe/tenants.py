@@ -121,6 +121,12 @@ def _names(container: Container, holding: Holding) -> bool:
     )
 
 
+def users(holding: Holding, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
+    """The containers that name the holding's claim."""
+    own = [pods[uid] for uid in _pod_uids(holding.claim, pods) if uid in pods]
+    return [(pod, container) for pod in own for container in pod.containers if _names(container, holding)]
+
+
 def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
     uids = [ref.uid for ref in claim.pods if ref.uid]
     if len(uids) < len(claim.pods):
@@ -163,14 +169,14 @@ def _attribute_memory(tenants: Sequence[Holding], reading: Reading, pods: Mappin
         )
         if index not in doubtful and (holding.processes or surely_none):
             holding.memory_used_bytes = sum(process.memory_bytes for process in holding.processes)
-            holding.containers = _containers(holding, [pods[uid] for uid in uids[index] if uid in pods])
+            holding.containers = _containers(holding, pods)
 
 
-def _containers(holding: Holding, pods: Sequence[Pod]) -> tuple[ContainerUse, ...]:
+def _containers(holding: Holding, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
     used: dict[str | None, int] = {}
     for process in holding.processes:
         used[process.container_id] = used.get(process.container_id, 0) + process.memory_bytes
-    named = [(pod, each) for pod in pods for each in pod.containers if each.id and _names(each, holding)]
+    named = [(pod, container) for pod, container in users(holding, pods) if container.id]
     complete = used.keys() <= {container.id for _, container in named}
     return tuple(
         ContainerUse(pod.name, container.name, used.get(container.id, 0))

@@ -13,15 +13,15 @@ from typing import NamedTuple
 from prometheus_client import ProcessCollector
 
 from dra.model.node import NodeState
-from dra.model.readings import Links
 from dra.model.reports import Call, Kind, Notice, Operation, Report
 from npu_observe import tenants
 from npu_observe.kernel_work import read_work
 from npu_observe.metrics import capacity, claims, devices, links, status, vnpus
 from npu_observe.metrics.chargeback import Chargeback
+from npu_observe.metrics.compat.chips import NpuExporterNames
 from npu_observe.metrics.integrals import Integrals
 from npu_observe.metrics.operations import Operations
-from npu_observe.metrics.sheet import Sheet
+from npu_observe.metrics.sheet import Kept, Sheet
 from npu_observe.settings import Settings
 from npu_observe.tracing.sampling import export_ratio
 
@@ -48,7 +48,8 @@ class Exporter:
         self._chargeback = Chargeback(settings.node, clock())
         self._process = ProcessCollector(registry=None)
         self._process_sheet = status.process_sheet(settings.node.node_name, self._process)
-        self._link_sheets: dict[str, tuple[Links, Sheet]] = {}
+        self._links = Kept(links.add_links)
+        self._compat = NpuExporterNames() if settings.compat else None
         self._work: tenants.Work = {}
         self._saving: asyncio.Task[None] | None = None
         self._pages: dict[Form, bytes] = {}
@@ -141,8 +142,8 @@ class Exporter:
             or (self._settings.node.use_api and not state.not_ready)
         )
         for chip in state.devices:
-            subject = sheet.about(device=chip.device.name)
-            own = held.get(chip.device.name, ())
+            name = chip.device.name
+            subject, own = sheet.about(device=name), held.get(name, ())
             devices.add_device(subject, chip, state.backend)
             if sees_claims:
                 capacity.add_allocation(subject, chip, own, state.driver)
@@ -150,6 +151,8 @@ class Exporter:
                 claims.add_unexplained(subject, chip.reading, own)
             if chip.reading is not None and chip.reading.partitions is not None:
                 vnpus.add_vnpus(subject, chip.reading.partitions, own, state.driver)
+            if chip.links is not None:
+                sheet.include(self._links.lines(state.name, name, {"device": name}, chip.links))
         devices.add_cards(sheet, state.devices)
         self._integrals.add_to(sheet, state.devices)
         if sees_claims:
@@ -158,19 +161,7 @@ class Exporter:
         claims.add_claims(sheet, everything)
         self._chargeback.add_to(sheet)
         status.add_status(sheet, state)
-        sheet.include([self._process_sheet, *self._links(state)])
+        sheet.include(self._process_sheet)
+        if self._compat is not None:
+            self._compat.add_to(sheet, state, held)
         return sheet
-
-    def _links(self, state: NodeState) -> list[Sheet]:
-        """Link readings are half of a chip's series and change rarely, so their lines are kept."""
-        kept, self._link_sheets = self._link_sheets, {}
-        for chip in state.devices:
-            name = chip.device.name
-            if chip.links is None:
-                continue
-            if name not in kept or kept[name][0] is not chip.links:
-                sheet = Sheet(state.name)
-                links.add_links(sheet.about(device=name), chip.links)
-                kept[name] = (chip.links, sheet)
-            self._link_sheets[name] = kept[name]
-        return [sheet for _, sheet in self._link_sheets.values()]

@@ -6,8 +6,11 @@ render a sample. So a snapshot's series are written here, with each subject's la
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+_Data = TypeVar("_Data")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,10 +64,9 @@ class Sheet(Subject):
     def __init__(self, node: str) -> None:
         super().__init__(defaultdict(list), _written({"node": node})[1:])
 
-    def include(self, sheets: Iterable["Sheet"]) -> None:
-        for sheet in sheets:
-            for family, lines in sheet._lines.items():
-                self._lines[family] += lines
+    def include(self, sheet: "Sheet") -> None:
+        for family, lines in sheet._lines.items():
+            self._lines[family] += lines
 
     def encode(self, openmetrics: bool) -> bytes:
         parts = []
@@ -72,3 +74,18 @@ class Sheet(Subject):
             parts.append(family.heading(openmetrics))
             parts += lines
         return "".join(parts).encode(errors="replace")
+
+
+class Kept(Generic[_Data]):
+    """Each chip's lines for data that rarely changes, written again only when it or the labels do."""
+
+    def __init__(self, write: Callable[[Subject, _Data], None]) -> None:
+        self._write = write
+        self._kept: dict[str, tuple[tuple[_Data, Mapping[str, object]], Sheet]] = {}
+
+    def lines(self, node: str, chip: str, labels: Mapping[str, object], data: _Data) -> Sheet:
+        if chip not in self._kept or self._kept[chip][0] != (data, labels):
+            sheet = Sheet(node)
+            self._write(sheet.about(**labels), data)
+            self._kept[chip] = ((data, labels), sheet)
+        return self._kept[chip][1]

@@ -1,0 +1,20 @@
+"""npu-exporter makes every metric a gauge, and gives most of them one prefix."""
+
+import functools
+
+from npu_observe.metrics.sheet import Family, Subject
+
+
+@functools.cache
+def gauge(name: str) -> Family:
+    return Family(name, "As in Ascend's npu-exporter.")
+
+
+def add_info(
+    subject: Subject, suffix: str, value: float | None, unit: float = 1, /, **labels: object
+) -> None:
+    subject.add(gauge(f"npu_chip_info_{suffix}"), in_units(value, unit), **labels)
+
+
+def in_units(value: float | None, unit: float) -> float | None:
+    return value if value is None or unit == 1 else round(value / unit, 6)
