@@ -87,10 +87,10 @@ def _context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
 
 
 def follow_token(path: Path | None) -> Followed[bytes] | None:
-    return None if path is None else Followed([path], lambda: _token(path))
+    return None if path is None else Followed([path], lambda: read_token(path))
 
 
-def _token(path: Path) -> bytes:
+def read_token(path: Path) -> bytes:
     words = read_text(path).split()
     if len(words) != 1 or not (words[0].isascii() and words[0].isprintable()):
         raise InputError(f"{path}: must hold one token, in ASCII and without spaces")

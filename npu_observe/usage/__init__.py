@@ -1,0 +1,1 @@
+"""What the NPUs cost over a period, from Prometheus."""
