@@ -1,0 +1,1 @@
+"""Generates the Grafana dashboards and Prometheus rules. Run `python -m dashboards`."""

@@ -1,0 +1,262 @@
+# Written by `python -m dashboards`; edit dashboards/alerts.py or queries.py instead.
+groups:
+- name: npu-observe.rules
+  rules:
+  - record: model:npu_devices:count
+    expr: count by (model) (max by (node, device, model) (npu_device_info))
+  - record: model:npu_allocated_devices:sum
+    expr: sum by (model) (max by (node, device, model) (npu_device_info) * on (node, device) group_left () max by
+      (node, device) (npu_device_allocated_ratio{resource=~"core|memory"}))
+  - record: model:npu_used_devices:sum
+    expr: sum by (model) (max by (node, device, model) (npu_device_info) * on (node, device) group_left () max by
+      (node, device) (npu_device_utilization_ratio))
+  - record: model:npu_unhealthy_devices:count
+    expr: sum by (model) (max by (node, device, model) (npu_device_info) * on (node, device) group_left () (1 -
+      max by (node, device) (npu_device_healthy)))
+  - record: fleet:npu_card_power_watts:sum
+    expr: sum(max by (node, card) (npu_card_power_watts))
+  - record: claim:npu_idle_devices:sum
+    expr: sum by (node, namespace, claim) (max by (node, namespace, claim, device) (npu_claim_core_quota_ratio))
+      unless on (node, namespace, claim) (max by (node, namespace, claim, device) (npu_claim_core_quota_ratio) unless
+      (max by (node, namespace, claim, device) (max_over_time(npu_claim_core_used_ratio[5m])) < 0.05 * max by (node,
+      namespace, claim, device) (npu_claim_core_quota_ratio) and on (node, namespace, claim, device) npu_claim_core_used_ratio))
+- name: npu-observe.alerts
+  rules:
+  - alert: NpuDeviceUnhealthy
+    expr: max by (node, device) (npu_device_healthy) == 0
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: An NPU is unhealthy.
+      description: '{{ $labels.device }} on {{ $labels.node }} is unhealthy. Pods on it:{{ range printf "max by
+        (namespace, pod) (npu_claim_pod_info{node=%q, device=%q})" $labels.node $labels.device | query | sortByLabel
+        "pod" }} {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}.'
+      runbook: docs/runbook.md#npudeviceunhealthy
+  - alert: NpuPodOnUnhealthyDevice
+    expr: max by (node, device, namespace, pod) (npu_claim_pod_info) and on (node, device) npu_device_healthy ==
+      0
+    for: 2m
+    labels:
+      severity: warning
+    annotations:
+      summary: A pod holds an unhealthy NPU.
+      description: Pod {{ $labels.namespace }}/{{ $labels.pod }} holds {{ $labels.device }} on {{ $labels.node }},
+        which is unhealthy.
+      runbook: docs/runbook.md#npupodonunhealthydevice
+  - alert: NpuDeviceHot
+    expr: max by (node, device) (npu_device_temperature_celsius) > 85
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU runs hot.
+      description: '{{ $labels.device }} on {{ $labels.node }} is at {{ $value }} degrees Celsius.'
+      runbook: docs/runbook.md#npudevicehot
+  - alert: NpuEccUncorrectable
+    expr: max by (node, device) (increase(npu_device_ecc_errors_total{bits="double"}[30m])) > 0
+    for: 0m
+    labels:
+      severity: critical
+    annotations:
+      summary: An NPU's memory had an uncorrectable error.
+      description: '{{ $labels.device }} on {{ $labels.node }} had a double-bit memory error in the last 30 minutes.'
+      runbook: docs/runbook.md#npueccuncorrectable
+  - alert: NpuEccCorrectableRising
+    expr: max by (node, device) (increase(npu_device_ecc_errors_total{bits="single"}[1h])) > 100
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's memory has many corrected errors.
+      description: '{{ $labels.device }} on {{ $labels.node }} corrected over 100 memory errors in the last hour.'
+      runbook: docs/runbook.md#npuecccorrectablerising
+  - alert: NpuReadingsStale
+    expr: max by (node, device) (npu_device_fresh) == 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU does not answer.
+      description: '{{ $labels.device }} on {{ $labels.node }} gives no readings.'
+      runbook: docs/runbook.md#npureadingsstale
+  - alert: NpuReadingsFailing
+    expr: max by (node, device, call) (increase(npu_collector_errors_total{}[5m])) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A vendor call keeps failing.
+      description: '{{ $labels.call }} keeps failing for {{ or $labels.device "all chips" }} on {{ $labels.node
+        }}.'
+      runbook: docs/runbook.md#npureadingsfailing
+  - alert: NpuDevicesMissing
+    expr: max by (node) (max_over_time(npu_node_devices[1d])) - max by (node) (npu_node_devices) > 0
+    for: 10m
+    labels:
+      severity: critical
+    annotations:
+      summary: A node has lost NPUs.
+      description: '{{ $labels.node }} has {{ $value }} fewer than it had within the last day.'
+      runbook: docs/runbook.md#npudevicesmissing
+  - alert: NpuExporterDown
+    expr: max by (instance) (up{job="npu-observe"}) == 0
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: npu-observe cannot be scraped.
+      description: Scrapes of {{ $labels.instance }} fail.
+      runbook: docs/runbook.md#npuexporterdown
+  - alert: NpuExporterMissing
+    expr: max by (instance, node) (max_over_time(npu_node_devices[1h])) > 0 unless on (instance) up
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU node no longer runs npu-observe.
+      description: '{{ $labels.node }} had NPUs within the last hour and is no longer a target.'
+      runbook: docs/runbook.md#npuexportermissing
+  - alert: NpuExporterAbsent
+    expr: absent(up{job="npu-observe"})
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Prometheus has no npu-observe target.
+      description: The job npu-observe has no target.
+      runbook: docs/runbook.md#npuexporterabsent
+  - alert: NpuDriverNotReady
+    expr: max by (node) (npu_observe_ready) == 0 and on (node) npu_node_devices > 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: npu-observe is not ready on a node with NPUs.
+      description: npu-observe on {{ $labels.node }} is not ready.
+      runbook: docs/runbook.md#npudrivernotready
+  - alert: NpuConfigInvalid
+    expr: max by (node) (npu_observe_config_ok) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: A broken configuration is being ignored.
+      description: '{{ $labels.node }} still runs its last good configuration.'
+      runbook: docs/runbook.md#npuconfiginvalid
+  - alert: NpuChargebackNotSaved
+    expr: max by (node) (npu_observe_chargeback_saved) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Chargeback counters cannot be saved.
+      description: npu-observe on {{ $labels.node }} cannot write to its state directory.
+      runbook: docs/runbook.md#npuchargebacknotsaved
+  - alert: NpuPreparesFailing
+    expr: max by (node) (increase(npu_driver_operations_total{operation=~"prepare|allocate", outcome="error"}[5m]))
+      > 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Pods cannot get their NPUs.
+      description: Prepares keep failing on {{ $labels.node }}.
+      runbook: docs/runbook.md#npupreparesfailing
+  - alert: NpuPreparesSlow
+    expr: histogram_quantile(0.9, sum by (node, le) (max by (node, operation, mode, le) (rate(npu_driver_operation_duration_seconds_bucket{operation=~"prepare|allocate"}[10m]))))
+      > 5
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Pods wait long for their NPUs.
+      description: Over a tenth of the prepares on {{ $labels.node }} take more than 5 seconds.
+      runbook: docs/runbook.md#npupreparesslow
+  - alert: NpuMemoryNearQuota
+    expr: (max by (node, namespace, claim, device, pod, container) (npu_container_memory_used_bytes) / on (node,
+      namespace, claim, device) group_left () max by (node, namespace, claim, device) (npu_claim_memory_quota_bytes)
+      and on (node, namespace, claim, device) npu_claim_info{mode!="full"}) > 0.95 <= 1
+    for: 15m
+    labels:
+      severity: info
+    annotations:
+      summary: A container is close to its NPU memory quota.
+      description: Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value
+        | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
+      runbook: docs/runbook.md#npumemorynearquota
+  - alert: NpuMemoryOverQuota
+    expr: (max by (node, namespace, claim, device, pod, container) (npu_container_memory_used_bytes) / on (node,
+      namespace, claim, device) group_left () max by (node, namespace, claim, device) (npu_claim_memory_quota_bytes)
+      and on (node, namespace, claim, device) npu_claim_info{mode!="full"}) > 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: A container is over its NPU memory quota.
+      description: Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value
+        | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
+      runbook: docs/runbook.md#npumemoryoverquota
+  - alert: NpuCoresNearQuota
+    expr: (max by (node, namespace, claim, device) (avg_over_time(npu_claim_core_used_ratio[5m])) / max by (node,
+      namespace, claim, device) (npu_claim_core_quota_ratio) and on (node, namespace, claim, device) npu_claim_info{policy="fixed-share"})
+      > 0.95 <= 1.2
+    for: 15m
+    labels:
+      severity: info
+    annotations:
+      summary: A fixed share is held back by its core quota.
+      description: Claim {{ $labels.namespace }}/{{ $labels.claim }} uses {{ $value | humanizePercentage }} of its
+        quota on {{ $labels.device }} on {{ $labels.node }}.
+      runbook: docs/runbook.md#npucoresnearquota
+  - alert: NpuCoresOverQuota
+    expr: (max by (node, namespace, claim, device) (avg_over_time(npu_claim_core_used_ratio[5m])) / max by (node,
+      namespace, claim, device) (npu_claim_core_quota_ratio) and on (node, namespace, claim, device) npu_claim_info{policy="fixed-share"})
+      > 1.2
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A fixed share is over its core quota.
+      description: Claim {{ $labels.namespace }}/{{ $labels.claim }} uses {{ $value | humanizePercentage }} of its
+        quota on {{ $labels.device }} on {{ $labels.node }}.
+      runbook: docs/runbook.md#npucoresoverquota
+  - alert: NpuAllocationIdle
+    expr: claim:npu_idle_devices:sum > 0
+    for: 2h
+    labels:
+      severity: info
+    annotations:
+      summary: NPUs are held but not used.
+      description: Claim {{ $labels.namespace }}/{{ $labels.claim }} has left {{ $value }} NPUs on {{ $labels.node
+        }} idle for two hours.
+      runbook: docs/runbook.md#npuallocationidle
+  - alert: NpuForeignVnpu
+    expr: max by (node, device) (npu_device_foreign_vnpus) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A chip has a vNPU that no claim explains.
+      description: '{{ $labels.device }} on {{ $labels.node }} has {{ $value }} that no claim explains.'
+      runbook: docs/runbook.md#npuforeignvnpu
+  - alert: NpuScrapeLabelsClash
+    expr: group by (job) (npu_device_info{namespace!=""} or npu_device_info{pod!=""} or npu_device_info{container!=""}
+      or npu_device_info{exported_node!=""} or npu_claim_pod_info{exported_namespace!=""} or npu_claim_pod_info{exported_pod!=""})
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Scrape labels hide the NPU tenants' labels.
+      description: The job {{ $labels.job }} puts the exporter's own namespace, pod or node on its series.
+      runbook: docs/runbook.md#npuscrapelabelsclash
+  - alert: NpuKueueQuotaAboveCapacity
+    expr: sum by (resource) (max by (cluster_queue, flavor, resource) (kueue_cluster_queue_nominal_quota)) - sum
+      by (resource) (max by (node, resource) (npu_resource_healthy_devices)) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Kueue admits more NPUs than are healthy.
+      description: Quota for {{ $labels.resource }} is {{ $value }} above the healthy devices.
+      runbook: docs/runbook.md#npukueuequotaabovecapacity
