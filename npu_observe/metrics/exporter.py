@@ -61,8 +61,9 @@ class Exporter:
         self._chargeback.load()
 
     async def stop(self) -> None:
-        await self.saved()
-        await self._chargeback.save(self._clock())
+        if self._saving is not None:  # a daemon that never ran, as a second one, must write nothing
+            await self._saving
+            await self._chargeback.save(self._clock())
 
     async def saved(self) -> None:
         """Wait for the chargeback write that the last round began."""

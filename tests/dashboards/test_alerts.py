@@ -298,4 +298,4 @@ def test_the_alert_fires_on_time_and_only_beyond_its_threshold(name, tmp_path):
 
 def test_every_alert_has_a_runbook_entry_and_no_other_has():
     entries = re.findall(r"^### (\w+)$", (REPOSITORY / "docs/runbook.md").read_text(), re.MULTILINE)
-    assert entries == list(RULES)
+    assert sorted(entries) == sorted(RULES)

@@ -8,7 +8,7 @@ from dra.model.claims import ClaimRef
 from dra.model.devices import Mode
 from dra.model.readings import Reading
 from dra.model.reports import Kind
-from npu_observe.metrics.exporter import Form
+from npu_observe.metrics.exporter import Exporter, Form
 from tests.support import snapshots as s
 from tests.support.scrapes import Rig
 
@@ -147,6 +147,15 @@ async def test_an_observer_without_claims_makes_no_state_directory(tmp_path):
     await rig.run(20)
     await rig.exporter.stop()
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_daemon_that_never_ran_leaves_the_file_alone(rig, tmp_path):
+    second = Exporter(rig.settings, rig.view)
+    await second.start()
+    await rig.run(10)
+    saved = (tmp_path / "chargeback.json").read_bytes()
+    await second.stop()
+    assert (tmp_path / "chargeback.json").read_bytes() == saved
 
 
 @pytest.mark.parametrize("damage", [b"", b"[]", b"\xff{", b'{"version":2}', b'{"version":1,"saved_at":NaN}'])
