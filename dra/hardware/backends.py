@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 
 from dra.errors import InputError
+from dra.hardware.ascend import install
 from dra.hardware.backend import Backend, HardwareOptions
 
 SIMULATED = "simulated"
@@ -37,6 +38,11 @@ def candidates(options: HardwareOptions) -> tuple[Source, ...]:
             raise InputError(f"--simulate cannot be combined with --backend {options.backend}; drop one")
         return (SOURCES[SIMULATED],)
     return tuple(SOURCES[name] for name in (AUTOMATIC if options.backend == "auto" else (options.backend,)))
+
+
+def environment(source: Source, options: HardwareOptions) -> dict[str, str]:
+    """What a worker must be started with: the dynamic loader reads its search path only once."""
+    return install.environment(options) if source.name == "dcmi" else {}
 
 
 def build(source: Source, options: HardwareOptions) -> Backend:

@@ -11,7 +11,7 @@ from typing import Any
 
 from dra.errors import HardwareError, NoAnswerError
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.backends import Source
+from dra.hardware.backends import Source, environment
 from dra.hardware.process import WorkerProcess
 
 log = logging.getLogger(__name__)
@@ -221,7 +221,8 @@ class Dispatcher:
                 if self._workers or any(worker.subject is None for worker in self._killed):
                     return  # a place may come free
                 raise HardwareError(f"{len(self._killed)} workers hang in the NPU driver; reboot the node")
-            process = WorkerProcess(call.source.name, self._inherited)
+            variables = environment(call.source, self._options)
+            process = WorkerProcess(call.source.name, variables, self._inherited)
         except (HardwareError, OSError) as error:
             self._failed_start[call.crew] = now
             if alone:

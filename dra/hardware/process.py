@@ -27,7 +27,7 @@ _PROGRAM = (
 class WorkerProcess:
     """`inherited` maps environment variables to descriptors that the worker shares with us."""
 
-    def __init__(self, backend: str, inherited: Mapping[str, int]) -> None:
+    def __init__(self, backend: str, environment: Mapping[str, str], inherited: Mapping[str, int]) -> None:
         search_path = dict.fromkeys([*filter(None, sys.path), str(Path(__file__).parents[2])])
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._channel, far_channel = socket.socketpair()
@@ -42,7 +42,7 @@ class WorkerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # vendor libraries print there
                 pass_fds=(*descriptors, *inherited.values()),
-                env=os.environ | {name: str(descriptor) for name, descriptor in inherited.items()},
+                env={**os.environ, **environment, **{name: str(fd) for name, fd in inherited.items()}},
                 start_new_session=True,
             )
             self._resources = ours.pop_all()

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from dra.errors import HardwareError, InputError, UnsupportedError
 from dra.hardware import cgroups
+from dra.hardware.ascend.chips import with_limits
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.simulated import presets, readings, stand_ins
 from dra.hardware.simulated.containers import Containers
@@ -208,12 +209,7 @@ class SimulatedBackend(Backend):
     def _device(self, number: int) -> Device:
         scenario = self._scenario
         device = presets.device(scenario.preset, scenario.count, number, scenario.driver_version)
-        reason = None
-        if device.series == "910C" and int(scenario.driver_version.partition(".")[0]) < 26:
-            reason = f"a 910C needs driver 26.0.RC1 or later, not {scenario.driver_version}; upgrade it"
-        elif device.series == "910C" and not scenario.single_die:
-            reason = "the 910C is in dual-die mode; set single-die mode"
-        return replace(device, unusable=tuple((mode, reason) for mode in Mode if reason))
+        return with_limits(device, in_vm=False, single_dies=scenario.single_die, vnpus_for_vms=False)
 
     def _limits(self, number: int) -> Partitioning:
         limits = self._device(number).partitioning
