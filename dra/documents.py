@@ -37,8 +37,12 @@ class Value:
     key: str
     node: yaml.Node | None
 
+    @classmethod
+    def of_text(cls, source: str, key: str, text: str) -> "Value":
+        return cls(source, key, yaml.ScalarNode("", text))
+
     def fail(self, problem: str) -> NoReturn:
-        line = f":{self.node.start_mark.line + 1}" if self.node is not None else ""
+        line = f":{self.node.start_mark.line + 1}" if self.node is not None and self.node.start_mark else ""
         raise InputError(f"{self.source}{line}: {self.key or 'top level'}: {problem}")
 
     @property

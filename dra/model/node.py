@@ -35,6 +35,7 @@ class NodeState:
     interval: float  # seconds between samples
     driver: str  # "dra", "device-plugin" or "none"
     backend: str | None = None
+    searched: bool = False  # the first discovery has ended, whatever it found
     devices: tuple[DeviceState, ...] = ()
     claims: tuple[Claim, ...] = ()  # held now, ours and foreign; `pods` is current
     pods: Mapping[str, Pod] = field(default_factory=dict)  # by UID; empty with no API server

@@ -15,6 +15,7 @@ class Container:
     id: str | None = None  # without the runtime's prefix
     init: bool = False  # runs to its end before the others start; a sidecar is not one
     running: bool = False
+    restarted: bool = False
     started_at: float | None = None  # of the current or last run
     claims: tuple[ClaimUse, ...] = ()
 

@@ -1,0 +1,72 @@
+"""CDI files: one for each claim, from prepare until unprepare."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dra.allocation import records
+from dra.allocation.records import Record
+from dra.files import PARTIAL_SUFFIX, write_atomically
+from dra.model.edits import Edits
+
+CDI_VERSION = "0.5.0"  # the least that has hostPath, so that containerd 1.7 reads it
+# A second copy of the checkpoint's record, in a device that no container names. Annotations would
+# need a later CDI version, and any other unknown field voids the file.
+_RECORD_VARIABLE = "NPU_OBSERVE_RECORD="
+
+
+class CdiFiles:
+    def __init__(self, directory: Path, driver_name: str) -> None:
+        self._directory = directory
+        self._kind = f"k8s.{driver_name}/npu"
+        self._prefix = f"k8s.{driver_name}-npu_"
+
+    def write(self, record: Record, common: Edits, by_share: Sequence[Edits]) -> list[str]:
+        """Return each share's CDI id."""
+        names = [f"{record.uid}-{share.device}-{index}" for index, share in enumerate(record.claim.shares)]
+        devices = [
+            {"name": name, "containerEdits": _json(edits)}
+            for name, edits in zip(names, by_share, strict=True)
+        ]
+        copy = {"env": [_RECORD_VARIABLE + records.encode(record)]}
+        devices.append({"name": f"{record.uid}-record", "containerEdits": copy})
+        spec = {
+            "cdiVersion": CDI_VERSION,
+            "kind": self._kind,
+            "devices": devices,
+            "containerEdits": _json(common),
+        }
+        write_atomically(self.path(record.uid), json.dumps(spec, ensure_ascii=False).encode())
+        return [f"{self._kind}={name}" for name in names]
+
+    def remove(self, uid: str) -> None:
+        self.path(uid).unlink(missing_ok=True)
+
+    def path(self, uid: str) -> Path:
+        return self._directory / f"{self._prefix}{uid}.json"
+
+    def record_copies(self) -> Iterator[Record]:
+        for path in sorted(self._directory.glob(f"{self._prefix}*.json")):
+            with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                copy = json.loads(path.read_bytes())["devices"][-1]["containerEdits"]["env"][0]
+                yield records.decode(copy.removeprefix(_RECORD_VARIABLE))
+
+    def remove_partial_writes(self) -> None:
+        for path in self._directory.glob(f"{self._prefix}*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+
+def _json(edits: Edits) -> dict[str, Any]:
+    parts = {
+        "env": [f"{name}={value}" for name, value in edits.env],
+        "deviceNodes": [
+            {"path": node.path, "hostPath": node.host_path, "permissions": "rw"} for node in edits.nodes
+        ],
+        "mounts": [
+            {"containerPath": mount.path, "hostPath": mount.host_path, "options": mount.options}
+            for mount in edits.mounts
+        ],
+    }
+    return {name: part for name, part in parts.items() if part}

@@ -1,0 +1,54 @@
+"""The checkpoint: a file for each claim, so a write costs the same however many are held, and
+damage to one loses no other."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from dra.allocation import records
+from dra.allocation.records import Record
+from dra.files import PARTIAL_SUFFIX, sync_directory, write_atomically
+
+
+class Checkpoint:
+    def __init__(self, state_dir: Path) -> None:
+        self.directory = state_dir / "checkpoint"
+
+    def write(self, record: Record) -> None:
+        write_atomically(self._path(record.uid), records.encode(record).encode(), durable=True, mode=0o600)
+
+    def remove(self, uid: str) -> None:
+        try:
+            self._path(uid).unlink()
+        except FileNotFoundError:
+            return
+        sync_directory(self.directory)
+
+    def read(self) -> Iterator[tuple[Path, Record | str]]:
+        """Yield each file with its record, or with what is wrong with it."""
+        for path in sorted(self.directory.glob("*.json")):
+            try:
+                record = records.decode(path.read_bytes())
+            except (ValueError, OSError) as error:
+                yield path, str(error)
+            else:
+                yield path, record if record.uid == path.stem else "it holds another claim's UID"
+
+    def device_names(self) -> set[str]:
+        stored = (record for _, record in self.read() if isinstance(record, Record))
+        return {share.device for record in stored for share in record.claim.shares}
+
+    def set_aside(self, path: Path) -> Path:
+        return path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+
+    def remove_partial_writes(self) -> None:
+        for path in self.directory.glob(f"*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def _path(self, uid: str) -> Path:
+        return self.directory / f"{uid}.json"
+
+
+def read_records(state_dir: Path) -> dict[Path, Record | str]:
+    """For onlookers: changes nothing. A string says why that file is unreadable."""
+    return dict(Checkpoint(state_dir).read())

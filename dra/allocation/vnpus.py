@@ -1,0 +1,77 @@
+"""Hard vNPUs: record the intent, ask the chip, record the id. Callers hold the card's lock."""
+
+import dataclasses
+import functools
+
+from dra.allocation.ledger import Ledger
+from dra.allocation.records import PendingVnpu, Record
+from dra.errors import HardwareError
+from dra.hardware.pool import Hardware
+from dra.model.devices import Device
+from dra.model.readings import Partitions
+from dra.model.reports import Step
+
+
+class Vnpus:
+    def __init__(self, hardware: Hardware, ledger: Ledger) -> None:
+        self._hardware = hardware
+        self._ledger = ledger
+
+    async def settle(self, device: Device, step: Step) -> Partitions:
+        """Bring every record of the chip in line with it. This precedes each creation: ids are reused,
+        so a stale one would later make one claim destroy another's vNPU."""
+        partitions = await self._hardware.partitions(device)
+        settled = functools.partial(self._settled, device=device, partitions=partitions)
+        for record in self._ledger.on(device.name):
+            if settled(record) != record:
+                await self._ledger.save(record.uid, step, settled)
+        return partitions
+
+    def _settled(self, record: Record, device: Device, partitions: Partitions) -> Record:
+        if device.name not in record.vnpu_devices:
+            return record
+        templates = {vnpu.id: vnpu.template for vnpu in partitions.vnpus}
+        for index, share in enumerate(record.claim.shares):
+            if share.device != device.name:
+                continue
+            if record.pending and record.pending.share == index:
+                known = {
+                    *record.pending.others,
+                    *(held.vnpu_id for _, held in self._ledger.holders(device.name)),
+                }
+                new = [
+                    v.id
+                    for v in partitions.vnpus
+                    if v.id not in known and v.template == share.template and not v.in_use
+                ]
+                # With two candidates someone else made one too, and neither may be destroyed.
+                record = record.with_vnpu(index, new[0] if len(new) == 1 else None)
+            elif share.vnpu_id is not None and templates.get(share.vnpu_id) != share.template:
+                record = record.with_vnpu(index, None)
+        return record
+
+    async def ensure(self, uid: str, index: int, device: Device, step: Step) -> None:
+        partitions = await self.settle(device, step)
+        share = self._ledger.records[uid].claim.shares[index]
+        if share.vnpu_id is not None or share.template is None:
+            return
+        pending = PendingVnpu(index, tuple(vnpu.id for vnpu in partitions.vnpus))
+        await self._ledger.save(uid, step, lambda record: dataclasses.replace(record, pending=pending))
+        with step.step("vnpu.create", share) as creation:
+            vnpu_id = await self._hardware.create_vnpu(device, share.template)
+            creation.attributes["npu.vnpu.id"] = vnpu_id
+        await self._ledger.save(uid, step, lambda record: record.with_vnpu(index, vnpu_id))
+
+    async def destroy(self, record: Record, device: Device, step: Step) -> None:
+        """Writes nothing, so that it works on a full disk."""
+        if record.pending is None and all(share.vnpu_id is None for share in record.claim.shares):
+            return
+        partitions = await self._hardware.partitions(device)
+        in_use = {vnpu.id for vnpu in partitions.vnpus if vnpu.in_use}
+        for share in self._settled(record, device, partitions).claim.shares:
+            if share.device == device.name and share.vnpu_id is not None:
+                with step.step("vnpu.destroy", share) as destruction:
+                    destruction.attributes["npu.vnpu.id"] = share.vnpu_id
+                    if share.vnpu_id in in_use:
+                        raise HardwareError(f"a container still uses vNPU {share.vnpu_id} of {device.name}")
+                    await self._hardware.destroy_vnpu(device, share.vnpu_id)

@@ -1,0 +1,84 @@
+"""What the node offers, and what the scheduler or kubelet made of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from dra.model.claims import Claim
+from dra.model.devices import Device, Mode, Policy
+from dra.model.pods import Pod
+
+CORE_CAPACITY = "coreCapacity"
+MEMORY_CAPACITY = "memCapacity"
+SHARE_CAPACITY = "shareCount"
+AI_CORE_CAPACITY = "aiCore"
+AI_CPU_CAPACITY = "aiCPU"
+PLACEHOLDER_PREFIX = "placeholder-"
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    mode: Mode = Mode.FULL
+    policy: Policy | None = None  # soft mode only
+
+
+class Hold(StrEnum):
+    """Why a chip takes no new pods."""
+
+    UNUSABLE = "unusable"  # its mode cannot work here
+    UNHEALTHY = "unhealthy"
+    RESETTING = "resetting"
+    FOREIGN_CLAIMS = "foreign-claims"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Offer:
+    device: Device
+    setting: Setting
+    share_count: int
+    hold: Hold | None = None
+    hold_reason: str = ""
+    former: Setting | None = None  # while idle after a change: the scheduler may have acted on it
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """One device that the scheduler gave to a request."""
+
+    request: str  # the main request's name
+    device: str
+    share_id: str | None = None
+    admin: bool = False
+    tolerant: bool = False  # the request tolerates our taint
+    consumed: Mapping[str, int] = field(default_factory=dict)  # after the scheduler's rounding
+    asked: Mapping[str, int] = field(default_factory=dict)
+    policy: Policy | None = None  # where the DeviceClass's name shows it
+    template: str | None = None
+    shared: bool = False  # the claim's config asks for the chip's share flag
+    vnpu_id: int | None = None  # a ready-made vNPU, under the device plugin API
+
+    @property
+    def mode(self) -> Mode:
+        if CORE_CAPACITY in self.consumed or MEMORY_CAPACITY in self.consumed:
+            return Mode.SOFT
+        return Mode.HARD if AI_CORE_CAPACITY in self.consumed or self.vnpu_id is not None else Mode.FULL
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Allocation:
+    claim: Claim  # without shares
+    results: tuple[Result, ...]  # on this node, of this driver
+    pods: tuple[Pod, ...] = ()  # those of its pods that could be read
+    # By name: the other claims that share a container with it, where that matters.
+    neighbours: Mapping[str, tuple[Result, ...]] = field(default_factory=dict)
+    config_error: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """Our answer for one result."""
+
+    request: str
+    device: str
+    share_id: str | None
+    cdi_ids: tuple[str, ...]
