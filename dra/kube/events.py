@@ -1,0 +1,58 @@
+"""Notices as Kubernetes Events. They are a courtesy: when the server is away, some are dropped."""
+
+import asyncio
+import contextlib
+import logging
+from datetime import UTC, datetime
+
+from dra.kube.client import ApiError, Client, Json
+from dra.model.reports import Notice
+
+log = logging.getLogger(__name__)
+_LONGEST_MESSAGE = 1024
+
+
+class Events:
+    def __init__(self, client: Client, node: str) -> None:
+        self._client = client
+        self._node = node
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(256)
+
+    def add(self, notice: Notice) -> None:
+        # `kubectl describe node` looks for the name in place of the UID, as kubelet writes it.
+        subjects = [{"kind": "Node", "name": self._node, "uid": self._node}]
+        subjects += [
+            {"kind": "Pod", "name": p.name, "namespace": p.namespace, "uid": p.uid} for p in notice.pods
+        ]
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        for subject in subjects:
+            event = {
+                "metadata": {
+                    "generateName": "npu-observe-",
+                    "namespace": subject.get("namespace", "default"),
+                },
+                "involvedObject": {"apiVersion": "v1", **subject},
+                "reason": notice.reason,
+                "message": notice.message[:_LONGEST_MESSAGE],
+                "type": "Warning" if notice.warning else "Normal",
+                "source": {"component": "npu-observe", "host": self._node},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+            with contextlib.suppress(asyncio.QueueFull):
+                self._queue.put_nowait(event)
+
+    async def run(self) -> None:
+        failing = False
+        while True:
+            event = await self._queue.get()
+            try:
+                await self._client.request(
+                    "POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event
+                )
+                failing = False
+            except ApiError as error:
+                if not failing:
+                    log.warning("cannot record Events: %s", error)
+                failing = True

@@ -1,0 +1,47 @@
+"""Which container holds which device-plugin device, as kubelet sees it."""
+
+import os
+from collections.abc import Container
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from dra.errors import UserError
+from dra.kubelet import sockets
+from dra.kubelet.protos import pod_resources_pb2 as pb
+
+_SERVICE = pb.DESCRIPTOR.services_by_name["PodResourcesLister"]
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    namespace: str
+    pod: str
+    container: str
+    resource_name: str
+    device_ids: frozenset[str]
+
+
+class PodResources:
+    def __init__(self, kubelet_dir: Path) -> None:
+        self.path = kubelet_dir / "pod-resources" / "kubelet.sock"
+
+    def is_there(self) -> bool:
+        return os.path.exists(self.path)  # unlike Path.exists, also False where we may not look
+
+    async def holders(self, domains: Container[str]) -> list[Holder]:
+        """Of the resources in these domains, such as `huawei.com`."""
+        try:
+            async with sockets.dial(self.path) as channel:
+                response = await sockets.caller(channel, _SERVICE, "List")(pb.ListRequest(), timeout=5)
+        except grpc.aio.AioRpcError as error:
+            raise UserError(f"cannot list pods' devices at {self.path}: {error.code().name}") from error
+        held: dict[tuple[str, str, str, str], set[str]] = {}
+        for pod in response.pod_resources:
+            for container in pod.containers:
+                for entry in container.devices:  # one for each NUMA node
+                    if entry.resource_name.partition("/")[0] in domains:
+                        key = (pod.namespace, pod.name, container.name, entry.resource_name)
+                        held.setdefault(key, set()).update(entry.device_ids)
+        return [Holder(*key, frozenset(ids)) for key, ids in held.items()]

@@ -1,0 +1,92 @@
+"""gRPC on Unix sockets, from our own message classes."""
+
+import os
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.message_factory import GetMessageClass
+
+from dra.errors import InputError, UserError
+
+Service = tuple[ServiceDescriptor, Mapping[str, Any]]  # with its handlers by method name
+Context = grpc.aio.ServicerContext[Any, Any]
+_LONGEST_PATH = 107
+
+
+def is_live(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(0.5)
+        try:
+            probe.connect(str(path))
+        except OSError as error:
+            return isinstance(error, TimeoutError | BlockingIOError)  # alive, but not accepting
+    return True
+
+
+def _handler(method: MethodDescriptor, function: Callable[..., Any]) -> Any:
+    make = (
+        grpc.unary_stream_rpc_method_handler
+        if method.server_streaming
+        else grpc.unary_unary_rpc_method_handler
+    )
+    request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+    return make(function, request.FromString, response.SerializeToString)
+
+
+def caller(channel: grpc.aio.Channel, service: ServiceDescriptor, name: str) -> Any:
+    method = service.methods_by_name[name]
+    request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+    make = channel.unary_stream if method.server_streaming else channel.unary_unary
+    return make(f"/{service.full_name}/{name}", request.SerializeToString, response.FromString)
+
+
+def dial(path: Path) -> grpc.aio.Channel:
+    # Go servers refuse the socket's path as authority. Its own pool keeps an old back-off out of a new dial.
+    options = [("grpc.default_authority", "localhost"), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.aio.insecure_channel(f"unix:{path}", options)
+
+
+class Listener:
+    def __init__(self, path: Path, services: Sequence[Service]) -> None:
+        if len(os.fsencode(path)) > _LONGEST_PATH:
+            raise InputError(f"{path} is too long for a socket; use a shorter --kubelet-dir")
+        self.path = path
+        self._services = services
+        self._server: grpc.aio.Server | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._server is not None and self.path.exists()
+
+    async def listen(self) -> None:
+        """Listen anew. Binding would silently take over a live socket, so that is refused."""
+        await self.stop()
+        if is_live(self.path):
+            raise UserError(
+                f"another driver is serving {self.path}; stop it, or watch beside it with --driver none"
+            )
+        server = grpc.aio.server()
+        for service, functions in self._services:
+            handlers = {
+                name: _handler(service.methods_by_name[name], each) for name, each in functions.items()
+            }
+            server.add_generic_rpc_handlers(
+                [grpc.method_handlers_generic_handler(service.full_name, handlers)]
+            )
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.unlink(missing_ok=True)
+            server.add_insecure_port(f"unix:{self.path}")
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"cannot listen on {self.path}: {error}; check --kubelet-dir") from error
+        await server.start()
+        self._server = server
+
+    async def stop(self, grace: float = 0) -> None:
+        if server := self._server:
+            self._server = None
+            await server.stop(grace)  # which also removes the socket
