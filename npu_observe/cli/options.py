@@ -92,15 +92,13 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
     in_cluster = bool(name) and "KUBERNETES_SERVICE_HOST" in os.environ
     use_api = args.driver == "dra" or kubeconfig is not None or in_cluster
     if use_api and not name:
-        raise InputError(
-            "give --node-name or NODE_NAME; to watch chips without Kubernetes, use --driver none"
-        )
+        raise InputError("give --node-name or NODE_NAME; without Kubernetes, use --driver none")
     for flag in ("evict_from_failed", "reset_failed", "label_node"):
         if vars(args)[flag] and args.driver == "none":
             raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")
         if vars(args)[flag] and not use_api and flag != "reset_failed":
             raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
-    derived = {"node_name": name or socket.gethostname().lower(), "kubeconfig": kubeconfig}
+    derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower(), "kubeconfig": kubeconfig}
     return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
 
 

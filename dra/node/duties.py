@@ -1,0 +1,148 @@
+"""What runs once the chips' vendor is known: the driver, and the loops that look after its claims."""
+
+import logging
+import os
+from collections.abc import Mapping
+
+from dra.allocation.allocator import Allocator
+from dra.allocation.cdi import CdiFiles
+from dra.allocation.ledger import Ledger
+from dra.allocation.soft import SoftFiles
+from dra.errors import UserError
+from dra.hardware.pool import Hardware
+from dra.model.claims import Api, Claim
+from dra.model.pods import Pod
+from dra.node import exclusion
+from dra.node.bindings import Bindings
+from dra.node.cluster import Cluster, Reporter
+from dra.node.dra_driver import DraDriver
+from dra.node.foreign import ForeignClaims
+from dra.node.leftovers import Leftovers
+from dra.node.options import NodeOptions
+from dra.node.plugin_driver import PluginDriver
+from dra.node.remedies import Attempts, Evictions, Resets
+from dra.node.sampler import Sampler
+from dra.node.stock import Stock
+from dra.node.verdicts import Verdict
+from dra.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+
+def pods_of(claim: Claim, cluster: Cluster | None) -> list[Pod]:
+    """Its unfinished pods on this node."""
+    if cluster is None:
+        return []
+    if claim.api is Api.DRA:
+        return cluster.pods.using((claim.ref.namespace, claim.ref.name))
+    named = (cluster.pods.named(claim.ref.namespace, pod.name) for pod in claim.pods)
+    return [pod for pod in named if pod and not pod.finished and claim.pods[0].uid in ("", pod.uid)]
+
+
+def tenants(device: str, ledger: Ledger, cluster: Cluster | None) -> list[tuple[Claim, Pod]]:
+    return list(
+        {
+            pod.uid: (claim, pod) for claim, _ in ledger.holders(device) for pod in pods_of(claim, cluster)
+        }.values()
+    )
+
+
+class Duties:
+    def __init__(
+        self,
+        *,
+        options: NodeOptions,
+        hardware: Hardware,
+        sampler: Sampler,
+        stock: Stock,
+        ledger: Ledger,
+        soft: SoftFiles,
+        verdicts: Mapping[str, Verdict],
+        cluster: Cluster | None,
+        tasks: Tasks,
+        report: Reporter,
+    ) -> None:
+        """Raises UserError, having changed nothing, if another driver has the node."""
+        self._options = options
+        self._lock: int | None = None
+        self._problem = ""
+        self.driver: DraDriver | PluginDriver | None = None
+        allocator = None
+        if options.driver != "none":
+            cdi = self._take_over(stock.vendor.driver_name, ledger, report)
+            allocator = Allocator(
+                stock=stock,
+                hardware=hardware,
+                ledger=ledger,
+                cdi=cdi,
+                soft=soft,
+                runtime_vnpus=options.vnpu_creator == "runtime" and options.driver == "dra",
+                notify=report,
+            )
+        self.foreign = ForeignClaims(cluster, stock, ledger, report) if cluster else None
+        if self.foreign:
+            tasks.keep_running("following foreign claims", self.foreign.run())
+        bindings = Bindings(options, stock, sampler, ledger, allocator, cluster, report)
+        tasks.keep_running("following device holders", bindings.run())
+        if allocator is None:
+            return
+        if options.driver == "dra" and cluster and self.foreign:
+            self.driver = DraDriver(options, stock, allocator, cluster, self.foreign, tasks, report)
+        else:
+            self.driver = PluginDriver(options, stock, allocator, ledger, bindings, tasks, report)
+        withheld = self.driver.withholds
+        tasks.repeat(
+            "releasing leftovers",
+            Leftovers(allocator, ledger, sampler, cluster, report).sweep,
+            options.interval,
+        )
+        if options.evict_from_failed and cluster:
+            evictions = Evictions(
+                cluster, verdicts, sampler, lambda name: tenants(name, ledger, cluster), withheld, report
+            )
+            tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
+        if options.reset_failed:
+            resets = Resets(
+                hardware=hardware,
+                stock=stock,
+                ledger=ledger,
+                sampler=sampler,
+                verdicts=verdicts,
+                attempts=Attempts(options.state_dir),
+                interval=options.interval,
+                withheld=withheld,
+                tasks=tasks,
+                report=report,
+            )
+            tasks.repeat("resetting", resets.sweep, options.interval)
+
+    def _take_over(self, driver_name: str, ledger: Ledger, report: Reporter) -> CdiFiles:
+        options = self._options
+        exclusion.refuse_other_drivers(options.kubelet_dir, driver_name)
+        directory = f"plugins/{driver_name}" if options.driver == "dra" else "device-plugins"
+        self._lock = exclusion.lock(options.kubelet_dir / directory, "--kubelet-dir")
+        cdi = CdiFiles(options.cdi_dir, driver_name)
+        for notice in ledger.load(cdi):
+            report(notice)
+        return cdi
+
+    async def keep_sockets(self) -> None:
+        try:
+            if self.driver:
+                await self.driver.keep()
+            self._problem = ""
+        except UserError as error:
+            if str(error) != self._problem:
+                log.warning("%s", error)
+            self._problem = str(error)
+
+    def problems(self) -> list[str]:
+        return [self._problem] if self._problem else self.driver.problems() if self.driver else []
+
+    async def stop(self) -> None:
+        if self.driver:
+            await self.driver.stop()
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)

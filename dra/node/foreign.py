@@ -1,0 +1,109 @@
+"""Claims that this node's running pods hold, but our checkpoint lacks."""
+
+import asyncio
+import dataclasses
+import logging
+from collections.abc import Mapping
+
+from dra.allocation import admission
+from dra.allocation.ledger import Ledger
+from dra.kube.client import ApiError
+from dra.kube.pods import ClaimName
+from dra.kube.watching import Backoff
+from dra.model.claims import Api, Claim
+from dra.model.pods import Pod
+from dra.model.reports import Kind, Operation, Step
+from dra.node.cluster import Cluster, Reporter
+from dra.node.stock import Stock
+from dra.tasks import Signal
+
+log = logging.getLogger(__name__)
+
+
+def replace_foreign(ledger: Ledger, api: Api, claims: Mapping[str, Claim], report: Reporter) -> None:
+    before = ledger.foreign_of(api)
+    if claims == before:
+        return
+    ledger.set_foreign(api, claims)
+    for kind, these, those in ((Kind.LAPSE, before, claims), (Kind.ADOPT, claims, before)):
+        for uid in these.keys() - those.keys():
+            step = Step(kind)
+            step.end_ns = step.start_ns
+            report(Operation(kind, step, these[uid].ref, these[uid]))
+
+
+class ForeignClaims:
+    def __init__(self, cluster: Cluster, stock: Stock, ledger: Ledger, report: Reporter) -> None:
+        self._cluster = cluster
+        self._stock = stock
+        self._ledger = ledger
+        self._report = report
+        # Each claim is fetched once, and remembered while a pod uses it. None: ours, or not an NPU's.
+        self._known: dict[ClaimName, Claim | None] = {}
+        self._dirty: set[ClaimName] = set()
+        self._wake = Signal()
+        self.ready = asyncio.Event()  # the pods that were running at start have been looked at
+
+    def pod_changed(self, pod: Pod) -> None:
+        self._dirty.update((pod.namespace, name) for name in pod.claims)
+        self._wake()
+
+    def own(self, name: ClaimName) -> None:
+        """Kubelet spoke to us about it. A pod's status lags, so it must not turn foreign on release."""
+        was_foreign = self._known.pop(name, None)
+        if self._cluster.pods.using(name):
+            self._known[name] = None
+        if was_foreign:
+            self._publish()
+
+    async def run(self) -> None:
+        await self._cluster.pods.watch.answered.wait()
+        for pod in self._cluster.pods.by_uid.values():
+            self.pod_changed(pod)
+        backoff, complained = Backoff(1, 60), False
+        while True:
+            retry_in = None
+            try:
+                while self._dirty and self._stock.devices:
+                    await self._look_at(self._dirty.pop())
+                retry_in, complained = 1.0 if self._dirty else None, False
+                backoff.reset()
+            except ApiError as error:
+                if not complained:
+                    log.warning("cannot tell who holds the chips: %s", error)
+                retry_in, complained = backoff.pause(), True
+            self.ready.set()
+            await self._wake.wait(retry_in)
+
+    async def _look_at(self, name: ClaimName) -> None:
+        pods = self._cluster.pods.using(name)
+        if not pods:
+            if self._known.pop(name, None):
+                self._publish()
+            return
+        started = [each.started_at for pod in pods for each in pod.containers if each.started_at]
+        if name in self._known or not (started or any(pod.phase == "Running" for pod in pods)):
+            return
+        if self._ledger.has_claim_named(*name):
+            self._known[name] = None
+            return
+        try:
+            allocation = await self._cluster.claims.find(*name)
+        except ApiError:
+            self._dirty.add(name)
+            raise
+        devices = self._stock.devices
+        results = [result for result in allocation.results if result.device in devices] if allocation else []
+        shares = tuple(admission.describe(result, devices[result.device]) for result in results)
+        if name not in self._known and self._cluster.pods.using(name):  # still so, after the wait
+            self._known[name] = None
+            if allocation and shares:
+                since = min(started, default=None)
+                self._known[name] = dataclasses.replace(
+                    allocation.claim, shares=shares, foreign=True, prepared_at=since
+                )
+                self._publish()
+
+    def _publish(self) -> None:
+        claims = {claim.ref.uid: claim for claim in self._known.values() if claim}
+        replace_foreign(self._ledger, Api.DRA, claims, self._report)

@@ -1,0 +1,275 @@
+"""The core as the program sees it: start it, ask for its state, stop it."""
+
+import dataclasses
+import logging
+import os
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dra.allocation.checkpoint import Checkpoint
+from dra.allocation.ledger import Ledger
+from dra.allocation.soft import SoftFiles
+from dra.errors import UserError
+from dra.hardware import vendors
+from dra.hardware.backend import HardwareOptions
+from dra.hardware.pool import Hardware
+from dra.hardware.vendor import Host
+from dra.kube.claims import Claims
+from dra.kube.client import Client
+from dra.kube.events import Events
+from dra.kube.nodes import OwnNode
+from dra.kube.pods import Pods
+from dra.model.claims import Claim, PodRef
+from dra.model.devices import Device, Mode
+from dra.model.node import DeviceState, NodeState
+from dra.model.pods import Pod
+from dra.model.readings import Reading
+from dra.model.reports import Notice, Observer, Report
+from dra.node import exclusion
+from dra.node.cluster import Cluster
+from dra.node.configuration import Configuration
+from dra.node.duties import Duties, pods_of, tenants
+from dra.node.options import NodeOptions
+from dra.node.sampler import Sampler
+from dra.node.stock import Stock
+from dra.node.verdicts import Verdict
+from dra.tasks import Tasks
+
+log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.5
+_SURVEY_SECONDS = 5.0
+
+
+class Node:
+    def __init__(self, options: NodeOptions, hardware_options: HardwareOptions) -> None:
+        """Checks every input and takes the state directory, so that a mistake changes nothing."""
+        self._options = options
+        self._observers: Sequence[Observer] = ()
+        self._broken_observers: set[int] = set()
+        self._tasks = Tasks()
+        self._configuration = Configuration(options, self._report)
+        self._hardware = Hardware(hardware_options)
+        self._lock = exclusion.lock(options.state_dir, "--state-dir") if options.driver != "none" else None
+        simulated = self._hardware.simulated
+        self._host = Host(
+            hardware_options.stand_in_root if simulated else hardware_options.host_root, simulated
+        )
+        self._sampler = Sampler(self._hardware, self._tasks, options.interval, options.link_interval)
+        self._checkpoint = Checkpoint(options.state_dir)
+        self._ledger = Ledger(self._checkpoint)
+        self._soft = SoftFiles(options.state_dir, self._host)
+        self._verdicts: defaultdict[str, Verdict] = defaultdict(Verdict)
+        self._client: Client | None = None
+        self._cluster: Cluster | None = None
+        self._events: Events | None = None
+        self._stock: Stock | None = None
+        self._duties: Duties | None = None
+        self._problem = ""
+        self._surveyed_at = 0.0
+
+    async def connect(self) -> None:
+        if self._options.use_api:
+            self._client = await Client.connect(self._options.kubeconfig)
+
+    async def start(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+        if self._client and self._options.driver != "none":
+            self._events = Events(self._client, self._options.node_name)
+            self._tasks.keep_running("recording events", self._events.run())
+        await self._sampler.discover()
+        await self._sampler.sample(self._judge)  # a sick chip must not be offered even briefly
+        self._begin_duties()
+        self._report(self.state())
+        self._show()
+        if self._duties and self._duties.driver:
+            await self._duties.driver.keep()  # at start-up, a socket that cannot be made is fatal
+        self._tasks.keep_running("discovering", self._sampler.keep_discovering(self._survey))
+        self._tasks.repeat("sampling", self._sample, self._options.interval, delay=self._options.interval)
+        self._tasks.repeat("keeping in step", self._tick, _TICK_SECONDS, delay=0.05)
+        self._tasks.repeat("keeping sockets", self._keep_sockets, 2 * _TICK_SECONDS)
+        if self._options.link_interval:
+            self._tasks.keep_running("reading links", self._sampler.keep_reading_links())
+
+    async def stop(self) -> None:
+        await self._tasks.close(loops_only=True)
+        if self._duties:
+            await self._duties.stop()
+        await self._tasks.close()
+
+    async def close(self) -> None:
+        """Last of all: the locks keep a successor out until every file has been written."""
+        await self._hardware.close()
+        if self._client:
+            await self._client.close()
+        if self._duties:
+            self._duties.unlock()
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def _begin_duties(self) -> None:
+        """With no chip in sight, an earlier run's claims must still be released."""
+        options, names = self._options, set(self._sampler.devices)
+        if not names and options.driver != "none":
+            names = self._checkpoint.device_names()
+        if not names:
+            return
+        vendor = vendors.for_device(min(names), self._host)
+        stock = Stock(
+            options=options,
+            host=self._host,
+            vendor=vendor,
+            sampler=self._sampler,
+            ledger=self._ledger,
+            configuration=self._configuration,
+            verdicts=self._verdicts,
+            notify=self._report,
+        )
+        cluster = None
+        if client := self._client:
+            pods = Pods(client, options.node_name, self._pod_changed)
+            node = OwnNode(client, options.node_name, self._configuration.use_labels)
+            cluster = Cluster(client, node, pods, Claims(client, pods, vendor.driver_name, options.node_name))
+        self._duties = Duties(
+            options=options,
+            hardware=self._hardware,
+            sampler=self._sampler,
+            stock=stock,
+            ledger=self._ledger,
+            soft=self._soft,
+            verdicts=self._verdicts,
+            cluster=cluster,
+            tasks=self._tasks,
+            report=self._report,
+        )
+        self._stock, self._cluster = stock, cluster
+        self._survey()
+        if cluster:
+            self._tasks.keep_running("watching pods", cluster.pods.watch.run())
+            if options.driver == "dra" or options.label_node:
+                self._tasks.keep_running("watching the node", cluster.node.watch.run())
+            if options.label_node:
+                self._tasks.keep_running("labelling the node", cluster.node.keep_labels())
+
+    async def _sample(self) -> None:
+        await self._sampler.sample(self._judge)
+        if self._duties is None and self._sampler.samples:
+            try:
+                self._begin_duties()
+                self._problem = ""
+            except UserError as error:
+                if str(error) != self._problem:
+                    log.warning("%s", error)
+                self._problem = str(error)
+        self._show()
+        self._report(self.state())
+
+    async def _tick(self) -> None:
+        if await self._configuration.reload() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
+            self._survey()
+        self._show()
+
+    async def _keep_sockets(self) -> None:
+        if self._duties:
+            await self._duties.keep_sockets()
+
+    def _survey(self) -> None:
+        self._surveyed_at = time.monotonic()
+        if stock := self._stock:
+            stock.survey()
+            if self._cluster and stock.devices:
+                self._cluster.node.want_labels(stock.vendor.node_labels(list(stock.devices.values())))
+
+    def _show(self) -> None:
+        """Tell the scheduler and kubelet how things stand."""
+        if self._stock and self._duties and self._duties.driver:
+            if self._options.driver == "dra" and self._cluster and not self._cluster.node.known:
+                return  # its labels choose the modes
+            verdicts = {
+                name: (self._healthy(name), self._verdicts[name].reason) for name in self._stock.devices
+            }
+            self._duties.driver.show(self._stock.offers(), verdicts)
+
+    def _healthy(self, name: str) -> bool | None:
+        return self._verdicts[name].healthy(fresh=self._sampler.reading(name) is not None)
+
+    def _judge(self, name: str, reading: Reading | None) -> None:
+        verdict = self._verdicts[name]
+        was_sick = verdict.sick
+        verdict.update(reading, self._configuration.config.health)
+        if verdict.sick != was_sick:
+            pods = tuple(pod for _, pod in tenants(name, self._ledger, self._cluster))
+            if verdict.sick:
+                self._report(
+                    Notice("DeviceUnhealthy", f"{name} is unhealthy: {verdict.reason}", True, name, pods)
+                )
+            else:
+                self._report(Notice("DeviceRecovered", f"{name} is healthy again", False, name, pods))
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if self._duties and self._duties.foreign:
+            self._duties.foreign.pod_changed(pod)
+        self._report(pod)
+
+    def _report(self, report: Report) -> None:
+        if self._events and isinstance(report, Notice):
+            self._events.add(report)
+        for index, observer in enumerate(self._observers):
+            try:
+                observer.observe(report)
+            except Exception:  # watching must never cost an allocation
+                if index not in self._broken_observers:
+                    log.exception("%s failed; its later failures are not logged", type(observer).__name__)
+                self._broken_observers.add(index)
+
+    def state(self) -> NodeState:
+        devices = self._stock.devices if self._stock else self._sampler.devices
+        return NodeState(
+            name=self._options.node_name,
+            taken_at=time.time(),
+            interval=self._options.interval,
+            driver=self._options.driver,
+            backend=self._sampler.backend,
+            searched=self._sampler.inventory is not None,
+            devices=tuple(map(self._device_state, devices.values())),
+            claims=tuple(map(self._with_current_pods, self._ledger.claims())),
+            pods=dict(self._cluster.pods.by_uid) if self._cluster else {},
+            errors=dict(self._sampler.errors),
+            config_ok=self._configuration.ok,
+            not_ready=tuple(self._why_not_ready()),
+            not_alive=tuple(f"stopped {name}" for name in self._tasks.stopped),
+        )
+
+    def _with_current_pods(self, claim: Claim) -> Claim:
+        pods = tuple(PodRef(pod.name, pod.uid) for pod in pods_of(claim, self._cluster))
+        return dataclasses.replace(claim, pods=pods) if pods and pods != claim.pods else claim
+
+    def _device_state(self, device: Device) -> DeviceState:
+        name, stock, sample = device.name, self._stock, self._sampler.samples.get(device.name)
+        offer = stock.offer(name) if stock and self._options.driver != "none" else None
+        setting = offer.setting if offer else stock.held_as(name) if stock else None
+        is_ours_soft = offer and offer.setting.mode is Mode.SOFT
+        return DeviceState(
+            device=device,
+            mode=setting.mode if setting else None,
+            policy=setting.policy if setting else None,
+            share_count=self._options.share_count,
+            reading=self._sampler.reading(name),
+            sampled_at=sample.at if sample else None,
+            sample_seconds=sample.seconds if sample else None,
+            links=self._sampler.links(name),
+            healthy=self._healthy(name),
+            health_reason=self._verdicts[name].reason,
+            schedulable=offer.hold is None if offer else None,
+            withheld_reason=offer.hold_reason if offer else "",
+            resource_name=stock.vendor.resource_name(device) if stock else "",
+            stats_file=self._soft.stats_file(device) if is_ours_soft else None,
+        )
+
+    def _why_not_ready(self) -> list[str]:
+        inventory = self._sampler.inventory
+        if inventory is None:
+            return ["looking for NPUs"]
+        if not inventory.devices and not any(map(self._sampler.reading, self._sampler.devices)):
+            return ["no NPU was found", *inventory.problems]
+        return self._duties.problems() if self._duties else [self._problem or "no chip has answered yet"]

@@ -1,0 +1,131 @@
+"""Hands out whole chips and ready-made vNPUs through the device plugin API."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from dra.allocation.allocator import Allocator
+from dra.allocation.ledger import Ledger
+from dra.errors import RefusedError
+from dra.kubelet.calls import Calls
+from dra.kubelet.device_plugin import DevicePlugin, Listed, claim_uid
+from dra.kubelet.dra_plugin import DraPlugin
+from dra.model.allocations import Allocation, Grant, Offer
+from dra.model.claims import Api, Claim, ClaimRef
+from dra.model.devices import Mode
+from dra.model.reports import Operation
+from dra.node import catalog, leftovers
+from dra.node.bindings import Bindings
+from dra.node.cluster import Reporter
+from dra.node.dra_driver import DraClaims, Verdicts
+from dra.node.foreign import replace_foreign
+from dra.node.options import NodeOptions
+from dra.node.stock import Stock
+from dra.tasks import Tasks
+
+
+class PluginDriver:
+    def __init__(
+        self,
+        options: NodeOptions,
+        stock: Stock,
+        allocator: Allocator,
+        ledger: Ledger,
+        bindings: Bindings,
+        tasks: Tasks,
+        report: Reporter,
+    ) -> None:
+        self._kubelet_dir = options.kubelet_dir
+        self._stock = stock
+        self._allocator = allocator
+        self._ledger = ledger
+        self._bindings = bindings
+        self._report = report
+        self._calls = Calls(tasks, report)
+        self._plugins: dict[str, DevicePlugin] = {}
+        self._withheld: set[str] = set()
+        self._traces: dict[str, str] = {}  # of claims that an init container's have displaced for now
+        self._dra: DraPlugin | None = None
+        if any(record.claim.api is Api.DRA for record in ledger.records.values()):
+            # Pods from before the switch could never finish terminating without it.
+            claims = DraClaims(allocator, None, None)
+            self._dra = DraPlugin(
+                options.kubelet_dir, stock.vendor.driver_name, options.node_name, claims, self._calls
+            )
+
+    def _edges(self) -> list[DevicePlugin | DraPlugin]:
+        return [*self._plugins.values(), *([self._dra] if self._dra else [])]
+
+    async def keep(self) -> None:
+        for plugin in self._edges():
+            await plugin.keep()
+
+    async def stop(self) -> None:
+        for plugin in self._edges():
+            await plugin.stop()
+
+    def show(self, offers: Sequence[Offer], verdicts: Verdicts) -> None:
+        by_name = {offer.device.name: offer for offer in offers}
+        listed: defaultdict[str, list[Listed]] = defaultdict(list)
+        for plugin_id, entry in catalog.entries(self._stock).items():
+            offer = by_name[entry.device.name]
+            if entry.result.mode is Mode.HARD or not self._stock.vnpus(entry.device.name):
+                listed[entry.resource].append(Listed(plugin_id, not offer.hold, entry.device.numa_node))
+        for resource in listed.keys() - self._plugins.keys():
+            self._plugins[resource] = DevicePlugin(self._kubelet_dir, resource, self, self._calls)
+        for resource, plugin in self._plugins.items():
+            plugin.show(listed[resource])
+        self._withheld = {offer.device.name for offer in offers if offer.hold}
+
+    def withholds(self, name: str) -> bool:
+        return name in self._withheld and not self.problems()
+
+    def problems(self) -> list[str]:
+        if not self._plugins:
+            return ["no resource is registered with kubelet yet"]
+        return [plugin.problem for plugin in self._plugins.values() if plugin.problem]
+
+    def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]:
+        known = catalog.entries(self._stock)
+        return catalog.prefer(
+            {each: known[each].device for each in (*available, *required) if each in known}, required, size
+        )
+
+    async def allocate(
+        self, resource: str, ids: Sequence[str], trace_id: str, operation: Operation
+    ) -> list[Grant]:
+        uid = claim_uid(resource, ids)
+        claim = Claim(
+            ref=ClaimRef("", "", uid), trace_id=trace_id, api=Api.DEVICE_PLUGIN, resource_name=resource
+        )
+        operation.claim = claim
+        known = catalog.entries(self._stock)
+        for each in ids:
+            if each not in known or known[each].resource != resource:
+                raise RefusedError(f"this node has no {resource} with id {each}")
+        results = tuple(known[each].result for each in sorted(set(ids)))
+        await self._displace({(result.device, result.vnpu_id) for result in results})
+        grants = await self._allocator.prepare(Allocation(claim=claim, results=results), operation)
+        self._bindings.look_soon()
+        return grants
+
+    async def restore(self, resource: str, ids: Sequence[str], operation: Operation) -> bool:
+        uid = claim_uid(resource, ids)
+        if await self._allocator.replay(uid, operation) is not None:
+            return False
+        await self.allocate(resource, ids, self._traces.pop(uid, uuid.uuid4().hex), operation)
+        return True
+
+    async def _displace(self, wanted: set[tuple[str, int | None]]) -> None:
+        """Kubelet reports no release, but it gives a device out only when the last holder is done with it."""
+
+        def overlaps(claim: Claim) -> bool:
+            return any((share.device, share.vnpu_id) in wanted for share in claim.shares)
+
+        foreign: Mapping[str, Claim] = self._ledger.foreign_of(Api.DEVICE_PLUGIN)
+        staying = {uid: claim for uid, claim in foreign.items() if not overlaps(claim)}
+        replace_foreign(self._ledger, Api.DEVICE_PLUGIN, staying, self._report)
+        for record in {record.uid: record for name, _ in wanted for record in self._ledger.on(name)}.values():
+            if record.claim.api is Api.DEVICE_PLUGIN and not record.releasing and overlaps(record.claim):
+                self._traces = dict(list(self._traces.items())[-63:]) | {record.uid: record.claim.trace_id}
+                await leftovers.release(self._allocator, record.claim, self._report)

@@ -1,0 +1,143 @@
+"""Finds the chips and keeps a fresh reading of each."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dra.errors import HardwareError, UnsupportedError
+from dra.hardware.pool import Hardware
+from dra.model.devices import Device, Inventory
+from dra.model.readings import Links, Reading
+from dra.tasks import Signal, Tasks
+
+log = logging.getLogger(__name__)
+_MISSES = 3  # samples after which a reading is no longer served
+_LEAST_LIFETIME = 3.0  # seconds; moving to another worker must not look like a miss
+_SEARCH_AGAIN = (2.0, 4.0, 8.0, 15.0)  # seconds, while chips are missing or all calls fail
+_SEARCH_ANYWAY = 300.0  # a driver can be upgraded, or its die mode changed, under us
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    reading: Reading
+    at: float  # Unix seconds
+    began: float  # monotonic
+    seconds: float
+
+
+class Sampler:
+    def __init__(self, hardware: Hardware, tasks: Tasks, interval: float, link_interval: float) -> None:
+        self._hardware = hardware
+        self._tasks = tasks
+        self._interval = interval
+        self._link_interval = link_interval
+        self._links: dict[str, tuple[Links, float]] = {}
+        self._busy: set[str] = set()
+        self._failing: set[str] = set()
+        self._search_now = Signal()
+        self.inventory: Inventory | None = None
+        self.devices: dict[str, Device] = {}  # every chip found since start
+        self.backend: str | None = None
+        self.samples: dict[str, Sample] = {}
+        self.errors: Counter[tuple[str, str]] = Counter()
+
+    def reading(self, name: str) -> Reading | None:
+        sample = self.samples.get(name)
+        lifetime = max(_MISSES * self._interval, _LEAST_LIFETIME)
+        return (
+            sample.reading if sample and time.monotonic() - sample.began - sample.seconds < lifetime else None
+        )
+
+    def links(self, name: str) -> Links | None:
+        links, at = self._links.get(name, (None, 0.0))
+        is_fresh = time.monotonic() - at < max(_MISSES * self._link_interval, _LEAST_LIFETIME)
+        return links if is_fresh and self.reading(name) else None
+
+    def is_lost(self, name: str) -> bool:
+        inventory = self.inventory
+        if self.reading(name) or not inventory or not inventory.complete:
+            return False
+        return all(device.name != name for device in inventory.devices)
+
+    async def discover(self) -> None:
+        inventory = await self._hardware.discover()
+        if self.inventory is None or (inventory.problems, inventory.backend) != (
+            self.inventory.problems,
+            self.inventory.backend,
+        ):
+            for problem in inventory.problems:
+                log.warning("%s", problem)
+            if not inventory.devices:
+                log.warning("no NPU was found; still looking")
+        if new := [device.name for device in inventory.devices if device.name not in self.devices]:
+            log.info("found %s through the %s backend", ", ".join(new), inventory.backend)
+        if not inventory.devices or not inventory.complete:
+            self.errors["", "discover"] += 1
+        found = {device.name: device for device in inventory.devices}
+        merged = self.devices | found if inventory.complete else found | self.devices  # keep a known topology
+        self.devices = dict(sorted(merged.items(), key=lambda item: item[1].physical_id))
+        self.inventory, self.backend = inventory, inventory.backend or self.backend
+
+    async def keep_discovering(self, on_change: Callable[[], None]) -> None:
+        attempt = 0
+        while True:
+            inventory = self.inventory
+            if inventory and inventory.devices and inventory.complete and not self._failing:
+                attempt = 0
+                await self._search_now.wait(_SEARCH_ANYWAY)
+            if attempt or self._failing or not self.devices or not (inventory and inventory.complete):
+                await asyncio.sleep(_SEARCH_AGAIN[min(attempt, len(_SEARCH_AGAIN) - 1)])
+            attempt += 1
+            await self.discover()
+            on_change()
+
+    async def sample(self, on_sample: Callable[[str, Reading | None], None]) -> None:
+        """One round. A slow chip is not waited for: its reading counts whenever it comes."""
+        due = [device for name, device in self.devices.items() if name not in self._busy]
+        self._busy.update(device.name for device in due)
+        tasks = [
+            self._tasks.spawn(f"sampling {device.name}", self._read(device, on_sample)) for device in due
+        ]
+        if tasks:
+            await asyncio.wait(tasks, timeout=min(max(self._interval / 2, 0.5), 3.0))
+
+    async def _read(self, device: Device, on_sample: Callable[[str, Reading | None], None]) -> None:
+        name, began, reading = device.name, time.monotonic(), None
+        try:
+            reading = await self._hardware.read(device)
+        except HardwareError as error:
+            self.errors[name, "read"] += 1
+            if name not in self._failing:
+                log.warning("cannot read %s: %s", name, error)
+                self._failing.add(name)
+                self._search_now()
+        else:
+            if name in self._failing:
+                log.info("%s answers again", name)
+                self._failing.discard(name)
+            self.errors.update((name, call) for call in reading.failed_calls)
+            self.samples[name] = Sample(reading, time.time(), began, time.monotonic() - began)
+        finally:
+            self._busy.discard(name)
+        on_sample(name, reading)
+
+    async def keep_reading_links(self) -> None:
+        while True:
+            began = time.monotonic()
+            for name, device in self.devices.items():
+                if not self.reading(name):
+                    continue
+                try:
+                    links = await self._hardware.read_links(device)
+                except UnsupportedError:
+                    continue
+                except HardwareError:
+                    self.errors[name, "read_links"] += 1
+                else:
+                    self.errors.update((name, call) for call in links.failed_calls)
+                    self._links[name] = links, time.monotonic()
+            period = self._link_interval if self.samples else min(self._link_interval, self._interval)
+            await asyncio.sleep(max(period - (time.monotonic() - began), period / 10))

@@ -1,0 +1,204 @@
+"""What each chip is offered as, and why some are not."""
+
+import dataclasses
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+
+from dra.allocation import soft
+from dra.allocation.config import setting_for
+from dra.allocation.ledger import Ledger
+from dra.hardware.vendor import Host, Vendor
+from dra.model.allocations import Hold, Offer, Setting
+from dra.model.claims import Api
+from dra.model.devices import Device, Mode, Policy
+from dra.model.edits import Edits
+from dra.model.readings import Vnpu
+from dra.model.reports import Notice
+from dra.node.configuration import Configuration
+from dra.node.options import NodeOptions
+from dra.node.sampler import Sampler
+from dra.node.verdicts import Verdict
+
+RUNTIME_PATHS = (
+    "/usr/local/Ascend/Ascend-Docker-Runtime/ascend-docker-runtime",
+    "/var/lib/npu-container-toolkit/runtime/ascend-docker-runtime",  # NPU Operator's
+    "/usr/local/bin/ascend-docker-runtime",
+    "/usr/bin/ascend-docker-runtime",
+)
+_FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
+_LAST_SOFT_ID = 15
+
+
+class Stock:
+    def __init__(
+        self,
+        *,
+        options: NodeOptions,
+        host: Host,
+        vendor: Vendor,
+        sampler: Sampler,
+        ledger: Ledger,
+        configuration: Configuration,
+        verdicts: Mapping[str, Verdict],
+        notify: Callable[[Notice], None],
+    ) -> None:
+        self._options = options
+        self._host = host
+        self._sampler = sampler
+        self._ledger = ledger
+        self._configuration = configuration
+        self._verdicts = verdicts
+        self._notify = notify
+        self._api = Api.DEVICE_PLUGIN if options.driver == "device-plugin" else Api.DRA
+        self._missing: dict[Mode, str] = {}
+        self._offered: dict[str, Offer] = {}
+        self._former: dict[str, tuple[Setting, float]] = {}
+        self._sliced_by_us_at: defaultdict[str, float] = defaultdict(float)
+        self._strays: set[int] = set()
+        self.vendor = vendor
+        self.devices: Mapping[str, Device] = {}
+        self.common_edits = self.soft_edits = Edits()
+        self.resetting: set[str] = set()
+        self.sharing_problem = ""  # set when the cluster cannot share devices
+
+    def survey(self) -> None:
+        """Look again at what changes slowly: the chips, the templates and the host's files."""
+        templates = self._configuration.templates
+        self.devices = {
+            name: dataclasses.replace(
+                device, partitioning=templates.get(device.model.lower(), device.partitioning)
+            )
+            for name, device in self._sampler.devices.items()
+        }
+        if self._options.driver == "none":
+            return
+        self.common_edits = self.vendor.common_edits()
+        self.soft_edits, missing = soft.runtime_files(self._host, self._configuration.config.soft_mounts)
+        self._missing = {}
+        if missing:
+            self._missing[Mode.SOFT] = (
+                f"the host lacks {', '.join(missing)}; install vCANN-RT, or set softShareMounts"
+            )
+        if self._options.vnpu_creator == "runtime" and not (
+            self._host.simulated or any(map(self._host.has, RUNTIME_PATHS))
+        ):
+            self._missing[Mode.HARD] = (
+                "ascend-docker-runtime is not installed; install it, or use --vnpu-creator driver"
+            )
+        strays = self._configuration.config.chips.keys() - {
+            device.physical_id for device in self.devices.values()
+        }
+        if self.devices and strays - self._strays:
+            listed = ", ".join(map(str, sorted(strays)))
+            self._notify(
+                Notice("ConfigNamesNoChip", f"the config names physicalId {listed}, which this node lacks")
+            )
+            self._strays = strays
+
+    def vnpus(self, name: str) -> tuple[Vnpu, ...]:
+        """As last seen, however long ago: a chip that falls silent has not lost them."""
+        sample = self._sampler.samples.get(name)
+        return sample.reading.partitions.vnpus if sample and sample.reading.partitions else ()
+
+    def held_as(self, name: str) -> Setting | None:
+        for _, share in self._ledger.holders(name):
+            return Setting(share.mode, share.policy)
+        return None
+
+    def offer(self, name: str) -> Offer | None:
+        device = self.devices.get(name)
+        if device is None:
+            return None
+        setting, held = self._wanted(device), self.held_as(name)
+        former, until = self._former.get(name, (None, 0.0))
+        if held:  # a change waits for the chip's release
+            guessed = (setting.policy or Policy.ELASTIC) if held.mode is Mode.SOFT else None
+            setting, former = Setting(held.mode, held.policy or guessed), None
+        elif name in self._offered and self._offered[name].setting != setting:
+            former = self._offered[name].setting
+        elif time.monotonic() > until:
+            former = None
+        hold, reason = self._hold(device, setting.mode)
+        return Offer(
+            device=device,
+            setting=setting,
+            share_count=self._options.share_count,
+            hold=hold,
+            hold_reason=reason,
+            former=former if former and not self._why_unusable(device, former.mode) else None,
+        )
+
+    def offers(self) -> list[Offer]:
+        """Every chip's offer, with a notice for each change that an operator would want to know of."""
+        offers = [offer for name in self.devices if (offer := self.offer(name))]
+        unusable: defaultdict[str, list[str]] = defaultdict(list)
+        for offer in offers:
+            name = offer.device.name
+            before = self._offered.get(name)
+            if before and before.setting != offer.setting:
+                self._former[name] = before.setting, time.monotonic() + _FORMER_SECONDS
+                mode = " ".join(filter(None, (offer.setting.policy, offer.setting.mode)))
+                self._notify(
+                    Notice("ModeChanged", f"{name} is now in {mode} mode", warning=False, device=name)
+                )
+            if offer.hold is Hold.UNUSABLE and (not before or before.hold_reason != offer.hold_reason):
+                unusable[offer.hold_reason].append(name)
+            self._offered[name] = offer
+        for reason, names in unusable.items():
+            self._notify(Notice("DeviceNotOffered", f"not offering {', '.join(names)}: {reason}"))
+        return [dataclasses.replace(offer, former=None) for offer in offers]
+
+    def _wanted(self, device: Device) -> Setting:
+        if self._api is Api.DEVICE_PLUGIN:
+            return Setting(Mode.HARD if self.vnpus(device.name) else Mode.FULL)
+        setting = setting_for(device.physical_id, self._configuration.config, self._configuration.defaults)
+        return Setting() if setting.mode is Mode.SOFT and self._options.share_count == 1 else setting
+
+    def _hold(self, device: Device, mode: Mode) -> tuple[Hold | None, str]:
+        name, verdict = device.name, self._verdicts.get(device.name)
+        if reason := self._why_unusable(device, mode):
+            return Hold.UNUSABLE, reason
+        if name in self.resetting:
+            return Hold.RESETTING, "its reset group is being reset"
+        # The scheduler knows of another DRA driver's whole card, and kubelet of another plugin's.
+        for claim, _ in self._ledger.holders(name):
+            if claim.api is not self._api:
+                return Hold.FOREIGN_CLAIMS, f"{claim.ref} holds it through the {claim.api} API"
+            break
+        if self._api is Api.DRA and mode is not Mode.FULL:
+            for claim in self._ledger.foreign():
+                if any(share.device == name and not share.admin for share in claim.shares):
+                    return Hold.FOREIGN_CLAIMS, f"{claim.ref}, which is not in our checkpoint, holds it"
+        if verdict and verdict.sick:
+            return Hold.UNHEALTHY, verdict.reason
+        return None, ""
+
+    def _why_unusable(self, device: Device, mode: Mode) -> str:
+        name = device.name
+        if self._sampler.is_lost(name):
+            return "the chip is no longer found"
+        if mode is Mode.HARD:
+            if self._api is Api.DEVICE_PLUGIN:
+                return ""  # its vNPUs exist already
+            if self.held_as(name):
+                self._sliced_by_us_at[name] = time.monotonic()
+        elif self.vnpus(name) and self._sampler.samples[name].began > self._sliced_by_us_at[name] + 1:
+            ids = ", ".join(str(vnpu.id) for vnpu in self.vnpus(name))
+            return f"it has vNPUs that are not ours ({ids}); destroy them, or put the chip in hard mode"
+        reason = dict(device.unusable).get(mode) or self._missing.get(mode) or _mode_limit(device, mode)
+        if mode is not Mode.FULL:
+            reason = reason or self.sharing_problem
+        return f"{mode} mode is unavailable: {reason}" if reason else ""
+
+
+def _mode_limit(device: Device, mode: Mode) -> str:
+    if mode is not Mode.FULL and device.vendor != "huawei":
+        return "only Ascend chips can be sliced"
+    if mode is Mode.HARD and not (device.partitioning and device.partitioning.templates):
+        return f"no vNPU templates are known for {device.model}; list them in --templates"
+    if mode is Mode.SOFT and not device.memory_total_bytes:
+        return "the chip's memory size is unknown"
+    if mode is Mode.SOFT and device.physical_id > _LAST_SOFT_ID:
+        return f"vCANN-RT takes physical ids up to {_LAST_SOFT_ID}"
+    return ""
