@@ -1,0 +1,34 @@
+"""Run the real daemon on a simulated node with whole, soft-shared and partitioned chips, while
+tenants come and go through its gRPC sockets. Needs no cluster and no root, and leaves nothing behind."""
+
+import argparse
+import dataclasses
+
+from dra.hardware.backend import HardwareOptions
+from dra.node.options import NodeOptions
+from npu_observe import logs
+from npu_observe.cli import options, values
+from npu_observe.settings import Settings, WebOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    values.add_option(parser, "--duration", "SECONDS", values.seconds(0.1, 1e7), None, "stop after this long")
+    options.add_watching_options(parser, "127.0.0.1:9482", 2.0)
+
+
+def run(args: argparse.Namespace) -> int:
+    logs.configure(args.log_format, args.log_level)
+    from npu_observe import daemon
+    from npu_observe.demo import stage
+
+    def settings_for(node: NodeOptions, hardware: HardwareOptions) -> Settings:
+        return Settings(
+            node=dataclasses.replace(node, interval=args.interval),
+            hardware=hardware,
+            web=WebOptions(listen=args.listen),
+            otlp_endpoint=args.otlp_endpoint,
+            compat=args.compat,
+        )
+
+    daemon.run_until_signalled(stage.play(settings_for, args.duration))
+    return 0

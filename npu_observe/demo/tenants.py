@@ -1,0 +1,141 @@
+"""The demo's node, and the teams that come and go on it."""
+
+import asyncio
+import itertools
+import json
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dra.files import write_atomically
+from dra.kube.client import Json
+from dra.model.node import NodeState
+from npu_observe.demo import objects
+from npu_observe.demo.api import ApiStandIn
+from npu_observe.demo.kubelet import KubeletStandIn
+
+NODE = "demo-node"
+_MODES = ("full", "full", "full", "soft elastic", "soft fixed-share", "soft best-effort", "hard", "hard")
+CONFIG = {
+    "nodes": {
+        NODE: [
+            {"physicalId": number, **dict(zip(("vnpuMode", "schedulingPolicy"), words.split(), strict=False))}
+            for number, words in enumerate(_MODES)
+        ]
+    }
+}
+_FAILING_CHIP = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    namespace: str
+    name: str
+    device_class: str
+    chips: tuple[int, ...]
+    memory_mib: int  # what it really uses, at most
+    load: float
+    seconds: float  # its usual lifetime
+    capacity: Mapping[str, str | int] = field(default_factory=dict)
+
+
+def _share(cores: int, memory_gib: int) -> dict[str, str | int]:
+    return {"coreCapacity": cores, "memCapacity": f"{memory_gib}Gi", "shareCount": 1}
+
+
+WORKLOADS = (
+    Workload("research", "pretrain", "full", (0, 1), 27_000, 0.92, 300),
+    Workload("search", "ranker", "elastic", (3,), 11_000, 0.35, 90, _share(40, 12)),
+    Workload("search", "embedder", "elastic", (3,), 4_500, 0.2, 45, _share(25, 8)),
+    Workload("chat", "assistant", "elastic", (3,), 7_900, 0.25, 60, _share(25, 8)),
+    Workload("speech", "transcriber", "fixed", (4,), 12_000, 0.45, 120, _share(50, 16)),
+    Workload("research", "notebook", "best-effort", (5,), 600, 0.0, 200, _share(10, 16)),
+    Workload("vision", "detector", "hard", (6,), 9_000, 0.4, 75, {"aiCore": 10, "aiCPU": 3}),
+    Workload("vision", "ocr", "hard", (6,), 4_000, 0.15, 30, {"aiCore": 5, "aiCPU": 1}),
+    # No template has this size, so that there is a failed prepare to look at.
+    Workload("vision", "wrong-size", "hard", (7,), 0, 0.0, 120, {"aiCore": 5, "aiCPU": 3}),
+)
+
+
+class Scene:
+    """The simulated chips' scenario file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.processes: dict[str, list[tuple[int, Json]]] = {}  # chip and process, by pod UID
+        self.is_failing = False
+        self.write()
+
+    def write(self) -> None:
+        chips: dict[str, Json] = {"all": {"wobble": 0.15}}
+        for chip, process in itertools.chain.from_iterable(self.processes.values()):
+            chips.setdefault(str(chip), {"processes": []})["processes"].append(process)
+        if self.is_failing:
+            chips[str(_FAILING_CHIP)] = {"health": "critical", "faultCodes": ["80E01801"], "temperature": 91}
+        write_atomically(
+            self.path, json.dumps({"model": "910B4", "count": len(_MODES), "chips": chips}).encode()
+        )
+
+
+class Tenants:
+    def __init__(
+        self, api: ApiStandIn, kubelet: KubeletStandIn, scene: Scene, state: Callable[[], NodeState]
+    ) -> None:
+        self._api = api
+        self._kubelet = kubelet
+        self._scene = scene
+        self._state = state
+        self._numbers = itertools.count(1)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._fail_now_and_then())
+            for workload in WORKLOADS:
+                group.create_task(self._come_and_go(workload))
+
+    async def _fail_now_and_then(self) -> None:
+        for is_failing, after in itertools.cycle(((True, 40), (False, 30), (False, 80))):
+            await asyncio.sleep(after)
+            self._scene.is_failing = is_failing
+            self._scene.write()
+
+    async def _come_and_go(self, workload: Workload) -> None:
+        while True:
+            name = f"{workload.name}-{next(self._numbers)}"
+            pod = objects.pod(
+                NODE, workload.namespace, name, {"main": [f"{name}-npu"]}, waited=random.uniform(0, 3)
+            )
+            results = [
+                objects.result(NODE, f"npu-{chip}", "npu", **workload.capacity) for chip in workload.chips
+            ]
+            claim = self._api.put(
+                "resourceclaims", objects.claim(f"{name}-npu", [pod], results, workload.device_class)
+            )
+            self._api.put("pods", pod)
+            await asyncio.sleep(random.uniform(0.1, 0.6))
+            (answer,) = await self._kubelet.prepare(claim)
+            if not answer.error:
+                await asyncio.sleep(random.uniform(0.5, 1.5))
+                self._start(workload, pod, claim)
+            await asyncio.sleep(workload.seconds * random.uniform(0.6, 1.2))
+            self._scene.processes.pop(pod["metadata"]["uid"], None)
+            self._scene.write()
+            await self._kubelet.unprepare(claim)
+            self._api.delete("pods", name, workload.namespace)
+            self._api.delete("resourceclaims", f"{name}-npu", workload.namespace)
+            await asyncio.sleep(random.uniform(2, 8))
+
+    def _start(self, workload: Workload, pod: Json, claim: Json) -> None:
+        self._api.put("pods", objects.running(pod))
+        held = next(each for each in self._state().claims if each.ref.uid == claim["metadata"]["uid"])
+        process = {
+            "pid": 4000 + next(self._numbers),
+            "memory": round(workload.memory_mib * random.uniform(0.85, 1)),
+            "load": workload.load,
+            "podUid": pod["metadata"]["uid"],
+            "containerId": objects.container_id(pod, "main"),
+            "vnpu": held.shares[0].vnpu_id,
+        }
+        self._scene.processes[pod["metadata"]["uid"]] = [(chip, process) for chip in workload.chips]
+        self._scene.write()
