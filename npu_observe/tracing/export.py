@@ -16,6 +16,7 @@ from npu_observe.tracing.destination import Destination, otlp_variable
 from npu_observe.tracing.spans import Span
 
 DEFAULT_DELAY_MILLISECONDS = 1000
+DEFAULT_BATCH_SPANS = 128  # the SDK's 512 costs several MiB more while a collector is down
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _UNSET = trace.Status()
 
@@ -29,9 +30,14 @@ def _exporter(destination: Destination) -> SpanExporter:
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
         return over_grpc.OTLPSpanExporter(endpoint=destination.url, insecure=not destination.tls)
+    import requests
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
-    return over_http.OTLPSpanExporter(endpoint=destination.url)
+    session = None
+    if otlp_variable("CERTIFICATE", os.environ):  # or REQUESTS_CA_BUNDLE would silently replace it
+        session = requests.Session()
+        session.trust_env, session.proxies = False, requests.utils.get_environ_proxies(destination.url)
+    return over_http.OTLPSpanExporter(endpoint=destination.url, session=session)
 
 
 def _context(trace_id: str, span_id: str, *, remote: bool = False) -> trace.SpanContext:
@@ -45,7 +51,12 @@ class Export:
         self._scope = InstrumentationScope("npu-observe", __version__)
         self._exporter = _exporter(destination)
         delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else DEFAULT_DELAY_MILLISECONDS
-        self._processor = BatchSpanProcessor(self._exporter, schedule_delay_millis=delay)
+        sized = os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE")
+        self._processor = BatchSpanProcessor(
+            self._exporter,
+            schedule_delay_millis=delay,
+            max_export_batch_size=None if sized else DEFAULT_BATCH_SPANS,
+        )
 
     def send(self, spans: Iterable[Span]) -> None:
         """Only queues them. A full queue drops its oldest."""

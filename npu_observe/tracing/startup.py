@@ -60,14 +60,14 @@ class Startup:
 
     def running(self) -> bool:
         containers = self.containers()
-        return bool(containers) and all(container.started_at is not None for container in containers)
+        return bool(containers) and all(each.started_at is not None or each.restarted for each in containers)
 
     def container_spans(self, now_ns: int) -> list[Span]:
-        """For the containers that have started, less those in `started`."""
+        """For those that have started and are not in `started`. A restart hides when one first did."""
         spans = []
         for container in self.containers():
             started = nanoseconds(container.started_at)
-            if started is None or container.name in self.started:
+            if started is None or container.restarted or container.name in self.started:
                 continue
             begin = self.prepared_ns or min(self._scheduled_ns() or started, self.first_ns)
             span = self._rebuilt("npu.container.start", begin, started, now_ns)
@@ -92,6 +92,8 @@ class Startup:
         attributes: Attributes = self.attributes | {"npu.allocation.outcome": outcome}
         if children or start < self.first_ns or self.foreign:
             attributes[ESTIMATED] = True
+        if any(container.restarted for container in self.containers()):
+            attributes["npu.container.restarted"] = True
         if self.pod and self.pod.job:
             attributes["k8s.job.name"] = self.pod.job
         submitter = ids.parse_traceparent(self.pod.traceparent or "") if self.pod else None

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import itertools
 import logging
 import os
 import time
@@ -105,18 +106,22 @@ class Tracer:
             chips = (chip.device for chip in report.devices)
             self._bus_ids = {chip.name: chip.pci_bus_id for chip in chips if chip.pci_bus_id}
 
-    def recent(self) -> list[Allocation]:
-        """Latest first. A root that is still open is shown as it stands now."""
-        now_ns = self._clock()
-        return [self._as_of(allocation, now_ns) for allocation in self._store]
+    def recent(self, limit: int | None = None) -> list[Allocation]:
+        """Latest first."""
+        return [self._as_of_now(allocation) for allocation in itertools.islice(self._store, limit)]
+
+    def find(self, trace_id: str) -> Allocation | None:
+        allocation = self._store.get(trace_id)
+        return allocation and self._as_of_now(allocation)
 
     def is_exported(self, trace_id: str) -> bool:
         return sampling.is_exported(trace_id, self._ratio)
 
-    def _as_of(self, allocation: Allocation, now_ns: int) -> Allocation:
+    def _as_of_now(self, allocation: Allocation) -> Allocation:
+        """With its root as it stands, if that is still open."""
         startup = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
         if startup and startup.root_open and startup.trace_id == allocation.trace_id:
-            return dataclasses.replace(allocation, rebuilt=startup.root_spans("open", now_ns))
+            return dataclasses.replace(allocation, rebuilt=startup.root_spans("open", self._clock()))
         return allocation
 
     def _call(self, call: Call) -> None:

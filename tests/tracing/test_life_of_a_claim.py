@@ -307,3 +307,18 @@ async def test_a_failed_allocate_records_its_cause_on_both_spans(start, clock, r
         "Allocate": ("no rbln0", "INVALID_ARGUMENT"),
         "allocateContainer": ("no rbln0", "RefusedError"),
     }
+
+
+async def test_a_containers_restart_is_not_taken_for_its_start_up(start, clock, receiver):
+    tracer, claim = await start(), traced.claim(foreign=True)
+    clock.advance(90000)
+    restarted = traced.container(claim, started_at=T0 + 86400, restarted=True)
+    tracer.observe(traced.pod(claim, containers=(restarted,)))
+    tracer.observe(traced.operation(clock, Kind.ADOPT, claim))
+    await tracer.stop()
+
+    assert {span.name: seconds(span) for span in receiver.spans} == {
+        "npu.allocation": (-10, -2),
+        "npu.schedule": (-10, -2),
+    }
+    assert one(receiver, "npu.allocation").attributes["npu.container.restarted"] is True

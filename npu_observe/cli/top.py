@@ -1,0 +1,150 @@
+"""Show a node's chips and each tenant's use against its quota: live in a terminal, otherwise once."""
+
+import argparse
+import json
+import shutil
+import sys
+import time
+
+from dra.errors import UserError
+from npu_observe.cli import values
+from npu_observe.page import client, screen
+from npu_observe.page.figures import Document, gib, holder, percent
+from npu_observe.page.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
+from npu_observe.terminal import UNKNOWN, clip, printable, table, width
+
+_HEADER = ("CHIP / TENANT", "MODE", "CORES", "MEMORY GiB", "TEMP", "POWER", "STATE")
+_BAR_COLUMNS = 10
+_WIDE = 120  # with room for bars
+_LEAST_NAME_COLUMNS = 16
+_NEAR_QUOTA = 0.9
+
+Row = tuple[list[str], str]  # cells and style
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--namespace", help="show only this namespace's tenants, and their chips")
+    parser.add_argument("--once", action="store_true", help="print once, also in a terminal")
+    parser.add_argument("--json", action="store_true", help="print once, as JSON")
+    refresh = values.seconds(0.1, 3600)
+    parser.add_argument("--refresh", metavar="SECONDS", type=refresh, default=2.0, help="(default: 2)")
+    client.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    daemon = client.Client(args)
+
+    def fetch() -> Document:
+        node = daemon.get("node", "chips")
+        if args.namespace:
+            for chip in node["chips"]:
+                chip["tenants"] = [held for held in chip["tenants"] if held["namespace"] == args.namespace]
+            node["chips"] = [chip for chip in node["chips"] if chip["tenants"]]
+        return node
+
+    node = fetch()
+    if args.json:
+        print(json.dumps(node, indent=2))
+    elif args.once or not (screen.is_terminal() and sys.stdin.isatty()):
+        screen.print_lines(render(node, shutil.get_terminal_size().columns if screen.is_terminal() else None))
+    else:
+        latest: Document | UserError = node
+
+        def refresh() -> None:
+            nonlocal latest
+            try:
+                latest = fetch()
+            except UserError as error:
+                latest = error  # old figures would pass for current ones
+
+        def draw(columns: int) -> list[Line]:
+            if isinstance(latest, UserError):
+                return [(printable(str(latest)), RED), ("still trying", DIM)]
+            return render(latest, columns)
+
+        screen.watch(refresh, draw, args.refresh, pinned=2)
+    return 0
+
+
+def render(node: Document, columns: int | None) -> list[Line]:
+    """With no width, nothing is cut and there are no bars."""
+    bars = columns is not None and columns >= _WIDE
+    rows: list[Row] = [(list(_HEADER), DIM)]
+    for chip in node["chips"]:
+        rows += [_chip_row(chip, bars), *(_tenant_row(held, bars) for held in chip["tenants"])]
+    cells = [[printable(cell) for cell in row] for row, _ in rows]
+    if columns is not None:
+        others = sum(max(map(width, column)) + 2 for column in list(zip(*cells, strict=True))[1:])
+        for row in cells:
+            row[0] = clip(row[0], max(columns - others, _LEAST_NAME_COLUMNS))
+    laid_out = zip(table(cells[0], cells[1:]).split("\n"), (style for _, style in rows), strict=True)
+
+    claims = {held["claim_uid"] for chip in node["chips"] for held in chip["tenants"]}
+    clock = time.strftime("%T", time.localtime(node["time"]))
+    title = (
+        f"{node['node']}  driver {node['driver']}  backend {node['backend'] or 'none'}  "
+        f"chips {len(node['chips'])}  claims {len(claims)}  {clock}"
+    )
+    notes = [(printable(problem), RED) for problem in node["problems"]]
+    for chip in node["chips"]:
+        word, style = _verdict(chip)
+        reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"]))
+        notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != word]
+    return [(printable(title), BOLD), *laid_out, *notes]
+
+
+def _bar(used: float | None, whole: float | None, wanted: bool) -> str:
+    if not wanted:
+        return ""
+    if used is None or not whole:
+        return " " * (_BAR_COLUMNS + 1)
+    filled = min(round(_BAR_COLUMNS * used / whole), _BAR_COLUMNS)
+    return "━" * filled + "┄" * (_BAR_COLUMNS - filled) + " "
+
+
+def _verdict(chip: Document) -> tuple[str, str]:
+    if chip["healthy"] is False:
+        return "unhealthy", RED
+    if not chip["fresh"]:
+        return "no readings", YELLOW
+    if chip["schedulable"] is False:
+        return "withheld", YELLOW
+    return ("healthy", BOLD) if chip["healthy"] else ("unknown", YELLOW)
+
+
+def _chip_row(chip: Document, bars: bool) -> Row:
+    cores, used, total = chip["utilization_ratio"], chip["memory_used_bytes"], chip["memory_total_bytes"]
+    heat, power = chip["temperature_celsius"], chip["card_power_watts"]
+    word, style = _verdict(chip)
+    return [
+        f"{chip['name']} {chip['model']}",
+        chip["mode"] or UNKNOWN,
+        f"{_bar(cores, 1, bars)}{percent(cores):>4}",
+        f"{_bar(used, total, bars)}{gib(used):>4}/{gib(total)}",
+        UNKNOWN if heat is None else f"{heat:.0f}C",
+        UNKNOWN if power is None else f"{power:.0f}W",
+        word,
+    ], style
+
+
+def _tenant_row(held: Document, bars: bool) -> Row:
+    cores, core_quota = held["core_used_ratio"], held["core_quota_ratio"]
+    memory, memory_quota = held["memory_used_bytes"], held["memory_quota_bytes"]
+    filled = memory / memory_quota if memory and memory_quota else 0
+    over_cores = cores is not None and core_quota is not None and round(cores, 2) > round(core_quota, 2)
+    if filled >= _NEAR_QUOTA:
+        word, style = ("over quota", RED) if filled > 1 else ("near quota", YELLOW)
+    elif over_cores:  # only a fixed share is held to its cores; the others may borrow idle ones
+        word, style = ("over cores", YELLOW) if held["policy"] == "fixed-share" else ("borrowing", PLAIN)
+    else:
+        word, style = "foreign" if held["foreign"] else "", PLAIN
+    mark = "~" if held["core_source"] == "estimated" else ""
+    return [
+        f"  {holder(held)}",
+        "admin" if held["admin"] else held["template"] or held["policy"] or held["mode"],
+        f"{_bar(cores, core_quota, bars)}{mark + percent(cores):>4}/{percent(core_quota)}",
+        f"{_bar(memory, memory_quota, bars)}{gib(memory):>4}/{gib(memory_quota)}",
+        "",
+        "",
+        word,
+    ], style

@@ -1,0 +1,136 @@
+import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
+
+const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
+const NEAR_QUOTA = 0.9;
+
+// A sum that leaves out a chip would pass for the node's.
+const sum = (chips, key) =>
+  chips.length && chips.every((chip) => chip[key] != null) ? chips.reduce((total, chip) => total + chip[key], 0) : null;
+
+function total(label, value, note, tone = "") {
+  return el("div.card", null, el("dt", null, label), el(`dd.${tone}`, null, value, " ", el("small", null, note)));
+}
+
+export function totals({ chips, claim_count }) {
+  const healthy = chips.filter((chip) => chip.healthy).length;
+  const allocated = sum(chips, "core_allocated_ratio");
+  const busy = chips.filter((chip) => chip.utilization_ratio != null);
+  const read = chips.filter((chip) => chip.memory_used_bytes != null);
+  const over = (some) => (some.length < chips.length ? `on ${some.length} of ${chips.length} chips` : "");
+  const mean = (value, some) => percent(value == null ? null : value / some.length);
+  return [
+    total("Healthy chips", healthy, `of ${chips.length}`, chips.some((chip) => chip.healthy === false) ? "bad" : ""),
+    total("Cores allocated", mean(allocated, chips), `to ${claim_count} claim${claim_count === 1 ? "" : "s"}`),
+    total("Cores in use", mean(sum(busy, "utilization_ratio"), busy), over(busy)),
+    total("Memory in use", gib(sum(read, "memory_used_bytes")), `of ${gib(sum(read, "memory_total_bytes"))} GiB ${over(read)}`),
+  ];
+}
+
+function meter(label, text, { used, allotted, whole, tone = "", title }) {
+  const known = used != null && whole != null;
+  return el(
+    "div.meter",
+    { title },
+    el("span.muted", null, label),
+    el("span.figure", null, text),
+    el(
+      `div.track.${known ? "" : "unknown"}`,
+      null,
+      el("i.allotted", { style: { width: share(allotted ?? 0, whole) } }),
+      el(`i.used.${tone}`, { style: { width: share(known ? used : 0, whole) } }),
+    ),
+  );
+}
+
+const against = (used, limit) => [el("b", null, used), el("span.muted", null, ` / ${limit}`)];
+
+function tenant(held) {
+  const [cores, coreQuota] = [held.core_used_ratio, held.core_quota_ratio];
+  const [memory, memoryQuota] = [held.memory_used_bytes, held.memory_quota_bytes];
+  const overCores = cores != null && coreQuota != null && Math.round(cores * 100) > Math.round(coreQuota * 100);
+  const filled = memory != null && memoryQuota ? memory / memoryQuota : 0;
+  // Only a fixed share is held to its cores; the others may borrow idle ones.
+  const borrows = overCores && held.policy !== "fixed-share";
+  const notes = [
+    filled > 1 && tag("over quota", "bad"),
+    filled <= 1 && filled >= NEAR_QUOTA && tag("near quota", "warn"),
+    overCores && (borrows ? tag("borrowing") : tag("over cores", "warn")),
+    held.admin && tag("admin"),
+    held.foreign && tag("other driver"),
+    held.template && tag(held.template),
+  ];
+  return el(
+    "li",
+    null,
+    el(
+      "a.tenant",
+      { href: `#${held.trace_id}` },
+      el("div.line", null, holder(held), notes),
+      meter("cores", against((held.core_source === "estimated" ? "~" : "") + percent(cores), percent(coreQuota)), {
+        used: cores,
+        allotted: coreQuota,
+        whole: coreQuota,
+        tone: overCores && !borrows ? "warn" : "",
+        title: held.core_source && `Of the whole chip. Source: ${held.core_source.replace("_", " ")}`,
+      }),
+      meter("GiB", against(gib(memory), gib(memoryQuota)), {
+        used: memory,
+        allotted: memoryQuota,
+        whole: memoryQuota,
+        tone: filled > 1 ? "bad" : filled >= NEAR_QUOTA ? "warn" : "",
+      }),
+    ),
+  );
+}
+
+function verdict(chip) {
+  if (chip.healthy === false) return ["unhealthy", "bad"];
+  if (!chip.fresh) return ["no readings", "warn"];
+  if (chip.schedulable === false) return ["withheld", "warn"];
+  return chip.healthy ? ["healthy", "good"] : ["health unknown", "warn"];
+}
+
+function card(chip, tenants, now) {
+  const [word, tone] = verdict(chip);
+  const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
+  const reasons = new Set([chip.health_reason, chip.withheld_reason, stale].filter((text) => text && text !== word));
+  const facts = [
+    chip.model,
+    chip.mode === "soft" && chip.policy ? `shared, ${chip.policy}` : MODES[chip.mode],
+    chip.temperature_celsius != null && `${Math.round(chip.temperature_celsius)} °C`,
+    chip.card_power_watts != null && `${Math.round(chip.card_power_watts)} W`,
+  ];
+  return el(
+    `article.card.chip.is-${tone}`,
+    null,
+    el("div.line", null, el("h3", null, chip.name), el(`span.verdict.${tone}`, null, word)),
+    el("p.facts.muted", { title: `Power is that of card ${chip.card_id}` }, facts.filter(Boolean).join(" · ")),
+    [...reasons].map((reason) => el(`p.reason.${tone}`, null, reason)),
+    el(
+      "div.meters",
+      null,
+      meter("Cores", el("b", null, percent(chip.utilization_ratio)), {
+        used: chip.utilization_ratio,
+        allotted: chip.core_allocated_ratio,
+        whole: 1,
+        title: `${percent(chip.core_allocated_ratio)} allocated`,
+      }),
+      meter("Memory", against(gib(chip.memory_used_bytes), `${gib(chip.memory_total_bytes)} GiB`), {
+        used: chip.memory_used_bytes,
+        allotted: chip.memory_allocated_bytes,
+        whole: chip.memory_total_bytes,
+        title: `${gib(chip.memory_allocated_bytes)} GiB allocated`,
+      }),
+    ),
+    tenants.length ? el("ul.tenants", null, tenants.map(tenant)) : el("p.tenants.muted", null, "No claims"),
+  );
+}
+
+export function chipCards({ chips, time }, wanted) {
+  const cards = chips.flatMap((chip) => {
+    if (chip.name.includes(wanted)) return [card(chip, chip.tenants, time)];
+    const tenants = chip.tenants.filter((held) => mentions(held, wanted));
+    return tenants.length ? [card(chip, tenants, time)] : [];
+  });
+  return cards.length ? cards : [el("p.empty", null, chips.length ? "No chip or tenant matches." : "No chips were found.")];
+}

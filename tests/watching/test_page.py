@@ -1,0 +1,125 @@
+import dataclasses
+import json
+import re
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.support.browser import Browser
+
+MARKUP = """"><img src=x onerror="document.title='owned'"><script>alert(1)</script>&amp;"""
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("chromium"))
+    yield browser
+    browser.close()
+
+
+def test_it_shows_chips_tenants_and_the_latest_waterfall_with_nothing_from_outside(browser, node):
+    browser.open(node.url)
+    browser.wait_for("#trace h3", "team-a/train")
+    assert browser.texts("#totals dd") == [
+        "1 of 2",
+        "50% to 2 claims",
+        "40% on 1 of 2 chips",
+        "12 of 32 GiB on 1 of 2 chips",
+    ]
+    assert browser.texts(".tenant") == [
+        "team-a/old cores 0% / 50% GiB 0 / 16",
+        "team-a/train near quota cores 40% / 50% GiB 15 / 16",
+    ]
+    assert "unhealthy" in browser.texts(".chip")[1]
+    assert "Cores – Memory – / 32 GiB" in browser.texts(".chip")[1]  # noqa: RUF001
+    assert "simulated chips" in browser.texts("#identity")[0]
+    assert browser.texts(".span")[:5] == [
+        "npu.allocation ~16 s",
+        "npu.schedule ~8 s",
+        "npu.prepare 4.0 ms",
+        "npu.prepare 6.0 ms",
+        "npu.container.start main ~4 s",
+    ]
+    widths = browser.evaluate("[...document.querySelectorAll('.lane i')].map(bar => bar.offsetWidth)")
+    assert widths[1] / widths[0] == pytest.approx(0.5, abs=0.01)
+    assert browser.complaints == []
+    assert {url.partition(node.url)[0] for url in browser.requests} == {""}
+
+
+def test_an_allocation_can_be_chosen_and_the_page_filtered(browser, node):
+    browser.open(node.url)
+    browser.wait_for("a.row", "broken")
+    browser.evaluate("document.querySelectorAll('a.row')[1].click()")
+    browser.wait_for("#trace .reason", "no hard vNPU template matches")
+    browser.evaluate("document.querySelector('a.tenant').click()")
+    browser.wait_for("#trace", f"Trace {node.claims['old'].trace_id} is not among the recent")
+
+    browser.evaluate("location.hash = ''; document.getElementById('filter').focus()")
+    browser.send("Input.insertText", text="Done")
+    browser.wait_for("#trace", "Peak memory 3 GiB")
+    assert len(browser.texts("a.row")) == 1
+    assert browser.texts("#chips") == ["No chip or tenant matches."]
+
+
+def test_names_stay_text(browser, node):
+    node.add_names(f"{MARKUP}\u202e")
+    browser.open(node.url)
+    browser.wait_for("#trace h3", MARKUP)
+    for selector in ("h1", ".problem", ".chip .reason", ".tenant", "a.row", "#trace .reason", ".span .muted"):
+        assert any(f"{MARKUP}\\u{{202e}}" in text for text in browser.texts(selector)), selector
+    assert browser.evaluate("document.querySelectorAll('main img, main script, [onerror]').length") == 0
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 1400
+    assert browser.complaints == []
+
+
+def test_figures_go_when_the_daemon_does_and_come_back_new(browser, node):
+    browser.open(node.url)
+    browser.wait_for(".tenant", "train")
+    node.stop()
+    browser.wait_for(".problem", "does not answer")
+    assert browser.texts(".chip") == []
+    node.state = dataclasses.replace(node.state, devices=(), not_ready=("no chips found; tried dcmi",))
+    node.serve(node.server.port)
+    browser.wait_for("#chips", "No chips were found")
+    assert browser.texts(".problem") == ["no chips found; tried dcmi"]
+
+
+def luminance(colour):
+    channels = [int(value) / 255 for value in re.findall(r"\d+", colour)[:3]]
+    linear = [value / 12.92 if value <= 0.04045 else ((value + 0.055) / 1.055) ** 2.4 for value in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_is_legible_in_either_scheme_and_fits_a_phone(browser, node, scheme):
+    browser.open(node.url, scheme=scheme, width=390)
+    browser.wait_for("#trace h3")
+    card = luminance(browser.evaluate("getComputedStyle(document.querySelector('.card')).backgroundColor"))
+    assert (card > 0.5) == (scheme == "light")
+    colours = browser.evaluate("[...document.querySelectorAll('main *')].map(e => getComputedStyle(e).color)")
+    for colour in set(colours):
+        darker, lighter = sorted((card, luminance(colour)))
+        assert (lighter + 0.05) / (darker + 0.05) >= 4.5, colour
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/api/v1/allocations?limit=-1", 400),
+        ("/api/v1/allocations?limit=%C2%B2", 400),
+        ("/api/v1/allocations/absent", 404),
+        ("/assets/..%2Froutes.py", 404),
+    ],
+)
+def test_a_bad_request_is_refused(node, path, status):
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        urllib.request.urlopen(node.url + path)
+    with refusal.value as answer:
+        assert answer.status == status
+
+
+def test_the_list_of_allocations_can_be_limited(node):
+    with urllib.request.urlopen(f"{node.url}/api/v1/allocations?limit=2") as answer:
+        assert [each["pods"] for each in json.load(answer)["allocations"]] == [["train"], ["broken"]]
