@@ -4,7 +4,7 @@ import platform
 import pytest
 
 from tests.support import cluster as clusters
-from tests.support import real_node, tools
+from tests.support import otlp, real_node, tools
 
 
 def must_run():
@@ -38,6 +38,19 @@ def cluster(bare_cluster):
     """The same with the five DeviceClasses."""
     bare_cluster.apply(tools.REPOSITORY / "examples/device-classes.yaml")
     return bare_cluster
+
+
+@pytest.fixture
+def receiver(bare_cluster):
+    """An OTLP receiver on the node. `serve(env=receiver.environment)` exports to it without delay."""
+    with bare_cluster.network():
+        listening = otlp.Receiver()
+    listening.environment = {
+        "NPU_OBSERVE_OTLP_ENDPOINT": listening.grpc_endpoint,
+        "OTEL_BSP_SCHEDULE_DELAY": "100",
+    }
+    with listening:
+        yield listening
 
 
 @pytest.hookimpl(wrapper=True)

@@ -205,7 +205,8 @@ spec:
             readOnlyRootFilesystem: true
             {{- if .simulated }}
             allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
+            # To see which containers hold simulated chips.
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH]}
             seccompProfile: {type: RuntimeDefault}
             {{- else }}
             privileged: true # the kernel driver lets no other container open a chip that a tenant holds

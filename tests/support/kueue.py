@@ -1,0 +1,67 @@
+"""In place of Kueue, which is not packaged: minimal CRDs of our own, and its admission done by hand."""
+
+from tests.support import tools
+from tests.support.manifests import documents
+from tests.support.real_node import until
+
+EXAMPLES = tools.REPOSITORY / "examples/kueue"
+_GROUP = "kueue.x-k8s.io"
+_SCOPES = {
+    "ResourceFlavor": "Cluster",
+    "ClusterQueue": "Cluster",
+    "LocalQueue": "Namespaced",
+    "Workload": "Namespaced",
+}
+
+
+def _definition(kind, scope):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{_GROUP}"},
+        "spec": {
+            "group": _GROUP,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def define(cluster):
+    cluster.apply([_definition(kind, scope) for kind, scope in _SCOPES.items()])
+    cluster.kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
+
+
+def _demand(cluster, spec):
+    """A pod's requests under Kueue's quota names. Counts for devices; the rest only by name."""
+    [config] = documents(EXAMPLES / "class-mappings.yaml")
+    mappings = config["resources"]["deviceClassMappings"]
+    quota_names = {name: mapping["name"] for mapping in mappings for name in mapping["deviceClassNames"]}
+    demand = dict(spec["containers"][0]["resources"]["requests"])
+    for reference in spec.get("resourceClaims", []):
+        template = cluster.get("ResourceClaimTemplate", reference["resourceClaimTemplateName"])
+        for request in template["spec"]["spec"]["devices"]["requests"]:
+            demand[quota_names[request["exactly"]["deviceClassName"]]] = request["exactly"]["count"]
+    return demand
+
+
+def admit(cluster, name):
+    """Follow a Job's queue to its flavor, check the quota, start it there, and return its running pod's name."""
+    job = cluster.get("Job", name)
+    assert job["spec"]["suspend"]
+    local = cluster.get("LocalQueue", job["metadata"]["labels"][f"{_GROUP}/queue-name"])
+    [group] = cluster.get("ClusterQueue", local["spec"]["clusterQueue"])["spec"]["resourceGroups"]
+    [flavor] = group["flavors"]
+    quotas = {resource["name"]: resource["nominalQuota"] for resource in flavor["resources"]}
+    assert list(quotas) == group["coveredResources"]
+    for resource, amount in _demand(cluster, job["spec"]["template"]["spec"]).items():
+        assert resource in quotas
+        assert resource in ("cpu", "memory") or int(amount) <= quotas[resource]
+
+    labels = cluster.get("ResourceFlavor", flavor["name"]).get("spec", {}).get("nodeLabels")
+    cluster.patch("Job", name, {"spec": {"suspend": False, "template": {"spec": {"nodeSelector": labels}}}})
+    [pod] = until(lambda: cluster.list("Pod"), "the Job's pod")
+    return cluster.wait_running(pod["metadata"]["name"])["metadata"]["name"]
