@@ -1,0 +1,1 @@
+"""Rebellions ATOM and REBEL chips."""
