@@ -37,7 +37,7 @@ from dra.node.verdicts import Verdict
 from dra.tasks import Tasks
 
 log = logging.getLogger(__name__)
-_TICK_SECONDS = 0.5
+TICK_SECONDS = 0.5
 _SURVEY_SECONDS = 5.0
 
 
@@ -86,8 +86,8 @@ class Node:
             await self._duties.driver.keep()  # at start-up, a socket that cannot be made is fatal
         self._tasks.keep_running("discovering", self._sampler.keep_discovering(self._survey))
         self._tasks.repeat("sampling", self._sample, self._options.interval, delay=self._options.interval)
-        self._tasks.repeat("keeping in step", self._tick, _TICK_SECONDS, delay=0.05)
-        self._tasks.repeat("keeping sockets", self._keep_sockets, 2 * _TICK_SECONDS)
+        self._tasks.repeat("keeping in step", self._tick, TICK_SECONDS, delay=0.05)
+        self._tasks.repeat("keeping sockets", self._keep_sockets, 2 * TICK_SECONDS)
         if self._options.link_interval:
             self._tasks.keep_running("reading links", self._sampler.keep_reading_links())
 

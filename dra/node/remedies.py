@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 Withheld = Callable[[str], bool]  # whether the scheduler or kubelet has been told to keep pods off a chip
 MAX_RESETS = 3  # for a reset group, within RESET_WINDOW_SECONDS
 RESET_WINDOW_SECONDS = 24 * 3600.0
+LEAST_NOTICE_SECONDS = 2.0
 _EVICT_AGAIN_SECONDS = 30.0
 
 
@@ -149,7 +150,7 @@ class Resets:
         group = device.reset_group
         try:
             # Two samples' time lets the withdrawal arrive, and shows any pod that was on its way.
-            await asyncio.sleep(max(2 * self._interval, 2.0))
+            await asyncio.sleep(max(2 * self._interval, LEAST_NOTICE_SECONDS))
             if all(map(self._withheld, group)) and self._is_due(device.name, group):
                 await self._reset(device, key)
         finally:
