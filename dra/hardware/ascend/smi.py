@@ -25,11 +25,13 @@ class SmiBackend(Backend):
     table_seconds = 9.0  # to wait for the whole node's table
     table_lifetime = 2.0
     table_pause = 30.0  # after it hung
+    unsliced_lifetime = 30.0
 
     def __init__(self, options: HardwareOptions) -> None:
         self._options = options
         self._tool = NpuSmi(options)
         self._unread: dict[tuple[int, int], smi_info.Row] = {}
+        self._unsliced: dict[str, tuple[float, Partitions | None]] = {}
         self._table_at = self._hung_at = -math.inf
 
     def addresses(self) -> tuple[Address, ...]:
@@ -146,7 +148,7 @@ class SmiBackend(Backend):
         attempt = Attempts()
         row = attempt("info", self._fresh_row, device)
         if row is None:
-            return self._read_alone(device)
+            return self._read_alone(device, attempt)
         return Reading(
             health=row.health,
             fault_codes=None
@@ -158,6 +160,7 @@ class SmiBackend(Backend):
             memory_used_bytes=row.memory_used_bytes,
             memory_total_bytes=row.memory_total_bytes,
             processes=row.processes,
+            partitions=attempt("vnpus", self._sampled_partitions, device),
             failed_calls=tuple(attempt.failures),
         )
 
@@ -175,7 +178,7 @@ class SmiBackend(Backend):
     def _fault_codes(self, device: Device) -> tuple[int, ...]:
         return smi_text.fault_codes(self._tool.query("health", device))
 
-    def _read_alone(self, device: Device) -> Reading:
+    def _read_alone(self, device: Device, attempt: Attempts) -> Reading:
         output = self._tool.query("health", device)
         health = smi_info.health(smi_text.field(output, "Health Status"))
         percent = self._fields("usages", device).get("Aicore Usage Rate(%)", "")
@@ -183,8 +186,21 @@ class SmiBackend(Backend):
             health=health,
             fault_codes=optional(smi_text.fault_codes, output),
             utilization_ratio=chips.ratio(int(percent)) if percent.isdecimal() else None,
-            failed_calls=("info",),
+            partitions=attempt("vnpus", self._sampled_partitions, device),
+            failed_calls=tuple(attempt.failures),
         )
+
+    def _sampled_partitions(self, device: Device) -> Partitions | None:
+        """Each answer costs a run of the tool, so a chip that has no vNPU is asked less often."""
+        asked_at, found = self._unsliced.get(device.name, (-math.inf, None))
+        if monotonic() - asked_at > self.unsliced_lifetime:
+            self._unsliced.pop(device.name, None)
+            found = None
+            with suppress(UnsupportedError):
+                found = self.partitions(device)
+            if found is None or not found.vnpus:
+                self._unsliced[device.name] = (monotonic(), found)
+        return found
 
     def read_links(self, device: Device) -> Links:
         return hccn.add_readings(Links(), device, self._options)
@@ -210,6 +226,7 @@ class SmiBackend(Backend):
     def create_vnpu(self, device: Device, template: str) -> int:
         """The tool does not print the new id, so it is the one that was not there before."""
         chips.check_template(template)
+        self._unsliced.pop(device.name, None)
         try:
             before = {vnpu.id for vnpu in self.partitions(device).vnpus}
         except NoAnswerError as error:

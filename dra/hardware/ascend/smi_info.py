@@ -69,6 +69,8 @@ def parse(text: str) -> Info:
                 "a fragment: the table's header (`| NPU Name | Health |`) is missing; copy it all"
             )
         raise not_found("table of `npu-smi info`", lines)
+    # A process's name is too short to imitate a whole header.
+    starts[1:] = [(index, match) for index, match in starts[1:] if "Power(W)" in lines[index]]
     if len(starts) > 1:
         places = " and ".join(str(index + 1) for index, _ in starts[:2])
         raise ParseError(f"holds {len(starts)} tables, starting at lines {places}; keep one")

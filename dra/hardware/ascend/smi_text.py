@@ -27,6 +27,7 @@ _OTHER_OUTPUTS = (
     (r"(NPU ID|Health Status)\s*:", "info -t …"),
 )
 _LINKS = {"HCCS": topology.HCCS, "XLINK": topology.HCCS, "SIO": topology.SIO}
+_CELL = re.compile(r"X|SYS|PHB|PIX|PXB|SIO|UB|NA|(HCCS|XLink)(_SW)?")
 _LABEL = re.compile(r"(NPU|Phy-ID)(\d+)")
 
 
@@ -101,7 +102,8 @@ def mapping(text: str) -> tuple[Mapped, ...]:
     found = []
     for number, line in enumerate(lines[start + 1 :], start + 2):
         match = row.search(line)
-        if match is None and re.match(r"\s*(-?\d+(\s+\d|\s*$)|\.\.\.)", line):
+        elided = line.strip() == "..." and any(map(row.search, lines[number:]))
+        if elided or (match is None and re.match(r"\s*-?\d+(\s+\d|\s*$)", line)):
             raise ParseError(f"line {number}: a row of `npu-smi info -m` is cut or missing")
         if match and match[3] != "-":
             physical_id = int(match[4]) if match[4].isdigit() else None
@@ -121,16 +123,10 @@ class Topology:
 def topology_matrix(text: str) -> Topology:
     """From `info -t topo`. Columns are counted, since the header is not aligned with them."""
     lines = clean_lines(text)
-    labelled = [
-        line[match.start() :].split()
-        for line in lines
-        if (match := re.search(rf"\b{_LABEL.pattern}\s", f"{line} "))
-    ]
-    rows = [words for words in labelled if "X" in words]
-    headers = (
-        words for words in labelled if words[1:2] in ([], ["CPU"], ["NIC0"]) or _LABEL.fullmatch(words[1])
-    )
-    header = next(headers, None)
+    starts = filter(None, (re.search(rf"\b{_LABEL.pattern}\s+\S.*", line) for line in lines))
+    labelled = [start[0].split() for start in starts]
+    rows = [words for words in labelled if _CELL.fullmatch(words[1])]
+    header = next((words for words in labelled if re.match(rf"{_LABEL.pattern}|NIC|CPU", words[1])), None)
     if header is None and not rows:
         raise not_found("matrix of `npu-smi info -t topo`", lines)
     labels = [match for word in header or () if (match := _LABEL.fullmatch(word))]
