@@ -17,7 +17,9 @@ _HEADER = ("CHIP / TENANT", "MODE", "CORES", "MEMORY GiB", "TEMP", "POWER", "STA
 _BAR_COLUMNS = 10
 _WIDE = 120  # with room for bars
 _LEAST_NAME_COLUMNS = 16
+_ENDING_CHARACTERS = 5
 _NEAR_QUOTA = 0.9
+_OVER_CORES = 1.1  # time slicing is not exact
 
 Row = tuple[list[str], str]  # cells and style
 
@@ -76,7 +78,7 @@ def render(node: Document, columns: int | None) -> list[Line]:
     if columns is not None:
         others = sum(max(map(width, column)) + 2 for column in list(zip(*cells, strict=True))[1:])
         for row in cells:
-            row[0] = clip(row[0], max(columns - others, _LEAST_NAME_COLUMNS))
+            row[0] = _shortened(row[0], max(columns - others, _LEAST_NAME_COLUMNS))
     laid_out = zip(table(cells[0], cells[1:]).split("\n"), (style for _, style in rows), strict=True)
 
     claims = {held["claim_uid"] for chip in node["chips"] for held in chip["tenants"]}
@@ -91,6 +93,14 @@ def render(node: Document, columns: int | None) -> list[Line]:
         reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"]))
         notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != word]
     return [(printable(title), BOLD), *laid_out, *notes]
+
+
+def _shortened(name: str, columns: int) -> str:
+    """Replicas differ only at the end of their names, so the cut is before it."""
+    if width(name) <= columns:
+        return name
+    ending = name[-_ENDING_CHARACTERS:]
+    return clip(name, columns - width(ending)) + ending
 
 
 def _bar(used: float | None, whole: float | None, wanted: bool) -> str:
@@ -131,7 +141,7 @@ def _tenant_row(held: Document, bars: bool) -> Row:
     cores, core_quota = held["core_used_ratio"], held["core_quota_ratio"]
     memory, memory_quota = held["memory_used_bytes"], held["memory_quota_bytes"]
     filled = memory / memory_quota if memory and memory_quota else 0
-    over_cores = cores is not None and core_quota is not None and round(cores, 2) > round(core_quota, 2)
+    over_cores = cores is not None and core_quota is not None and cores > _OVER_CORES * core_quota
     if filled >= _NEAR_QUOTA:
         word, style = ("over quota", RED) if filled > 1 else ("near quota", YELLOW)
     elif over_cores:  # only a fixed share is held to its cores; the others may borrow idle ones

@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import shutil
+import textwrap
 import time
 from collections.abc import Sequence
 from urllib.parse import quote
@@ -145,9 +146,18 @@ def _lane(span: Document, whole: float, columns: int) -> str:
     return f"{' ' * first}{bar}".ljust(columns)
 
 
+def _wrapped(label: str, text: str, columns: int, style: str) -> list[Line]:
+    if not screen.is_terminal():  # whole, for grep
+        return [(label + text, style)]
+    margin = " " * len(label)
+    parts = textwrap.wrap(text, max(columns - len(label), 40), break_on_hyphens=False)
+    return [((margin if index else label) + part, style) for index, part in enumerate(parts)]
+
+
 def render(trace: Document, columns: int) -> list[Line]:
     lines: list[Line] = [(printable(f"{holder(trace)}  {trace['state']}"), BOLD)]
-    lines += [(f"  {name:<5}  {text}", RED if name == "error" else PLAIN) for name, text in _facts(trace)]
+    for name, text in _facts(trace):
+        lines += _wrapped(f"  {name:<5}  ", text, columns, RED if name == "error" else PLAIN)
     spans = [span for waterfall in trace["waterfalls"] for span in waterfall["spans"]]
     names = max((width(_label(span)) for span in spans), default=0)
     lane = min(max(columns - names - 23, _LANE_COLUMNS[0]), _LANE_COLUMNS[1])
@@ -160,7 +170,7 @@ def render(trace: Document, columns: int) -> list[Line]:
             lines.append((f"{text} failed", RED) if span["error"] else (text, PLAIN))
         first = waterfall["spans"][0]
         if not first["estimated"] and first["error"] not in (None, trace["error"]):
-            lines.append((f"  {printable(first['error'])}", RED))
+            lines += _wrapped("  ", printable(first["error"]), columns, RED)
     if trace["dropped_operations"]:
         lines.append((f"{trace['dropped_operations']} attempts in between are not kept.", DIM))
     if any(span["estimated"] for span in spans):

@@ -36,6 +36,7 @@ def _phases(allocation: Allocation) -> Document:
     retried = decisive is not None and decisive is not attempts[0]
     return {
         "schedule": _seconds(schedule.start_ns, schedule.end_ns) if schedule else None,
+        "kubelet": _seconds(schedule.end_ns, attempts[0].start_ns) if schedule and attempts else None,
         "retries": _seconds(attempts[0].start_ns, decisive.start_ns) if decisive and retried else None,
         "prepare": _seconds(decisive.start_ns, decisive.end_ns) if decisive else None,
         "container_start": _seconds(last.start_ns, last.end_ns) if last else None,

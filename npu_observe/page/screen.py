@@ -75,9 +75,9 @@ def watch(
             if len(scrolling) > room:
                 footer += f"  ↑↓ scroll ({offset + 1}-{offset + room} of {len(scrolling)})"
             visible = [*lines[:pinned], *scrolling[offset : offset + room], (footer, DIM)][:rows]
-            frame = "\n".join(painted((clip(text, columns), style)) for text, style in visible)
+            frame = "\n".join("\x1b[2K" + painted((clip(text, columns), style)) for text, style in visible)
             if frame != shown:
-                write(f"\x1b[H\x1b[J{frame}")
+                write(f"\x1b[H{frame}\x1b[J")
                 shown = frame
             if not select.select([sys.stdin], [], [], min(seconds, _RESIZE_POLL_SECONDS))[0]:
                 continue

@@ -4,7 +4,7 @@ import hashlib
 import random
 import re
 
-from dra.model.claims import trace_id_for
+from dra.model.claims import Claim, trace_id_for
 from dra.model.reports import Kind, Operation
 
 RANDOM_DIGITS = 14  # the last 56 bits: random in a UUID, and the ones that W3C Trace Context samples on
@@ -39,8 +39,8 @@ def span_id_of(operation: Operation) -> str:
     uid = operation.ref.uid if operation.ref else ""
     if operation.kind is Kind.ADOPT and operation.claim:
         return root_span_id(operation.claim.trace_id)
-    if operation.kind is Kind.ALLOCATE:
-        return container_span_id(uid)
+    if operation.kind is Kind.ALLOCATE and operation.claim and not operation.work.error:
+        return container_span_id(operation.claim)
     return _digest(f"{uid}/{operation.kind}/{operation.devices}/{operation.work.start_ns}")[:16]
 
 
@@ -48,9 +48,9 @@ def root_span_id(trace_id: str) -> str:
     return _digest(trace_id)[:16]
 
 
-def container_span_id(claim_uid: str) -> str:
+def container_span_id(claim: Claim) -> str:
     """That of `allocateContainer`, which a later `npu.pod.bind` needs as its parent."""
-    return _digest(f"{claim_uid}/allocateContainer")[:16]
+    return _digest(f"{claim.ref.uid}/{claim.prepared_at}")[:16]
 
 
 def random_trace_id() -> str:

@@ -59,14 +59,14 @@ def operation_spans(operation: Operation, pods: Sequence[PodRef], bus_ids: Mappi
         if allocation and claim:
             span.links = (link_to_root(allocation),)
     elif kind is Kind.BIND and claim and claim.api is Api.DEVICE_PLUGIN:
-        span.parent_id = ids.container_span_id(claim.ref.uid)
-    else:
+        span.parent_id = ids.container_span_id(claim)
+    elif kind is not Kind.ALLOCATE:  # whose parent is its call
         span.parent_id = ids.root_span_id(span.trace_id)
     return [span, *step_spans(work.steps, span, bus_ids)]
 
 
 def call_span(call: Call, served: Sequence[Span]) -> Span:
-    """The server span, given the spans of the call's operations."""
+    """The server span, given those of the call's operations. `Allocate` becomes their parent."""
     attributes: Attributes = {
         "rpc.system.name": "grpc",
         "rpc.method": call.method,
@@ -86,7 +86,11 @@ def call_span(call: Call, served: Sequence[Span]) -> Span:
     if call.method.endswith("/Allocate"):
         span.name = "Allocate"
         if served:  # the device plugin API has no claim to be the root, so the call is
-            span.trace_id, span.span_id = served[0].trace_id, ids.root_span_id(served[0].trace_id)
+            span.trace_id = served[0].trace_id
+            if len(failures) < len(served):  # a release will link to it
+                span.span_id = ids.root_span_id(span.trace_id)
+            for child in served:
+                child.parent_id = span.span_id if child.trace_id == span.trace_id else None
             if resource := served[0].attributes.get("npu.resource.name"):
                 attributes["npu.resource.name"] = resource
             return span

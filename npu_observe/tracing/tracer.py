@@ -67,7 +67,7 @@ class Tracer:
                 allocation = self._store.add(startup.trace_id, [])
                 allocation.identity, allocation.attributes = startup.identity, startup.attributes
                 allocation.failure, allocation.updated_ns = startup.failure, startup.last_ns
-                allocation.state = "failed" if startup.failure else "starting"
+                allocation.state = "failed" if startup.failure else "held"
         self._ticker = asyncio.create_task(self._tick_forever(), name="tracing")
 
     def _start_export(self) -> None:
@@ -118,11 +118,16 @@ class Tracer:
         return sampling.is_exported(trace_id, self._ratio)
 
     def _as_of_now(self, allocation: Allocation) -> Allocation:
-        """With its root as it stands, if that is still open."""
+        """While its containers are awaited: with its root as it stands."""
         startup = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
-        if startup and startup.root_open and startup.trace_id == allocation.trace_id:
-            return dataclasses.replace(allocation, rebuilt=startup.root_spans("open", self._clock()))
-        return allocation
+        if startup is None or startup.trace_id != allocation.trace_id:
+            return allocation
+        awaited = allocation.state == "held" and (startup.root_open or startup.pod is not None)
+        return dataclasses.replace(
+            allocation,
+            state="starting" if awaited else allocation.state,
+            rebuilt=startup.root_spans("open", self._clock()) if startup.root_open else allocation.rebuilt,
+        )
 
     def _call(self, call: Call) -> None:
         served = [self._operation(operation) for operation in call.operations]
@@ -162,12 +167,13 @@ class Tracer:
         if kind in (Kind.PREPARE, Kind.ALLOCATE):
             allocation.attempts += 1
             allocation.state = "failed" if span.failure else "held"
+        elif kind is Kind.ADOPT:
+            allocation.state = "held"
         elif kind in (Kind.UNPREPARE, Kind.LAPSE) and not span.failure:
             allocation.state = "released"
         if kind in (Kind.PREPARE, Kind.ADOPT):
             pod = self._pod(pods[0].uid) if pods else None
             if self._roots.attempted(ref.uid, operation, span, pod):
-                allocation.state = "failed" if span.failure else "starting"
                 self._roots.advance(ref.uid)
         return [] if kind is Kind.ADOPT else spans
 
@@ -202,9 +208,6 @@ class Tracer:
     def _rebuilt(self, startup: Startup, spans: list[Span]) -> None:
         if allocation := self._store.get(startup.trace_id):
             allocation.rebuilt = spans if spans[0].name == ROOT else allocation.rebuilt + spans
-            awaited = startup.pod is not None and self._roots.get(startup.claim_uid) is startup
-            if allocation.state == "starting" and not awaited:
-                allocation.state = "held"
         if self._export and not startup.exported_before:
             self._unsent += spans
 

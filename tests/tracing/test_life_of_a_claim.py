@@ -322,3 +322,18 @@ async def test_a_containers_restart_is_not_taken_for_its_start_up(start, clock, 
         "npu.schedule": (-10, -2),
     }
     assert one(receiver, "npu.allocation").attributes["npu.container.restarted"] is True
+
+
+async def test_allocating_the_same_devices_again_never_repeats_a_span_id(start, clock, receiver):
+    tracer, claim = await start(), traced.plugin_claim("cd" * 16, prepared_at=T0)
+    for _ in range(2):
+        refused = Operation(Kind.ALLOCATE, traced.step(clock, "allocate", RefusedError("no")), claim.ref)
+        tracer.observe(traced.call(traced.ALLOCATE, refused, status="INVALID_ARGUMENT"))
+    tracer.observe(traced.call(traced.ALLOCATE, traced.operation(clock, Kind.ALLOCATE, claim)))
+    restored = traced.operation(clock, Kind.ALLOCATE, dataclasses.replace(claim, prepared_at=T0 + 9))
+    tracer.observe(traced.call("v1beta1.DevicePlugin/PreStartContainer", restored))
+    await tracer.stop()
+
+    known = {span.span_id for span in receiver.spans}
+    assert len(known) == len(receiver.spans) == 8
+    assert {span.parent_id for span in receiver.spans} <= known | {None}

@@ -58,10 +58,27 @@ def test_top_as_json_can_keep_to_a_namespace(command):
 
 @pytest.mark.parametrize("columns", [80, 120])
 def test_a_long_name_gives_way_to_the_figures(command, node, columns):
-    node.add_names("训练" * 60)
+    node.add_names("训练" * 60 + "-x7k2p")
     rows = [text for text, _ in top.render(json.loads(command("top", "--json")), columns)][1:4]
     assert max(map(width, rows)) <= columns
+    assert "…x7k2p" in rows[2]
     assert rows[2].endswith("-/16")
+
+
+@pytest.mark.parametrize(
+    ("changes", "remark"),
+    [
+        ({"memory_used_bytes": 14 * GIB, "core_used_ratio": 0.54}, "54%/50% 14/16"),
+        ({"memory_used_bytes": 17 * GIB}, "17/16 over quota"),
+        ({"memory_used_bytes": GIB, "core_used_ratio": 0.6}, "borrowing"),
+        ({"memory_used_bytes": GIB, "core_used_ratio": 0.6, "policy": "fixed-share"}, "over cores"),
+        ({"memory_used_bytes": None, "core_source": "estimated"}, "~40%/50% -/16"),
+    ],
+)
+def test_top_remarks_on_a_tenant_beyond_its_quota(command, changes, remark):
+    document = json.loads(command("top", "--json"))
+    document["chips"][0]["tenants"][1] |= changes
+    assert squeezed(top.render(document, None)[4][0])[0].endswith(remark)
 
 
 def test_trace_lists_recent_allocations(command, node):
@@ -104,6 +121,12 @@ def test_an_allocation_is_found_by_any_of_its_names(command, node):
     )
     for name in (*names, claim.trace_id[:8].upper(), found["waterfalls"][-1]["trace_id"]):
         assert json.loads(command("trace", *name.split(), "--json")) == [found], name
+
+
+def test_the_phases_of_a_start_up_add_up_to_it(command):
+    (found,) = json.loads(command("trace", "train", "--json"))
+    phases = {"schedule": 8, "kubelet": 2.006, "retries": 2.009, "prepare": 0.006, "container_start": 3.979}
+    assert found["startup_seconds"] == phases | {"total": round(sum(phases.values()), 6)}
 
 
 def test_only_the_latest_pod_of_a_name_is_shown_unless_all_are_asked_for(command, node):

@@ -28,8 +28,8 @@ def test_it_shows_chips_tenants_and_the_latest_waterfall_with_nothing_from_outsi
         "12 of 32 GiB on 1 of 2 chips",
     ]
     assert browser.texts(".tenant") == [
-        "team-a/old cores 0% / 50% GiB 0 / 16",
-        "team-a/train near quota cores 40% / 50% GiB 15 / 16",
+        "team-a/old Cores 0% / 50% Memory 0 / 16 GiB",
+        "team-a/train near quota Cores 40% / 50% Memory 15 / 16 GiB",
     ]
     assert "unhealthy" in browser.texts(".chip")[1]
     assert "Cores – Memory – / 32 GiB" in browser.texts(".chip")[1]  # noqa: RUF001

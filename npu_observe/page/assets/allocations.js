@@ -1,7 +1,7 @@
 import { age, duration, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 
 const TONES = { failed: "bad", starting: "warn", held: "good", released: "" };
-const PHASES = ["schedule", "retries", "prepare", "container_start"];
+const PHASES = ["schedule", "kubelet", "retries", "prepare", "container_start"];
 const SPAN_PHASES = { "npu.allocation": "root", "npu.schedule": "schedule", "npu.container.start": "container_start" };
 
 export const matches = (allocation, wanted) =>
@@ -16,7 +16,7 @@ export function allocationList(allocations, selected, now) {
   const head = ["Pod", "Chips", "State", "Start-up", "", "Changed"].map((text) => el("span", null, text));
   const rows = allocations.map((each) => {
     const seconds = each.startup_seconds;
-    const phases = PHASES.filter((phase) => seconds[phase] != null);
+    const phases = PHASES.filter((phase) => seconds[phase]);
     return el(
       "a.row",
       { href: `#${each.trace_id}`, "aria-current": each.trace_id === selected && "true" },

@@ -2,6 +2,8 @@ import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 
 const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
 const NEAR_QUOTA = 0.9;
+const OVER_CORES = 1.1; // time slicing is not exact
+const NOT_REPORTED = "The chip’s readings do not tell this tenant’s part";
 
 // A sum that leaves out a chip would pass for the node's.
 const sum = (chips, key) =>
@@ -47,7 +49,7 @@ const against = (used, limit) => [el("b", null, used), el("span.muted", null, ` 
 function tenant(held) {
   const [cores, coreQuota] = [held.core_used_ratio, held.core_quota_ratio];
   const [memory, memoryQuota] = [held.memory_used_bytes, held.memory_quota_bytes];
-  const overCores = cores != null && coreQuota != null && Math.round(cores * 100) > Math.round(coreQuota * 100);
+  const overCores = cores != null && coreQuota != null && cores > OVER_CORES * coreQuota;
   const filled = memory != null && memoryQuota ? memory / memoryQuota : 0;
   // Only a fixed share is held to its cores; the others may borrow idle ones.
   const borrows = overCores && held.policy !== "fixed-share";
@@ -66,18 +68,19 @@ function tenant(held) {
       "a.tenant",
       { href: `#${held.trace_id}` },
       el("div.line", null, holder(held), notes),
-      meter("cores", against((held.core_source === "estimated" ? "~" : "") + percent(cores), percent(coreQuota)), {
+      meter("Cores", against((held.core_source === "estimated" ? "~" : "") + percent(cores), percent(coreQuota)), {
         used: cores,
         allotted: coreQuota,
         whole: coreQuota,
         tone: overCores && !borrows ? "warn" : "",
-        title: held.core_source && `Of the whole chip. Source: ${held.core_source.replace("_", " ")}`,
+        title: held.core_source ? `Of the whole chip. Source: ${held.core_source.replace("_", " ")}` : NOT_REPORTED,
       }),
-      meter("GiB", against(gib(memory), gib(memoryQuota)), {
+      meter("Memory", against(gib(memory), `${gib(memoryQuota)} GiB`), {
         used: memory,
         allotted: memoryQuota,
         whole: memoryQuota,
         tone: filled > 1 ? "bad" : filled >= NEAR_QUOTA ? "warn" : "",
+        title: memory == null && NOT_REPORTED,
       }),
     ),
   );
