@@ -105,6 +105,7 @@ def _rows(table: Sequence[_Line], notes: list[str]) -> Iterator[Row]:
     if titles is None or not re.fullmatch(_UPPER_TITLES, lines[0].cells, re.IGNORECASE):
         raise ParseError(f"line {lines[0].number}: the header is cut, wrapped, or has unknown columns")
     second_id, has_hbm = (titles[1] or "").strip().lower(), bool(titles[2])
+    last_rule = max((line.number for line in lines if line.kind == "rule"), default=0)
     count = 0
     closed = False
     rest = iter(lines[2:])
@@ -118,16 +119,10 @@ def _rows(table: Sequence[_Line], notes: list[str]) -> Iterator[Row]:
         elif upper := _UPPER.fullmatch(line.cells):
             yield _row(line.number, upper, next(rest, None), second_id, has_hbm)
             count, closed = count + 1, False
-        elif not (count and closed) or _resembles_row(line, table):
-            raise _bad_row(line.number)
+        elif not (count and closed) or line.number < last_rule or line.cells[:1].isdigit():
+            raise _bad_row(line.number)  # else it is a line after the table, such as a shell pipeline
     if not count or not closed:
         raise ParseError(f"a fragment: the table is cut off after line {lines[-1].number}; copy it all")
-
-
-def _resembles_row(line: _Line, table: Sequence[_Line]) -> bool:
-    """A shell pipeline after the table has bars too."""
-    later = table[line.number - table[0].number :]
-    return line.cells[:1].isdigit() or any(each.kind == "rule" for each in later)
 
 
 def _bad_row(number: int) -> ParseError:
