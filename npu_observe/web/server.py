@@ -143,7 +143,11 @@ class WebServer:
         return _verdict(self._state().not_alive)
 
     async def _readyz(self, request: web.Request) -> web.Response:
-        return _verdict(self._state().not_ready)
+        state = self._state()
+        # A rollout must not wait for nodes that have no chips, but must stop at one that lost its tenants'.
+        if request.query.get("idle") == "ok" and state.searched and not state.devices and not state.claims:
+            return web.Response(text="idle: no chips\n")
+        return _verdict(state.not_ready)
 
 
 def _refusal(status: int, reason: str, **headers: str) -> web.Response:

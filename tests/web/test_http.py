@@ -110,6 +110,16 @@ async def test_each_probe_fails_for_its_own_reasons(serve, rig):
     assert (await status(server, "/readyz"), await status(server, "/healthz")) == (200, 503)
 
 
+async def test_a_node_with_neither_chips_nor_claims_may_count_as_ready(serve, rig):
+    server, claims = await serve(), rig.state.claims
+    rig.change(not_ready=("no NPU was found",), devices=(), claims=(), searched=False)
+    assert await status(server, "/readyz?idle=ok") == 503
+    rig.change(searched=True)
+    assert (await status(server, "/readyz?idle=ok"), await status(server, "/readyz")) == (200, 503)
+    rig.change(claims=claims)
+    assert await status(server, "/readyz?idle=ok") == 503
+
+
 async def test_a_taken_port_is_named(serve):
     port = (await serve()).port
     with pytest.raises(InputError, match=f"127.0.0.1:{port}: Address already in use"):
