@@ -1,0 +1,47 @@
+"""Say why a pod or a Job is waiting for NPUs. Reads the API server with your own rights, as kubectl does."""
+
+import argparse
+import asyncio
+import dataclasses
+import json
+
+from npu_observe.cli.values import add_option, path
+from npu_observe.diagnose import reader, wording
+from npu_observe.diagnose.explaining import explain
+from npu_observe.diagnose.findings import Explanation, Verdict
+
+CANNOT_TELL_STATUS = 3
+_KINDS = {"pods": "pod", "po": "pod", "jobs": "job"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "kind", choices=("pod", "job"), type=lambda text: _KINDS.get(text.lower(), text.lower())
+    )
+    parser.add_argument("name")
+    parser.add_argument("-n", "--namespace", help="else the context's")
+    add_option(
+        parser, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
+    )
+    parser.add_argument("--context", help="of the kubeconfig; else its current one")
+    parser.add_argument("--all", action="store_true", help="show every node and holder")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.epilog = (
+        f"Exit status: 0 explained, 1 could not read, 2 bad usage, {CANNOT_TELL_STATUS} cannot tell."
+    )
+
+
+async def _explain(args: argparse.Namespace) -> Explanation:
+    kubeconfig = reader.find_kubeconfig(args.kubeconfig, args.context)
+    namespace = args.namespace or reader.default_namespace(kubeconfig, args.context)
+    async with reader.reading(kubeconfig, args.context) as api:
+        return await explain(api, args.kind, namespace, args.name)
+
+
+def run(args: argparse.Namespace) -> int:
+    explanation = asyncio.run(_explain(args))
+    if args.json:
+        print(json.dumps(dataclasses.asdict(explanation), indent=2))
+    else:
+        print(wording.as_text(explanation, everything=args.all))
+    return CANNOT_TELL_STATUS if explanation.verdict is Verdict.CANNOT_TELL else 0
