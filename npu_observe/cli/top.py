@@ -19,7 +19,7 @@ _WIDE = 120  # with room for bars
 _LEAST_NAME_COLUMNS = 16
 _ENDING_CHARACTERS = 5
 _NEAR_QUOTA = 0.9
-_OVER_CORES = 1.1  # time slicing is not exact
+_OVER_CORES = 1.2  # as in the alert: the margin is for estimates
 
 Row = tuple[list[str], str]  # cells and style
 

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from dra.model.reports import Kind, Operation
 from npu_observe.tracing.spans import Attributes, Failure, Span
 
 MAX_ALLOCATIONS = 256
@@ -16,7 +17,7 @@ class Allocation:
     trace_id: str
     identity: Attributes = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)  # of its claim
-    state: str = "held"  # or "starting", "failed", "released"
+    state: str = "held"  # or "starting", "failed", "released", "abandoned"
     failure: Failure | None = None  # of the last operation
     updated_ns: int = 0
     attempts: int = 0
@@ -27,6 +28,24 @@ class Allocation:
     @property
     def spans(self) -> list[Span]:
         return [*self.rebuilt, *(span for spans in self.operations for span in spans)]
+
+    def update(self, operation: Operation, span: Span) -> None:
+        kind, earlier_failure = operation.kind, self.failure
+        self.identity, self.failure, self.updated_ns = (
+            self.identity | span.identity,
+            span.failure,
+            span.end_ns,
+        )
+        if operation.claim and kind is not Kind.EVICT:
+            self.attributes = span.attributes
+        if kind in (Kind.PREPARE, Kind.ALLOCATE, Kind.ADOPT):
+            self.attempts += kind is not Kind.ADOPT
+            self.state = "failed" if span.failure else "held"
+        elif kind in (Kind.UNPREPARE, Kind.LAPSE) and not span.failure:
+            if self.state == "failed" and operation.claim is None:  # it was never prepared
+                self.state, self.failure = "abandoned", earlier_failure
+            else:
+                self.state = "released"
 
 
 class Store:

@@ -160,17 +160,7 @@ class Tracer:
             self._release(ref.uid, operation, span)
 
         allocation = self._store.add(trace_id, [] if kind is Kind.ADOPT else spans)
-        allocation.identity = allocation.identity | span.identity
-        allocation.failure, allocation.updated_ns = span.failure, span.end_ns
-        if operation.claim and kind is not Kind.EVICT:
-            allocation.attributes = span.attributes
-        if kind in (Kind.PREPARE, Kind.ALLOCATE):
-            allocation.attempts += 1
-            allocation.state = "failed" if span.failure else "held"
-        elif kind is Kind.ADOPT:
-            allocation.state = "held"
-        elif kind in (Kind.UNPREPARE, Kind.LAPSE) and not span.failure:
-            allocation.state = "released"
+        allocation.update(operation, span)
         if kind in (Kind.PREPARE, Kind.ADOPT):
             pod = self._pod(pods[0].uid) if pods else None
             if self._roots.attempted(ref.uid, operation, span, pod):

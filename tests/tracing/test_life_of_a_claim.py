@@ -237,7 +237,8 @@ async def test_releasing_a_claim_that_never_prepared_ends_its_root(start, clock,
     assert first.links[0]["span_id"] == one(receiver, "npu.allocation").span_id
     assert "npu.claim.held_seconds" not in first.attributes
     assert repeated.links == []
-    assert [(entry.trace_id, entry.state) for entry in tracer.recent()] == [(claim.trace_id, "released")]
+    (entry,) = tracer.recent()
+    assert (entry.trace_id, entry.state, entry.failure.message) == (claim.trace_id, "abandoned", "no")
 
 
 async def test_another_drivers_claim_is_traced_from_what_the_api_shows(start, clock, receiver):

@@ -70,8 +70,8 @@ def test_a_long_name_gives_way_to_the_figures(command, node, columns):
     [
         ({"memory_used_bytes": 14 * GIB, "core_used_ratio": 0.54}, "54%/50% 14/16"),
         ({"memory_used_bytes": 17 * GIB}, "17/16 over quota"),
-        ({"memory_used_bytes": GIB, "core_used_ratio": 0.6}, "borrowing"),
-        ({"memory_used_bytes": GIB, "core_used_ratio": 0.6, "policy": "fixed-share"}, "over cores"),
+        ({"memory_used_bytes": GIB, "core_used_ratio": 0.62}, "borrowing"),
+        ({"memory_used_bytes": GIB, "core_used_ratio": 0.62, "policy": "fixed-share"}, "over cores"),
         ({"memory_used_bytes": None, "core_source": "estimated"}, "~40%/50% -/16"),
     ],
 )

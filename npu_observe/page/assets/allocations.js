@@ -1,6 +1,6 @@
 import { age, duration, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 
-const TONES = { failed: "bad", starting: "warn", held: "good", released: "" };
+const TONES = { starting: "warn", held: "good" };
 const PHASES = ["schedule", "kubelet", "retries", "prepare", "container_start"];
 const SPAN_PHASES = { "npu.allocation": "root", "npu.schedule": "schedule", "npu.container.start": "container_start" };
 
@@ -27,7 +27,7 @@ export function allocationList(allocations, selected, now) {
         "span.phases",
         null,
         phases.map((phase) =>
-          el(`i.${phase === "prepare" && each.state === "failed" ? "retries" : phase}`, {
+          el(`i.${phase === "prepare" && ["failed", "abandoned"].includes(each.state) ? "retries" : phase}`, {
             style: { width: share(seconds[phase], longest) },
           }),
         ),

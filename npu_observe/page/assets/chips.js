@@ -2,7 +2,7 @@ import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 
 const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
 const NEAR_QUOTA = 0.9;
-const OVER_CORES = 1.1; // time slicing is not exact
+const OVER_CORES = 1.2; // as in the alert: the margin is for estimates
 const NOT_REPORTED = "The chip’s readings do not tell this tenant’s part";
 
 // A sum that leaves out a chip would pass for the node's.
