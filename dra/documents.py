@@ -15,6 +15,7 @@ from dra.text import read_text
 
 MAX_DEPTH = 16
 MAX_VALUES = 200_000  # after aliases are expanded
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _Choice = TypeVar("_Choice", bound=str)
 
@@ -36,13 +37,17 @@ class Value:
     source: str
     key: str
     node: yaml.Node | None
+    line: int | None = None  # of its key; for one left out, of the mapping that lacks it
 
     @classmethod
     def of_text(cls, source: str, key: str, text: str) -> "Value":
         return cls(source, key, yaml.ScalarNode("", text))
 
+    def _child(self, key: str, node: yaml.Node, place: yaml.Node) -> "Value":
+        return Value(self.source, key, node, place.start_mark.line + 1)
+
     def fail(self, problem: str) -> NoReturn:
-        line = f":{self.node.start_mark.line + 1}" if self.node is not None and self.node.start_mark else ""
+        line = f":{self.line}" if self.line else ""
         raise InputError(f"{self.source}{line}: {self.key or 'top level'}: {problem}")
 
     @property
@@ -61,13 +66,13 @@ class Value:
         merged: dict[str, Value] = {}
         own: dict[str, Value] = {}
         for key_node, node in self.node.value:
-            name = Value(self.source, self.key, key_node).text()
+            name = self._child(self.key, key_node, key_node).text()
             if name == "<<":
-                base = Value(self.source, self.key, node)
+                base = self._child(self.key, node, key_node)
                 for part in base.items() if isinstance(node, yaml.SequenceNode) else [base]:
                     merged = part.entries() | merged
                 continue
-            value = Value(self.source, f"{self.key}.{name}" if self.key else name, node)
+            value = self._child(f"{self.key}.{name}" if self.key else name, node, key_node)
             if name in own:
                 value.fail("appears twice; keep one")
             own[name] = value
@@ -85,7 +90,7 @@ class Value:
                 value.fail("appears twice; keep one")
             found[name] = value
         prefix = f"{self.key}." if self.key else ""
-        return {name: found.get(name) or Value(self.source, prefix + name, None) for name in known}
+        return {name: found.get(name) or Value(self.source, prefix + name, None, self.line) for name in known}
 
     def items(self) -> Iterator["Value"]:
         if self.node is None or self.absent:
@@ -93,7 +98,7 @@ class Value:
         if not isinstance(self.node, yaml.SequenceNode):
             self.fail("expected a list; start each entry with `- `")
         for index, node in enumerate(self.node.value):
-            yield Value(self.source, f"{self.key}[{index}]", node)
+            yield self._child(f"{self.key}[{index}]", node, node)
 
     def text(self) -> str:
         if self.absent:
@@ -147,7 +152,7 @@ def _check_size(text: str, source: str) -> None:
                 opened.append((event.anchor, count))
             count += 1
         if len(opened) > MAX_DEPTH:
-            raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels")
+            raise InputError(f"{source}: {_TOO_DEEP}")
         if count > MAX_VALUES:
             raise InputError(f"{source}: holds more than the limit of {MAX_VALUES} values")
 
@@ -155,8 +160,13 @@ def _check_size(text: str, source: str) -> None:
 def parse_document(text: str, source: str) -> Value:
     try:
         _check_size(text, source)
-        documents = [Value(source, "", node) for node in yaml.compose_all(text, Loader=_Loader)]
+        documents = [
+            Value(source, "", node, node.start_mark.line + 1)
+            for node in yaml.compose_all(text, Loader=_Loader)
+        ]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # the scanner's own limit, met while looking ahead
+            raise InputError(f"{source}: {_TOO_DEEP}") from error
         line = error.problem_mark.line if error.problem_mark else 0
         tabs = "\t" in "".join(text.split("\n")[line : line + 1])
         fix = "indent with spaces, not tabs" if tabs else "check indentation and quotes there"

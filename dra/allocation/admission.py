@@ -53,7 +53,7 @@ def admit(
         if result.admin:
             shares.append(dataclasses.replace(describe(result, offer.device), mode=offer.setting.mode))
             continue
-        excused = (offer.hold is Hold.UNHEALTHY and result.tolerant) or (
+        excused = (offer.hold in (Hold.UNHEALTHY, Hold.SILENT) and result.tolerant) or (
             offer.hold is Hold.FOREIGN_CLAIMS and returning
         )
         if offer.hold and not excused:

@@ -50,6 +50,7 @@ class SoftFiles:
         self._claims = state_dir / "claims"
         self._memory = state_dir / "shm"
         self._host = host
+        self._names: dict[str, str] = {}
 
     def write(self, uid: str, device: Device, shares: Sequence[Share]) -> Edits:
         """Write the files for all of a claim's shares of one chip. Safe to repeat under running pods."""
@@ -59,7 +60,8 @@ class SoftFiles:
             directory / "ld.so.preload",
             directory / "guard",
         )
-        write_atomically(quota, _quota_text(device, shares).encode())
+        memory = self._shared_memory(device)
+        write_atomically(quota, _quota_text(device, self._memory_name(device), shares).encode())
         # Some builds refer to DCMI only weakly, and crash unless it is loaded first.
         dcmi = next(([path] for path in _DCMI if self._host.has(path)), [])
         write_atomically(preload, "".join(f"{path}\n" for path in (*dcmi, LIBRARY)).encode())
@@ -75,7 +77,7 @@ class SoftFiles:
             Mount(_GUARD, str(guard)),
             Mount(f"{_GUARD}/{token}", str(quota)),
         )
-        return Edits(mounts=mounts + self._shared_memory(device))
+        return Edits(mounts=mounts + memory)
 
     def _shared_memory(self, device: Device) -> tuple[Mount, ...]:
         directory = self._memory / device.name
@@ -84,20 +86,28 @@ class SoftFiles:
             self.remove_shared_memory(device.name)
         if not marker.exists():
             write_atomically(marker, boot)
-        files = [directory / die_id(device), self.stats_file(device)]
+        files = [directory / self._memory_name(device), self.stats_file(device)]
         for file in files:
             if not file.exists():
                 write_atomically(file, b"", mode=0o666)  # tenants run as different users
         return tuple(Mount(f"/dev/shm/{file.name}", str(file), _WRITABLE) for file in files)
 
     def stats_file(self, device: Device) -> Path:
-        return self._memory / device.name / f"{die_id(device)}_stats"
+        return self._memory / device.name / f"{self._memory_name(device)}_stats"
+
+    def _memory_name(self, device: Device) -> str:
+        """The name in use outlives a change in what the chip reports: all its tenants must agree on it."""
+        if device.name not in self._names:
+            in_use = next((self._memory / device.name).glob("*_stats"), None)
+            self._names[device.name] = in_use.name.removesuffix("_stats") if in_use else die_id(device)
+        return self._names[device.name]
 
     def remove(self, uid: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._claims / uid)
 
     def remove_shared_memory(self, device_name: str) -> None:
+        self._names.pop(device_name, None)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._memory / device_name)
 
@@ -109,13 +119,13 @@ def _boot_id() -> bytes:
         return b""
 
 
-def _quota_text(device: Device, shares: Sequence[Share]) -> str:
+def _quota_text(device: Device, memory_name: str, shares: Sequence[Share]) -> str:
     values = {
         "physical-npu-id": device.physical_id,
         "virtual-npu-id": shares[0].slot,
         "aicore-quota": round(100 * sum(share.core_ratio or 0 for share in shares)),
         "memory-quota": sum(share.memory_bytes or 0 for share in shares) // MIB,
-        "shm-id": die_id(device),
+        "shm-id": memory_name,
         "scheduling-policy": _POLICY_NUMBERS[shares[0].policy or Policy.ELASTIC],
     }
     return "".join(f"{key}={value}\n" for key, value in values.items())

@@ -40,6 +40,9 @@ class Vendor(Protocol):
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         """Slice attributes, less those of the mode. Unknown ones are left out."""
 
+    def capacity(self, device: Device) -> Mapping[str, int]:
+        """Slice capacities of a whole chip."""
+
     def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]: ...
 
     def resource_name(self, device: Device, template: str | None = None) -> str:

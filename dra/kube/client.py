@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import aiohttp
 
 from dra.errors import InputError, UserError
+from dra.text import read_text
 
 Json = dict[str, Any]
 RESOURCE_API = "/apis/resource.k8s.io/v1"
@@ -50,6 +51,8 @@ class Client:
     @classmethod
     async def connect(cls, kubeconfig: Path | None, context: str | None = None) -> "Client":
         """Load credentials from `kubeconfig`, else from the pod's service account. Sends nothing."""
+        if kubeconfig is not None:
+            read_text(kubeconfig)  # the loader would only call a missing file "invalid"
         from kubernetes.aio import client, config  # 17 MiB that a node without an API server is spared
 
         configuration = client.Configuration()

@@ -60,6 +60,8 @@ def _device(offer: Offer, vendor: Vendor) -> Json:
             AI_CPU_CAPACITY: _choices(chip.ai_cpus, (template.ai_cpus for template in chip.templates)),
         }
         device |= {"allowMultipleAllocations": True, "capacity": capacity}
+    elif whole := vendor.capacity(offer.device):
+        device["capacity"] = {name: {"value": str(amount)} for name, amount in whole.items()}
     device["attributes"] = {name: _attribute(value) for name, value in attributes.items()}
     if offer.hold:
         device["taints"] = [

@@ -1,7 +1,6 @@
 """What the edges share: an answer for every operation before the deadline, and one report a call."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -11,7 +10,6 @@ from dra.model.claims import ClaimRef, trace_id_for
 from dra.model.reports import Call, Operation, Report
 from dra.tasks import Signal, Tasks
 
-log = logging.getLogger(__name__)
 _Answer = TypeVar("_Answer")
 PATIENCE_SECONDS = 35.0  # kubelet waits 45
 
@@ -60,8 +58,7 @@ async def _attempt(
         cause = str(error)
     except OSError as error:
         cause = f"cannot write {error.filename or 'its files'}: {error.strerror or error}"
-    except Exception as error:
-        log.exception("%s of %s failed unexpectedly", operation.kind, operation.ref)
+    except Exception as error:  # its traceback reaches the log with the report
         cause = f"internal error: {error!r}"
     unfetched = trace_id_for(operation.ref.uid, from_template=True, node="", first_pod_uid="")
     return UserError(f"{cause} (trace {operation.claim.trace_id if operation.claim else unfetched})")

@@ -27,6 +27,7 @@ class Hold(StrEnum):
 
     UNUSABLE = "unusable"  # its mode cannot work here
     UNHEALTHY = "unhealthy"
+    SILENT = "silent"  # its health has long been unknown, unlike its neighbours'
     RESETTING = "resetting"
     FOREIGN_CLAIMS = "foreign-claims"
 

@@ -1,6 +1,7 @@
 """Finds the chips and keeps a fresh reading of each."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 from collections import Counter
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 from dra.errors import HardwareError, UnsupportedError
 from dra.hardware.pool import Hardware
 from dra.model.devices import Device, Inventory
-from dra.model.readings import Links, Reading
+from dra.model.readings import Links, Reading, Vnpu
 from dra.tasks import Signal, Tasks
 
 log = logging.getLogger(__name__)
+_LASTING = ("uuid", "memory_total_bytes", "pci_bus_id", "numa_node", "pcie_root", "partitioning")
 _MISSES = 3  # samples after which a reading is no longer served
 _LEAST_LIFETIME = 3.0  # seconds; moving to another worker must not look like a miss
 _SEARCH_AGAIN = (2.0, 4.0, 8.0, 15.0)  # seconds, while chips are missing or all calls fail
@@ -26,6 +28,12 @@ class Sample:
     at: float  # Unix seconds
     began: float  # monotonic
     seconds: float
+
+
+def _completed(device: Device, before: Device | None) -> Device:
+    """One failed call during a rediscovery must not unsay what is known."""
+    gaps = (name for name in _LASTING if before and getattr(device, name) is None)
+    return dataclasses.replace(device, **{name: getattr(before, name) for name in gaps})
 
 
 class Sampler:
@@ -42,6 +50,8 @@ class Sampler:
         self.devices: dict[str, Device] = {}  # every chip found since start
         self.backend: str | None = None
         self.samples: dict[str, Sample] = {}
+        # With when they were asked for, however long ago: a chip that falls silent has not lost them.
+        self.last_vnpus: dict[str, tuple[tuple[Vnpu, ...], float]] = {}
         self.errors: Counter[tuple[str, str]] = Counter()
 
     def reading(self, name: str) -> Reading | None:
@@ -76,7 +86,9 @@ class Sampler:
             log.info("found %s through the %s backend", ", ".join(new), inventory.backend)
         if not inventory.devices or not inventory.complete:
             self.errors["", "discover"] += 1
-        found = {device.name: device for device in inventory.devices}
+        found = {
+            device.name: _completed(device, self.devices.get(device.name)) for device in inventory.devices
+        }
         merged = self.devices | found if inventory.complete else found | self.devices  # keep a known topology
         self.devices = dict(sorted(merged.items(), key=lambda item: item[1].physical_id))
         self.inventory, self.backend = inventory, inventory.backend or self.backend
@@ -119,6 +131,8 @@ class Sampler:
                 log.info("%s answers again", name)
                 self._failing.discard(name)
             self.errors.update((name, call) for call in reading.failed_calls)
+            if reading.partitions:
+                self.last_vnpus[name] = reading.partitions.vnpus, began
             self.samples[name] = Sample(reading, time.time(), began, time.monotonic() - began)
         finally:
             self._busy.discard(name)

@@ -27,6 +27,7 @@ RUNTIME_PATHS = (
     "/usr/bin/ascend-docker-runtime",
 )
 _FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
+SILENCE_SECONDS = 60.0
 _LAST_SOFT_ID = 15
 
 
@@ -97,9 +98,7 @@ class Stock:
             self._strays = strays
 
     def vnpus(self, name: str) -> tuple[Vnpu, ...]:
-        """As last seen, however long ago: a chip that falls silent has not lost them."""
-        sample = self._sampler.samples.get(name)
-        return sample.reading.partitions.vnpus if sample and sample.reading.partitions else ()
+        return self._sampler.last_vnpus.get(name, ((), 0.0))[0]
 
     def held_as(self, name: str) -> Setting | None:
         for _, share in self._ledger.holders(name):
@@ -172,6 +171,11 @@ class Stock:
                     return Hold.FOREIGN_CLAIMS, f"{claim.ref}, which is not in our checkpoint, holds it"
         if verdict and verdict.sick:
             return Hold.UNHEALTHY, verdict.reason
+        # When every chip is silent the fault is more likely ours, and must not close the node.
+        known_at = verdict.known_at if verdict else None
+        silence = max(SILENCE_SECONDS, 3 * self._options.interval)
+        if known_at and any((other.known_at or 0) - known_at > silence for other in self._verdicts.values()):
+            return Hold.SILENT, "its health has long been unknown, while other chips answer"
         return None, ""
 
     def _why_unusable(self, device: Device, mode: Mode) -> str:
@@ -183,7 +187,7 @@ class Stock:
                 return ""  # its vNPUs exist already
             if self.held_as(name):
                 self._sliced_by_us_at[name] = time.monotonic()
-        elif self.vnpus(name) and self._sampler.samples[name].began > self._sliced_by_us_at[name] + 1:
+        elif self.vnpus(name) and self._sampler.last_vnpus[name][1] > self._sliced_by_us_at[name] + 1:
             ids = ", ".join(str(vnpu.id) for vnpu in self.vnpus(name))
             return f"it has vNPUs that are not ours ({ids}); destroy them, or put the chip in hard mode"
         reason = dict(device.unusable).get(mode) or self._missing.get(mode) or _mode_limit(device, mode)

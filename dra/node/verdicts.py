@@ -1,5 +1,6 @@
 """Our judgement of a chip's health: one verdict for the slice, kubelet, Events and metrics."""
 
+import time
 from dataclasses import dataclass
 
 from dra.allocation.config import FaultLevel, HealthRules
@@ -24,18 +25,19 @@ _STATE_LEVELS = {
     Health.ALARM: FaultLevel.FAIL,
     Health.CRITICAL: FaultLevel.FAIL,
 }
+_WORST_FIRST = (FaultLevel.FAIL, FaultLevel.CORDON, None, FaultLevel.IGNORE)
 
 
 def level_of(reading: Reading, rules: HealthRules) -> FaultLevel | None:
     """None is unknown."""
     by_state = _STATE_LEVELS.get(reading.health)
-    codes = reading.fault_codes or ()
-    levels = {rules.fault_levels.get(code) or BUILT_IN_LEVELS.get(code, by_state) for code in codes} or {
-        by_state
+    levels = {
+        rules.fault_levels.get(code) or BUILT_IN_LEVELS.get(code, by_state)
+        for code in reading.fault_codes or ()
     }
-    return next(
-        level for level in (FaultLevel.FAIL, FaultLevel.CORDON, None, FaultLevel.IGNORE) if level in levels
-    )
+    if not levels or by_state is None:  # a harmless code explains a bad state, but not an unknown one
+        levels.add(by_state)
+    return next(level for level in _WORST_FIRST if level in levels)
 
 
 @dataclass(slots=True)
@@ -43,7 +45,7 @@ class Verdict:
     sick: bool = False
     reason: str = ""
     known: bool = False  # whether the last reading told anything
-    _judged: bool = False
+    known_at: float | None = None  # monotonic time of the last reading that did
     _contrary: int = 0  # samples in a row that disagree with `sick`
     _failures: int = 0  # samples in a row at the worst level
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
@@ -57,11 +59,12 @@ class Verdict:
         if reading is None or level is None:
             self._contrary = 0
             return
+        is_first, self.known_at = self.known_at is None, time.monotonic()
         is_bad = level is not FaultLevel.IGNORE
         self._contrary = self._contrary + 1 if is_bad != self.sick else 0
         # The first sample decides alone, or a restart would offer a sick chip again.
-        if not self._judged or self._contrary >= (rules.unhealthy_after if is_bad else rules.healthy_after):
-            self.sick, self._contrary, self._judged = is_bad, 0, True
+        if is_first or self._contrary >= (rules.unhealthy_after if is_bad else rules.healthy_after):
+            self.sick, self._contrary = is_bad, 0
         if not self.sick:
             self.reason = ""
         elif is_bad:

@@ -104,8 +104,8 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
 
 def settings(args: argparse.Namespace) -> Settings:
     return Settings(
-        node=_node_options(args),
         hardware=hardware_options(args),
+        node=_node_options(args),
         web=WebOptions(**_fields(WebOptions, args)),
         **_fields(Settings, args),
     )

@@ -68,6 +68,9 @@ class Ascend:
         }
         return {name: value for name, value in attributes.items() if isinstance(value, str | int)}
 
+    def capacity(self, device: Device) -> Mapping[str, int]:
+        return {}
+
     def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]:
         device = devices[0]
         memory = device.memory_total_bytes and f"{round(device.memory_total_bytes / 1024 / MIB)}G"

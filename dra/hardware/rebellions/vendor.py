@@ -40,6 +40,9 @@ class Rebellions:
         }
         return {name: value for name, value in attributes.items() if isinstance(value, str | int)}
 
+    def capacity(self, device: Device) -> Mapping[str, int]:
+        return {"memory": device.memory_total_bytes} if device.memory_total_bytes else {}
+
     def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]:
         device = devices[0]
         labels = {
