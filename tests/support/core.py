@@ -1,4 +1,4 @@
-"""The core in the test's own process, with real workers and sockets: quick to start, and open to inspection."""
+"""The core in the test's own process, with real workers and sockets: quick, and open to inspection."""
 
 import asyncio
 import time
