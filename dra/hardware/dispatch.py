@@ -26,7 +26,7 @@ class Limits:
     reset: float = 150.0
     start: float = 20.0
     patience: float = 0.5  # behind one slow call, before another worker starts
-    backlog: float = 3.0  # behind many calls that are each quick enough
+    backlog: float = 3.0  # the same, for each worker, behind many calls that are each quick enough
     queue: float = 15.0  # before a call that found no worker fails
     probe_pause: float = 2.0
     idle: float = 5.0  # before an extra worker retires
@@ -57,6 +57,7 @@ class Call:
     method: str
     arguments: tuple[Any, ...]
     seconds: float
+    wait: float  # for a worker
     # Told how a started call ended, even if its caller has gone, and before the subject's next call starts.
     on_end: Callable[["Call", HardwareError | None], None]
     queued_at: float = field(default_factory=monotonic)
@@ -79,6 +80,7 @@ class _Worker:
     since: float  # when it last started or finished something
     subject: str | None = None  # None while idle
     starting: bool = True
+    deadline: asyncio.Timeout | None = None  # of a call that only reads, and so may be cut short
     outdated: bool = False
 
 
@@ -142,15 +144,15 @@ class Dispatcher:
         for call in self._queue:
             if call.outcome.done():
                 continue
-            if now - call.queued_at > self._limits.queue and call.lane <= Lane.SAMPLE:
-                call.fail(HardwareError(f"{call.subject}: {call.method} not tried: earlier calls are stuck"))
-            elif call.subject in unkillable and call.method != "reset":
+            if call.subject in unkillable and call.method != "reset":
                 call.fail(self._unkillable_error(unkillable[call.subject]))
             elif call.subject not in busy and call.crew not in unserved:
                 if self._place(call, now):
                     busy.add(call.subject)
                 else:
                     unserved.add(call.crew)
+            if not call.started and now - call.queued_at > call.wait:
+                call.fail(HardwareError(f"{call.subject}: {call.method} not tried: earlier calls are stuck"))
         self._queue = [call for call in self._queue if not call.outcome.done() and not call.started]
         if self._queue:
             self._wake_within(self._limits.patience / 4)
@@ -189,6 +191,8 @@ class Dispatcher:
         # Samples leave one place free, so that hung chips cannot keep a prepare waiting.
         most = (self._limits.workers, self._limits.workers - 1, self._limits.probes, 1)[call.lane]
         if len(working) >= most:
+            if call.lane is Lane.SAMPLE:
+                self._cut_short(working, call.seconds / 2, now)
             return False
         idle = next((worker for worker in crew if worker.subject is None), None)
         if idle is not None:
@@ -200,16 +204,23 @@ class Dispatcher:
             self._add_worker(call, now, alone=not current)
         return False
 
+    @staticmethod
+    def _cut_short(working: list[_Worker], seconds: float, now: float) -> None:
+        """Many chips can hang at once, and the readings of those that wait would expire."""
+        for worker in working:
+            if worker.deadline and not worker.deadline.expired() and now - worker.since > seconds:
+                worker.deadline.reschedule(0)
+                worker.deadline = None
+
     def _overdue(self, call: Call, working: list[_Worker], now: float) -> bool:
         if any(worker.starting for worker in working):
             return False
         if now - self._failed_start.get(call.crew, -math.inf) < self._limits.probe_pause:
             return False
         scale = call.source.slowness**2  # a second tool run beside the first only slows both
-        return (
-            all(now - worker.since > self._limits.patience * scale for worker in working)
-            or now - call.queued_at > self._limits.backlog * scale
-        )
+        return all(
+            now - worker.since > self._limits.patience * scale for worker in working
+        ) or now - call.queued_at > self._limits.backlog * scale * len(working)
 
     def _add_worker(self, call: Call, now: float, *, alone: bool) -> None:
         subject = f"starting {call.source.name}"
@@ -247,7 +258,9 @@ class Dispatcher:
     async def _perform(self, worker: _Worker, call: Call) -> None:
         what = f"{call.subject}: {call.method}"
         try:
-            result, error = await self._exchange(worker, (call.method, call.arguments), what, call.seconds)
+            result, error = await self._exchange(
+                worker, (call.method, call.arguments), what, call.seconds, expendable=call.lane is Lane.SAMPLE
+            )
         except asyncio.CancelledError:
             call.fail(NoAnswerError(f"{what} was cut short by shutdown"))
             raise
@@ -259,18 +272,22 @@ class Dispatcher:
         self._release(worker)
 
     async def _exchange(
-        self, worker: _Worker, message: object, what: str, seconds: float
+        self, worker: _Worker, message: object, what: str, seconds: float, *, expendable: bool = False
     ) -> tuple[Any, HardwareError | None]:
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as deadline:
+                worker.deadline = deadline if expendable else None
                 result, error, notes = await worker.process.exchange(message)
         except (TimeoutError, EOFError) as failure:
+            seconds = seconds if worker.deadline or not expendable else round(monotonic() - worker.since)
+            worker.deadline = None
             worker.process.kill()
             await worker.process.wait(self._limits.reap)
             self._kill(worker)
             if isinstance(failure, TimeoutError):
                 return None, HungError(f"{what} gave no answer in {seconds:g} s")
             return None, NoAnswerError(f"{what} crashed: its worker {worker.process.cause_of_death}")
+        worker.deadline = None
         for note in notes:
             if note not in self._warned:
                 log.warning("%s", note)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -150,6 +151,8 @@ class Hardware:
         seconds = self._limits.call * source.slowness
         if lane is Lane.PROBE:  # many stuck chips must not keep one that has recovered waiting
             seconds *= max(0.25, min(1, self._limits.probes / len(self._probes)))
+        # Nobody's deadline depends on the other calls, and discovery must outlast a slow start-up.
+        is_urgent = lane is Lane.CONTROL or (lane is Lane.SAMPLE and method == "read")
         call = Call(
             source=source,
             lane=lane,
@@ -157,6 +160,7 @@ class Hardware:
             method=method,
             arguments=arguments,
             seconds={"reset": self._limits.reset, "read_links": self._limits.links}.get(method, seconds),
+            wait=self._limits.queue if is_urgent else math.inf,
             on_end=self._note_end,
         )
         return await self._dispatcher.run(call)

@@ -1,6 +1,6 @@
 """Whether a pod's claims can be allocated on one node."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from npu_observe.diagnose import shortage
@@ -22,7 +22,7 @@ class Demand:
 def fit(
     node: str, demand: Demand, devices: Sequence[Offered], drivers: Collection[str], minor: int
 ) -> NodeVerdict:
-    judged = {want: {d: judge(want, d) for d in devices} for wants in demand.requests for want in wants}
+    judged = {want: _judge_all(want, devices) for wants in demand.requests for want in wants}
     try:
         verdict, findings = _decide(demand, judged, drivers, minor)
     except TooHardError:
@@ -39,6 +39,13 @@ def fit(
             if {want.label, None} & named
         }
     return result
+
+
+def _judge_all(want: Want, devices: Sequence[Offered]) -> dict[Offered, Mapping[str, int] | Refusal]:
+    """Most entries are placeholders, and those that nobody holds are all alike."""
+    spares = [device for device in devices if device.is_placeholder and not device.taken]
+    alike = dict.fromkeys(spares, judge(want, spares[0])) if spares else {}
+    return {device: alike[device] if device in alike else judge(want, device) for device in devices}
 
 
 def _unknown(message: str) -> Outcome:

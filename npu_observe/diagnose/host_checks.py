@@ -38,16 +38,15 @@ def check_kubelet(survey: Survey) -> Iterator[Check]:
         fix = "set --kubelet-dir to kubelet's --root-dir, and mount it at the same path"
         yield fail("kubelet", f"there is no {' or '.join(missing)}", fix)
         return
-    if not os.access(directories[0], os.W_OK):
-        yield skip("kubelet", f"{directories[0]} is not writable by this user", "run as root")
-        return
     if options.driver == "dra":
         paths = [socket_path(options.kubelet_dir, driver), directories[1] / f"{driver}-reg.sock"]
     else:
         paths = list(directories[0].glob(f"{SOCKET_PREFIX}*.sock")) or [
             directories[0] / f"{SOCKET_PREFIX}*.sock"
         ]
-    if dead := [str(path) for path in paths if not sockets.is_live(path)]:
+    if os.geteuid() and not all(os.access(path.parent, os.W_OK) for path in paths):
+        yield skip("kubelet", "this user may not try the driver's sockets", "run as root")
+    elif dead := [str(path) for path in paths if not sockets.is_live(path)]:
         yield fail(
             "kubelet", f"nothing listens on {' or '.join(dead)}", "start `npu-observe serve`, or read its log"
         )

@@ -34,7 +34,7 @@ class Offered:
     def shareable(self) -> bool:
         return bool(self.spec.get("allowMultipleAllocations"))
 
-    @property
+    @cached_property
     def is_placeholder(self) -> bool:
         return self.name.startswith(PLACEHOLDER_PREFIX) and self.text("vnpuMode") == "none"
 

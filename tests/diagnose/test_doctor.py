@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from npu_observe.diagnose import doctor as examination
 from npu_observe.diagnose import host_checks
 from npu_observe.diagnose.checks import Survey
 from npu_observe.settings import Settings
-from tests.support import simulation
+from tests.support import dcmi, simulation
 
 CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
 
@@ -119,3 +120,19 @@ def test_cdi_is_judged_by_containerd_s_version_and_config(tmp_path, runtime, fil
     settings = Settings(node=options, hardware=HardwareOptions(host_root=tmp_path))
     survey = Survey(settings=settings, inventory=None, host=None, vendor=None, config=None, runtime=runtime)
     assert [check.status for check in host_checks.check_cdi(survey)] == [status]
+
+
+def test_dcmi_passes_when_it_answers_and_its_error_shows_when_it_does_not(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("PATH", os.defpath)
+    host = dcmi.Host(tmp_path / "host", "910B4", 2)
+
+    def run():
+        status = main(["doctor", "--json", "--driver=none", *map(str, host.arguments)])
+        return status, {check["check"]: check for check in json.loads(capsys.readouterr().out)}
+
+    status, checks = run()
+    assert (status, checks["dcmi"]["status"], checks["health"]["status"]) == (0, "ok", "ok")
+    next(host.options.host_root.rglob("libdcmi.so")).unlink()
+    status, checks = run()
+    assert status == 1
+    assert "dcmi: libdcmi.so is not at" in checks["chips"]["message"]

@@ -6,6 +6,7 @@ import re
 
 from npu_observe.diagnose import reader, wording
 from npu_observe.diagnose.explaining import explain
+from tests.support import kueue
 from tests.support.cluster import NODE
 from tests.support.manifests import claim, pod, request, share, vnpu, whole
 from tests.support.real_node import until
@@ -199,19 +200,7 @@ def test_a_user_without_cluster_wide_rights_is_told_what_cannot_be_seen(cluster)
 def test_a_job_in_kueue_s_objects_is_told_its_quota_and_who_holds_it(cluster):
     """Kueue's controller is not there: the test writes what it would."""
     resource, api = "huawei.com/Ascend910", "kueue.x-k8s.io/v1beta2"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    for kind, scope in (
-        ("Workload", "Namespaced"),
-        ("LocalQueue", "Namespaced"),
-        ("ClusterQueue", "Cluster"),
-    ):
-        plural = f"{kind.lower()}s"
-        if not cluster.get("CustomResourceDefinition", f"{plural}.kueue.x-k8s.io"):
-            versions = [{"name": "v1beta2", "served": True, "storage": True, "schema": schema}]
-            spec = {"group": "kueue.x-k8s.io", "scope": scope, "names": {"kind": kind, "plural": plural}}
-            definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-            metadata = {"name": f"{plural}.kueue.x-k8s.io"}
-            cluster.apply({**definition, "metadata": metadata, "spec": {**spec, "versions": versions}})
+    kueue.define(cluster)
     limits = {"resources": {"limits": {resource: 2}}}
     template = {"spec": pod("job", container=limits, restartPolicy="Never")[0]["spec"]}
     metadata = {"name": "train", "labels": {"kueue.x-k8s.io/queue-name": "team"}}
@@ -247,17 +236,12 @@ def test_a_job_in_kueue_s_objects_is_told_its_quota_and_who_holds_it(cluster):
         ),
     ]
     fields = ("kind", "metadata", "spec", "status")
-    until(
-        lambda: cluster.apply(
-            [{"apiVersion": api, **dict(zip(fields, each, strict=True))} for each in objects]
-        ),
-        "CRDs",
-    )
+    cluster.apply([{"apiVersion": api, **dict(zip(fields, each, strict=True))} for each in objects])
 
     explanation = explained(cluster, "train", "job")
     assert (explanation.verdict, causes(explanation)) == ("queued", {"quota"})
-    kueue, ours = explanation.findings
-    assert "1 more needed" in kueue.message
+    theirs, ours = explanation.findings
+    assert "1 more needed" in theirs.message
     assert (
         "needs 2; ClusterQueue npus has a quota of 4 in flavor a2, with 3 reserved and 1 unused"
         in ours.message

@@ -153,6 +153,14 @@ async def test_hung_reads_on_many_chips_leave_a_worker_for_prepare(node):
     assert all(isinstance(outcome, HardwareError) for outcome in outcomes)
 
 
+async def test_hung_reads_are_cut_short_when_a_healthy_chip_waits_for_their_workers(node):
+    limits = replace(QUICK, call=4, workers=2)
+    hardware, devices = await node.start(limits, count=2, chips={0: {"calls": {"read": "hang"}}})
+    hung, healthy = await asyncio.gather(*map(hardware.read, devices), return_exceptions=True)
+    assert str(hung) in ("npu-0: read gave no answer in 2 s", "npu-0: read gave no answer in 3 s")
+    assert healthy.health == "ok"
+
+
 async def test_a_call_that_finds_no_worker_fails_without_acting(node):
     limits = replace(QUICK, call=100, queue=2)
     hardware, devices = await node.start(limits, chips={0: {"calls": {"is_shared": "hang"}}})
@@ -271,6 +279,12 @@ async def test_a_library_that_fails_to_start_is_reported_and_tried_again(node, o
     assert problem in node.inventory.problems[0]
     node.scenario()
     assert len((await hardware.discover()).devices) == 8
+
+
+async def test_discovery_outlasts_a_slow_start_and_a_long_queue(node):
+    slow = {"all": {"calls": {"describe": {"delay": 0.05}}}}
+    await node.start(replace(QUICK, queue=0.01), calls={"start": {"delay": 0.2}}, chips=slow)
+    assert (len(node.inventory.devices), node.inventory.problems) == (8, ())
 
 
 async def test_discovery_uses_fresh_workers_and_disturbs_no_call(node):
