@@ -16,7 +16,9 @@ npuDraPlugin:
   shareCount: 8
   draProfileConfigMap: dra-profile-config
   softShareMounts:
-  - {hostPath: /srv/enpu/bin/enpu-monitor, containerPath: /opt/enpu/vcann-rt/tools/enpu-monitor, options: [ro, rbind]}
+  - hostPath: /srv/enpu/bin/enpu-monitor
+    containerPath: /opt/enpu/vcann-rt/tools/enpu-monitor
+    options: [ro, rbind]
   nodes:
     node-a:
     - {physicalId: 0, vnpuMode: hard}
@@ -189,9 +191,9 @@ def test_changing_modes_or_health_rules_restarts_no_pod(files_of):
 @pytest.mark.parametrize(
     ("driver", "kubelet", "cdi", "writes"),
     [
-        ("dra", {"plugins", "plugins_registry"}, True, {"resourceslices", "events"}),
-        ("device-plugin", {"device-plugins", "pod-resources"}, True, {"events"}),
-        ("none", {"pod-resources"}, False, set()),
+        ("dra", {"plugins/npu.huawei.com", "plugins_registry"}, True, {"resourceslices", "events"}),
+        ("device-plugin", {"device-plugins"}, True, {"events"}),
+        ("none", set(), False, set()),
     ],
 )
 def test_a_driver_gets_only_the_mounts_and_rights_that_it_needs(driver, kubelet, cdi, writes):
@@ -199,7 +201,10 @@ def test_a_driver_gets_only_the_mounts_and_rights_that_it_needs(driver, kubelet,
     paths = host_paths(pod_spec(objects))
     rules = of_kind(objects, "ClusterRole")["npu-observe"]["rules"]
 
-    assert {Path(path).parts[4] for path in paths if path.startswith("/var/lib/kubelet")} == kubelet
+    mounts = pod_spec(objects)["containers"][0]["volumeMounts"]
+    writable = (mount["mountPath"] for mount in mounts if not mount.get("readOnly"))
+    assert {path.partition("kubelet/")[2] for path in writable if "kubelet" in path} == kubelet
+    assert ("/var/lib/kubelet/pod-resources" in paths) == (driver != "dra")
     assert ("/var/run/cdi" in paths) == cdi
     changing = (rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"})
     assert {resource for rule in changing for resource in rule["resources"]} == writes

@@ -1,10 +1,12 @@
 import os
 import platform
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support import cluster as clusters
-from tests.support import otlp, real_node, tools
+from tests.support import image, otlp, real_node, tools
 
 
 def must_run():
@@ -51,6 +53,26 @@ def receiver(bare_cluster):
     }
     with listening:
         yield listening
+
+
+@pytest.fixture(scope="session", autouse=True)
+def image_archive(request, tmp_path_factory):
+    """A future of our image. It is built while earlier tests wait for their pods, if any test wants it."""
+    if real_node.obstacle() or not any(map(needs_image, request.session.items)):
+        yield None
+        return
+    directory = tmp_path_factory.mktemp("image")
+    with ThreadPoolExecutor(1) as builder:
+        yield builder.submit(image.build, directory)
+    shutil.rmtree(directory)
+
+
+def needs_image(item):
+    return "release" in getattr(item, "fixturenames", ()) and item.path.parent.name == "e2e"
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=needs_image)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -275,6 +275,7 @@ class Cluster(RealNode):
         self._applied.clear()
         until(lambda: not self._delete_all("ResourceClaim"), "all claims to go")
         self._delete_all("ResourceSlice")
+        self.forget_device_plugins()
         for namespace in {event["metadata"]["namespace"] for event in self.list("Event")}:
             self.api("DELETE", self.url("Event", namespace=namespace))
         labels = self.get("Node", NODE)["metadata"]["labels"]
@@ -283,6 +284,17 @@ class Cluster(RealNode):
         }
         self.patch("Node", NODE, {"metadata": {"labels": added}})
         self.run("sh", "-c", "rm -rf /run/cdi; find /var/lib/npu-observe -mindepth 1 -delete")
+
+    def forget_device_plugins(self):
+        """Kubelet remembers a plugin's resource names, and will not let DRA serve them meanwhile."""
+        checkpoint = self.path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+        if not (checkpoint.exists() and json.loads(checkpoint.read_text())["Data"]["RegisteredDevices"]):
+            return
+        self.stop("kubelet")
+        checkpoint.unlink()
+        names = {name: None for name in self.get("Node", NODE)["status"]["capacity"] if "/" in name}
+        self.patch("Node", f"{NODE}/status", {"status": {"capacity": names, "allocatable": names}})
+        self.start("kubelet")
 
     def stop_processes(self):
         while self.processes:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import sys
+import threading
 import tomllib
 
 from tests.support import tools
@@ -11,6 +12,7 @@ from tests.support import tools
 REPOSITORY = "localhost/npu-observe"
 TAG = "e2e"
 _IMAGE_PYTHON = "3.11"
+_downloading = threading.Lock()
 
 
 def _run(*arguments, **options):
@@ -26,7 +28,9 @@ def wheels():
     directory = (
         tools.DIRECTORY / f"wheels-{hashlib.sha256(f'{pins.read_text()}{backend}'.encode()).hexdigest()[:12]}"
     )
-    if not (directory / "complete").exists():
+    with _downloading:
+        if (directory / "complete").exists():
+            return directory
         wanted = ["--only-binary=:all:", f"--python-version={_IMAGE_PYTHON}", "-r", pins, *backend]
         _run(sys.executable, "-m", "pip", "download", "--dest", directory, *wanted)
         (directory / "complete").touch()
@@ -50,7 +54,7 @@ def build(directory):
         ]
         # Its mounts end with its own namespace, however the build ends.
         environment = os.environ | {"BUILDAH_ISOLATION": "chroot"}
-        return _run("unshare", "--mount", program, *storage, *arguments, env=environment)
+        return _run("nice", "unshare", "--mount", program, *storage, *arguments, env=environment)
 
     container = buildah("from", "scratch")
     buildah("add", container, base, "/")

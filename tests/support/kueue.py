@@ -49,7 +49,7 @@ def _demand(cluster, spec):
 
 
 def admit(cluster, name):
-    """Follow a Job's queue to its flavor, check the quota, start it there, and return its running pod's name."""
+    """Follow a Job's queue to its flavor, check the quota, start it there, and return its pod's name."""
     job = cluster.get("Job", name)
     assert job["spec"]["suspend"]
     local = cluster.get("LocalQueue", job["metadata"]["labels"][f"{_GROUP}/queue-name"])

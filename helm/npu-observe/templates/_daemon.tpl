@@ -24,6 +24,7 @@ LOG_FORMAT: {{ $v.logFormat }}
 SIMULATE: {{ ternary $v.simulation.chips "/etc/npu-observe/scenario/scenario.yaml" (empty $v.simulation.scenario) | quote }}
 {{- else }}
 HOST_ROOT: /host
+BACKEND: {{ ternary "auto" "rbln" (has "ascend" $v.vendors) }}
 {{- if has "rebellions" $v.vendors }}
 RBLN_DAEMON: {{ quote $v.rebellions.daemon }}
 {{- end }}
@@ -38,6 +39,12 @@ TLS_CLIENT_CA: /etc/npu-observe/client-ca/ca.crt
 {{- if $v.http.tokenSecret }}
 TOKEN_FILE: /etc/npu-observe/token/token
 {{- end }}
+{{- end -}}
+
+{{/* Takes (list PATH TYPE READ_ONLY). */}}
+{{- define "npu-observe.hostDirectory" -}}
+{{- $path := clean (first .) -}}
+{{- toJson (dict "source" (dict "hostPath" (dict "path" $path "type" (index . 1))) "mount" (dict "mountPath" $path "readOnly" (last .))) -}}
 {{- end -}}
 
 {{/* Each volume with its mount. Whole directories only: a mounted file or subPath never changes. */}}
@@ -58,27 +65,21 @@ TOKEN_FILE: /etc/npu-observe/token/token
 {{- end }}
 
 {{- /* Kubelet and the runtime are told these paths, so each is the same inside as on the host. */}}
-{{- $shared := dict "state" $v.stateDir }}
+state: {{ include "npu-observe.hostDirectory" (list $v.stateDir "DirectoryOrCreate" false) }}
+{{- /* Kubelet makes its own directories: if one is missing, kubeletDir is wrong. */}}
 {{- if eq $v.driver "dra" }}
-  {{- $_ := set $shared "plugins" (printf "%s/plugins" $v.kubeletDir) }}
-  {{- $_ := set $shared "plugins-registry" (printf "%s/plugins_registry" $v.kubeletDir) }}
+plugins-registry: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins_registry") "Directory" false) }}
 {{- else }}
-  {{- $_ := set $shared "pod-resources" (printf "%s/pod-resources" $v.kubeletDir) }}
+pod-resources: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/pod-resources") "Directory" true) }}
 {{- end }}
-{{- if eq $v.driver "device-plugin" }}{{ $_ := set $shared "device-plugins" (printf "%s/device-plugins" $v.kubeletDir) }}{{ end }}
-{{- if ne $v.driver "none" }}{{ $_ := set $shared "cdi" $v.cdiDir }}{{ end }}
-{{- range $volume, $path := $shared }}
-{{ $volume }}:
-  {{- /* Kubelet makes its own directories: a missing one means that kubeletDir is wrong. */}}
-  source: {hostPath: {path: {{ clean $path | quote }}, type: {{ ternary "DirectoryOrCreate" "Directory" (has $volume (list "state" "cdi")) }} }}
-  mount:
-    mountPath: {{ clean $path | quote }}
-    {{- if eq $volume "pod-resources" }}
-    readOnly: true
-    {{- else if eq $volume "plugins" }}
-    {{- /* CSI drivers mount volumes below it; without this, our copy of a mount would outlive theirs. */}}
-    mountPropagation: HostToContainer
-    {{- end }}
+{{- if ne $v.driver "none" }}
+cdi: {{ include "npu-observe.hostDirectory" (list $v.cdiDir "DirectoryOrCreate" false) }}
+{{- /* The other API's sockets are read-only: we look there for a driver that offers the same chips. */}}
+device-plugins: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/device-plugins") "Directory" (eq $v.driver "dra")) }}
+{{- range ternary (list "ascend") $v.vendors .simulated }}
+{{- $driver := get (dict "ascend" "npu.huawei.com" "rebellions" "npu.rebellions.ai") . }}
+plugin-{{ . }}: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins/" $driver) "DirectoryOrCreate" (ne $v.driver "dra")) }}
+{{- end }}
 {{- end }}
 
 {{- if not .simulated }}
@@ -86,6 +87,12 @@ TOKEN_FILE: /etc/npu-observe/token/token
 host:
   source: {hostPath: {path: /, type: Directory}}
   mount: {mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+{{- if and (has "rebellions" $v.vendors) (ne $v.driver "none") }}
+{{- /* Holds the lock on RSD groups, which Rebellions' own tools take too. */}}
+host-run:
+  source: {hostPath: {path: /run, type: Directory}}
+  mount: {mountPath: /host/run, mountPropagation: HostToContainer}
+{{- end }}
 dev:
   source: {hostPath: {path: /dev, type: Directory}}
   mount: {mountPath: /dev}

@@ -24,6 +24,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [get, list, watch, create, update, delete]
+  # For `npu-observe doctor`, run in the daemon's pod.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
   {{- end }}
   {{- if ne .Values.driver "none" }}
   - apiGroups: [""]

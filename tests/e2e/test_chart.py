@@ -1,0 +1,159 @@
+"""Our Dockerfile and chart on the real node, under the chart's own service account."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import chart, dcmi, image, tools
+from tests.support.cluster import NODE, Endpoint
+from tests.support.real_node import until
+
+NAMESPACE = "npu-observe"
+TOKEN = "open-sesame"
+EXAMPLES = ("whole-card", "soft-share", "hard-vnpu")
+
+
+class Release:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.values = {"image": {"repository": image.REPOSITORY, "tag": image.TAG}, "hostNetwork": True}
+
+    def helm(self, program, *arguments, **options):
+        return self.cluster.run(
+            tools.require(program), f"--namespace={NAMESPACE}", *arguments, **options
+        ).stdout
+
+    def set(self, program, **values):
+        """Install or upgrade, adding to the values so far."""
+        self.values |= values
+        flags = ["--install", "--create-namespace", "--wait", "--timeout=90s", "--values=-"]
+        return self.helm(
+            program, "upgrade", "npu-observe", chart.DIRECTORY, *flags, input=json.dumps(self.values)
+        )
+
+    def daemon(self, unlike=None):
+        """Wait for the node's only daemon to be ready, and return its pod's name."""
+
+        def ready():
+            pods = self.cluster.list("Pod", NAMESPACE)
+            statuses = [status for pod in pods for status in pod["status"].get("containerStatuses", [])]
+            assert (len(pods), [status["ready"] for status in statuses]) == (1, [True]), statuses
+            return pods[0]["metadata"]["name"] != unlike and pods[0]["metadata"]["name"]
+
+        return until(ready, "the daemon's pod to be ready")
+
+    def log(self):
+        flags = [f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=npu-observe", "--tail=100"]
+        return self.cluster.run("kubectl", "logs", *flags, check=False).stdout
+
+
+@pytest.fixture
+def release(bare_cluster, image_archive):
+    if (
+        image.REPOSITORY
+        not in bare_cluster.run("ctr", "--namespace=k8s.io", "images", "list", "--quiet").stdout
+    ):
+        bare_cluster.run("ctr", "--namespace=k8s.io", "images", "import", image_archive.result())
+    release = Release(bare_cluster)
+    yield release
+    print(release.log())
+    for found in bare_cluster.list("Pod", "default"):  # while the daemon can still release their claims
+        bare_cluster.delete("Pod", found["metadata"]["name"])
+    release.helm("helm", "uninstall", "npu-observe", "--ignore-not-found")
+    bare_cluster.run("rm", "-rf", "/usr/local/Ascend")
+
+
+def secrets(cluster):
+    """The API server's certificate is for 127.0.0.1 too, so it serves as the daemon's."""
+    tls = {name: (cluster.directory / name).read_text() for name in ("tls.crt", "tls.key")}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": NAMESPACE},
+            "stringData": data,
+        }
+        for name, data in {"tls": tls, "token": {"token": TOKEN}}.items()
+    ]
+
+
+def modes(cluster):
+    return {name: device["attributes"]["vnpuMode"]["string"] for name, device in cluster.published().items()}
+
+
+def containers(cluster):
+    statuses = (cluster.wait_running(name)["status"]["containerStatuses"][0] for name in EXAMPLES)
+    return [(status["containerID"], status["restartCount"]) for status in statuses]
+
+
+@pytest.mark.timeout(400)
+def test_install_run_all_modes_upgrade_and_uninstall(bare_cluster, release):
+    cluster = bare_cluster
+    chips = [{"physicalId": 1, "vnpuMode": "soft"}, {"physicalId": 2, "vnpuMode": "hard"}]
+    notes = release.set("helm", simulation={"nodes": [NODE], "chips": "910B4:4"}, nodes={NODE: chips})
+    first = release.daemon()
+    for name in EXAMPLES:
+        cluster.example(name)
+    before = containers(cluster)
+
+    assert "SIMULATED" in notes
+    assert [cluster.devices_of(name) for name in EXAMPLES] == [["npu-0"], ["npu-1"], ["npu-2"]]
+    until(lambda: len(Endpoint(cluster).samples("npu_container_memory_used_bytes")) >= 2, "tenants' memory")
+    assert "forbidden" not in release.log().lower()
+    checks = cluster.kubectl("exec", f"--namespace={NAMESPACE}", first, "--", "npu-observe", "doctor")
+    assert "0 fail" in checks
+    assert "not installed" not in checks
+
+    release.set("helm", nodes={NODE: [*chips, {"physicalId": 3, "vnpuMode": "soft"}]})
+    until(lambda: modes(cluster).get("npu-3") == "soft", "the new mode")
+    assert release.daemon() == first
+
+    cluster.apply(secrets(cluster))
+    release.set("helm4", http={"tlsSecret": "tls", "tokenSecret": "token"}, labelNodes=True)
+    release.daemon(unlike=first)
+    status, metrics = cluster.http(
+        "https://127.0.0.1:9482/metrics", headers={"Authorization": f"Bearer {TOKEN}"}
+    )
+
+    assert containers(cluster) == before
+    assert "aicore-quota=30" in cluster.exec("soft-share", "cat /etc/enpu/vcann-rt/npu_info.config")
+    assert (status, metrics.count("\nnpu_claim_info{")) == (200, 3)
+    assert cluster.http("https://127.0.0.1:9482/metrics")[0] == 401
+    until(lambda: cluster.get("Node", NODE)["metadata"]["labels"].get("accelerator"), "the node's label")
+
+    for name in EXAMPLES:
+        cluster.delete("Pod", name, wait=False)
+    until(lambda: not cluster.list("Pod", "default"), "the new daemon to release the old one's claims")
+    release.helm("helm4", "uninstall", "npu-observe", "--wait")
+    until(lambda: not cluster.list("Pod"), "the daemon to end")
+
+    kinds = {found["kind"] for found in chart.render(release.values)}
+    labelled = (found["metadata"].get("labels", {}) for kind in kinds for found in cluster.list(kind))
+    assert [labels for labels in labelled if labels.get("app.kubernetes.io/name") == "npu-observe"] == []
+    leftovers = "find /run/cdi /var/lib/kubelet/plugins* /var/lib/npu-observe -type s -o -name '*-*-*-*-*'"
+    assert cluster.run("sh", "-c", leftovers).stdout == ""
+    until(lambda: not cluster.list("ResourceSlice"), "kubelet to drop the slices")
+
+
+@pytest.mark.timeout(400)
+def test_a_node_without_chips_stalls_no_rollout_and_finds_a_driver_that_comes_later(
+    bare_cluster, release, tmp_path
+):
+    cluster = bare_cluster
+    release.set("helm4")
+    idle = release.daemon()
+    assert Endpoint(cluster).http("/readyz")[0] == 503
+
+    dcmi.Host(tmp_path, "910B4", 2, with_dependency=True)
+    shutil.copytree(tmp_path / "usr/local/Ascend", cluster.path("/usr/local/Ascend"))
+    until(lambda: modes(cluster) == {"npu-0": "full", "npu-1": "full"}, "the chips to be published")
+    until(
+        lambda: len(Endpoint(cluster).samples("npu_device_info", backend="dcmi")) == 2, "the chips' metrics"
+    )
+    assert release.daemon() == idle
+
+    release.set("helm4", driver="none")
+    release.daemon(unlike=idle)
+    assert len(Endpoint(cluster).samples("npu_device_info")) == 2
+    assert "forbidden" not in release.log().lower()

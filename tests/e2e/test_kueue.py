@@ -1,0 +1,44 @@
+"""examples/kueue on the real API server, scheduler and kubelet. Kueue's own controller does not run."""
+
+import pytest
+
+from tests.support import chart, kueue
+from tests.support.real_node import until
+
+
+@pytest.fixture
+def queues(cluster):
+    kueue.define(cluster)
+    cluster.apply([kueue.EXAMPLES / "queue.yaml", kueue.EXAMPLES / "class-queue.yaml"])
+
+
+@pytest.mark.usefixtures("queues")
+@pytest.mark.parametrize(("api", "span"), [("device-plugin", "npu.pod.bind"), ("dra", "npu.prepare")])
+def test_a_job_gets_two_chips_by_resource_name_with_metrics_and_a_trace(cluster, receiver, api, span):
+    if api == "dra":
+        mapped = chart.render({"deviceClass": {"extendedResources": ["huawei.com/Ascend910"]}})
+        cluster.apply(chart.of_kind(mapped, "DeviceClass")["ascend910.npu.huawei.com"])
+    driver = cluster.serve("--simulate=910B4:8", f"--driver={api}", "--label-node", env=receiver.environment)
+    cluster.apply(kueue.EXAMPLES / "job.yaml")
+
+    pod = kueue.admit(cluster, "train")
+
+    ids = cluster.exec(pod, "echo $ASCEND_VISIBLE_DEVICES").strip().split(",")
+    assert len(ids) == 2
+    assert cluster.exec(pod, "ls /dev/davinci[0-9]*").split() == [f"/dev/davinci{id}" for id in ids]
+    held = until(lambda: driver.samples("npu_claim_pod_info", pod=pod), "the pod in the metrics")
+    assert {sample.labels["device"] for sample in held} == {f"npu-{id}" for id in ids}
+    assert {sample.labels["api"] for sample in driver.samples("npu_claim_info")} == {api}
+    assert driver.value("npu_resource_healthy_devices", resource="huawei.com/Ascend910") == 8
+    receiver.wait_for(span, {"k8s.pod.name": pod})
+
+
+@pytest.mark.usefixtures("queues")
+def test_a_job_gets_a_soft_share_under_its_class_quota(cluster):
+    cluster.serve("--simulate=910B4:1", modes={0: "soft"})
+    cluster.apply(kueue.EXAMPLES / "class-job.yaml")
+
+    pod = kueue.admit(cluster, "infer")
+
+    quota = cluster.exec(pod, "cat /etc/enpu/vcann-rt/npu_info.config").split()
+    assert {"aicore-quota=25", "memory-quota=8192"} <= set(quota)
