@@ -142,6 +142,19 @@ def test_every_value_reaches_the_daemon(settings_of):
     } == {"HTTPS"}
 
 
+def test_numbers_and_text_are_taken_as_people_write_them(settings_of):
+    values = {
+        "image": {"repository": "r", "tag": 20261225},
+        "podLabels": {"build": 20261225},
+        "interval": "0.5",
+    }
+    pod = of_kind(render(values), "DaemonSet")["npu-observe"]["spec"]["template"]
+
+    assert pod["spec"]["containers"][0]["image"] == "r:20261225"
+    assert pod["metadata"]["labels"]["build"] == "20261225"
+    assert settings_of(pod["spec"]).node.interval == 0.5
+
+
 def test_the_defaults_change_no_node_and_simulate_nothing(settings_of, files_of):
     objects = render()
     settings = settings_of(pod_spec(objects))

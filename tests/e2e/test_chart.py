@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import chart, dcmi, image, tools
 from tests.support.cluster import NODE, Endpoint
+from tests.support.manifests import whole
 from tests.support.real_node import until
 
 NAMESPACE = "npu-observe"
@@ -102,7 +103,7 @@ def test_install_run_all_modes_upgrade_and_uninstall(bare_cluster, release):
     until(lambda: len(Endpoint(cluster).samples("npu_container_memory_used_bytes")) >= 2, "tenants' memory")
     assert "forbidden" not in release.log().lower()
     checks = cluster.kubectl("exec", f"--namespace={NAMESPACE}", first, "--", "npu-observe", "doctor")
-    assert "0 fail" in checks
+    assert " 0 fail" in checks
     assert "not installed" not in checks
 
     release.set("helm", nodes={NODE: [*chips, {"physicalId": 3, "vnpuMode": "soft"}]})
@@ -136,24 +137,60 @@ def test_install_run_all_modes_upgrade_and_uninstall(bare_cluster, release):
     until(lambda: not cluster.list("ResourceSlice"), "kubelet to drop the slices")
 
 
+def install_vendor_driver(cluster, directory, version):
+    """The stand-in for libdcmi, in the node's own /usr/local. Its /dev and /sys stay in `directory`."""
+    shutil.rmtree(cluster.path("/usr/local/Ascend"), ignore_errors=True)
+    (directory / "usr").mkdir(parents=True)
+    (directory / "usr/local").symlink_to(cluster.path("/usr/local"))
+    host = dcmi.Host(directory, "910B4", 2, with_dependency=True)
+    host.node.driver_version = version.encode()
+    return host
+
+
 @pytest.mark.timeout(400)
-def test_a_node_without_chips_stalls_no_rollout_and_finds_a_driver_that_comes_later(
+def test_the_pod_idles_without_chips_follows_the_vendors_driver_and_runs_every_driver(
     bare_cluster, release, tmp_path
 ):
-    cluster = bare_cluster
-    release.set("helm4")
-    idle = release.daemon()
-    assert Endpoint(cluster).http("/readyz")[0] == 503
+    cluster, daemon = bare_cluster, Endpoint(bare_cluster)
 
-    dcmi.Host(tmp_path, "910B4", 2, with_dependency=True)
-    shutil.copytree(tmp_path / "usr/local/Ascend", cluster.path("/usr/local/Ascend"))
+    def chips(version):
+        return len(daemon.samples("npu_device_info", backend="dcmi", driver_version=version))
+
+    release.set("helm4", vendors=["ascend", "rebellions"], interval=0.5)
+    name = release.daemon()
+    assert daemon.http("/readyz")[0] == 503
+
+    old = install_vendor_driver(cluster, tmp_path / "old", "25.5.0")
     until(lambda: modes(cluster) == {"npu-0": "full", "npu-1": "full"}, "the chips to be published")
-    until(
-        lambda: len(Endpoint(cluster).samples("npu_device_info", backend="dcmi")) == 2, "the chips' metrics"
-    )
-    assert release.daemon() == idle
+    until(lambda: chips("25.5.0") == 2, "the chips' metrics")
+    install_vendor_driver(cluster, tmp_path / "new", "26.0.0")
+    old.fail()
+    until(lambda: chips("26.0.0") == 2, "the new library to be loaded")
+    assert release.daemon() == name
+    assert cluster.get("Pod", name, NAMESPACE)["status"]["containerStatuses"][0]["restartCount"] == 0
 
-    release.set("helm4", driver="none")
-    release.daemon(unlike=idle)
-    assert len(Endpoint(cluster).samples("npu_device_info")) == 2
-    assert "forbidden" not in release.log().lower()
+    for driver in ("device-plugin", "none"):
+        release.set("helm4", driver=driver)
+        name = release.daemon(unlike=name)
+        assert (daemon.http("/readyz")[0], chips("26.0.0")) == (200, 2)
+        assert "forbidden" not in release.log().lower()
+        assert ("kubelet registered huawei.com/Ascend910" in release.log()) == (driver == "device-plugin")
+
+
+def test_a_daemon_that_finds_no_chips_on_a_node_with_claims_fails_the_charts_probe(cluster):
+    [daemon_set] = chart.of_kind(chart.render(), "DaemonSet").values()
+    probe = daemon_set["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"]
+    scenario = cluster.scratch("scenario.yaml")
+    scenario.write_text("count: 2")
+    driver = cluster.serve(f"--simulate={scenario}")
+    cluster.start_pod("tenant", whole())
+    driver.stop()
+
+    scenario.write_text("count: 0")
+    driver.start(ready=False)
+    until(lambda: driver.log.count("still looking") and driver.http("/healthz"), "the search to end")
+    try:
+        assert driver.http(probe)[0] == 503
+    finally:
+        driver.stop()
+        scenario.write_text("count: 2")

@@ -115,7 +115,7 @@ tmp:
 {{- $component := ternary "simulated" "daemon" .simulated -}}
 {{- $storage := include "npu-observe.storage" . | fromYaml -}}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty $v.http.tlsSecret) -}}
-{{- $tag := toString ($v.image.tag | default .root.Chart.AppVersion) -}}
+{{- $tag := include "npu-observe.text" ($v.image.tag | default .root.Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -140,7 +140,7 @@ spec:
       {{- with $v.podAnnotations }}
       annotations:
         {{- range $key, $value := . }}
-        {{ quote $key }}: {{ toString $value | quote }}
+        {{ quote $key }}: {{ include "npu-observe.text" $value | quote }}
         {{- end }}
       {{- end }}
     spec:

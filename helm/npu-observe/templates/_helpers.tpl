@@ -15,10 +15,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- end -}}
 
+{{/* A scalar as text. toString would turn 20261225 from a values file into 2.0261225e+07. */}}
+{{- define "npu-observe.text" -}}
+{{- ternary . (toJson .) (kindIs "string" .) -}}
+{{- end -}}
+
 {{/* The release's labels and a user's, as strings. Takes (list $ labels). */}}
 {{- define "npu-observe.labelsWith" -}}
 {{- $labels := include "npu-observe.labels" (first .) | fromYaml -}}
-{{- range $key, $value := last . }}{{ $_ := set $labels $key (toString $value) }}{{ end -}}
+{{- range $key, $value := last . }}{{ $_ := set $labels $key (include "npu-observe.text" $value) }}{{ end -}}
 {{- toYaml $labels -}}
 {{- end -}}
 
