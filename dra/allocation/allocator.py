@@ -95,6 +95,9 @@ class Allocator:
             record = self._ledger.records.get(uid)
             return await self._repeat(record, None, operation) if record and not record.releasing else None
 
+    def lacks_cdi_file(self, uid: str) -> bool:
+        return not self._cdi.path(uid).exists()
+
     async def unprepare(self, uid: str, operation: Operation) -> None:
         """A chip that will not let go does not keep the pod terminating: `retry_releases` goes on trying."""
         if not records.is_file_name(uid):

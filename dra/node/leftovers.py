@@ -1,4 +1,4 @@
-"""What kubelet will never ask us to release: deferred releases, and claims that it has forgotten."""
+"""What kubelet will never ask for: deferred releases, claims that it forgot, files that were deleted."""
 
 import contextlib
 import time
@@ -47,13 +47,28 @@ class Leftovers:
         self._cluster = cluster
         self._report = report
         self._due: dict[str, float] = {}
+        self._rebuilt = False
 
     async def sweep(self) -> None:
         for record in list(self._ledger.records.values()):
             if record.releasing:
                 await self._allocator.retry_release(record.uid)
         if self._cluster and self._cluster.pods.watch.current:
+            if not self._rebuilt:
+                self._rebuilt = True
+                await self._rebuild(self._cluster)
             await self._release_forgotten(self._cluster)
+
+    async def _rebuild(self, cluster: Cluster) -> None:
+        """Kubelet prepares again only for a new sandbox, yet each restart of a container reads the CDI file."""
+        for claim in list(self._ledger.claims()):
+            pods = cluster.pods.using((claim.ref.namespace, claim.ref.name))
+            is_live = any(pod.phase == "Running" and not pod.terminating for pod in pods)
+            if is_live and not claim.foreign and self._allocator.lacks_cdi_file(claim.ref.uid):
+                operation = Operation(Kind.PREPARE, Step("prepare"), claim.ref)
+                with contextlib.suppress(UserError, OSError), operation.work.timed():
+                    await self._allocator.replay(claim.ref.uid, operation)
+                self._report(operation)
 
     async def _release_forgotten(self, cluster: Cluster) -> None:
         now = time.monotonic()

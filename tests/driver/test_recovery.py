@@ -277,3 +277,14 @@ async def test_a_slow_chip_is_answered_for_within_the_deadline_and_its_work_comp
     await eventually(lambda: core.operations("prepare"))
     assert "/dev/davinci132" in core.given(await core.prepare(slow))["nodes"]
     assert len(simulation.vnpus(core.state_dir)["npu-2"]) == 1
+
+
+async def test_a_restart_rebuilds_the_deleted_cdi_files_of_running_pods(start):
+    core = await start(MODES)
+    answers = await core.kubelet.prepare(*await one_of_each(core))
+    before = [core.given(answer) for answer in answers]
+    await core.stop()
+    shutil.rmtree(core.cdi_dir)
+    await core.start()
+    await eventually(lambda: len(core.operations("prepare")) == 3)
+    assert [core.given(answer) for answer in answers] == before
