@@ -60,7 +60,7 @@ class Leftovers:
             await self._release_forgotten(self._cluster)
 
     async def _rebuild(self, cluster: Cluster) -> None:
-        """Kubelet prepares again only for a new sandbox, yet each restart of a container reads the CDI file."""
+        """Kubelet prepares again only for a new sandbox, yet every container restart reads the CDI file."""
         for claim in list(self._ledger.claims()):
             pods = cluster.pods.using((claim.ref.namespace, claim.ref.name))
             is_live = any(pod.phase == "Running" and not pod.terminating for pod in pods)

@@ -1,12 +1,13 @@
 """Hands out whole chips and ready-made vNPUs through the device plugin API."""
 
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.ledger import Ledger
-from dra.errors import RefusedError
+from dra.errors import RefusedError, UserError
 from dra.kubelet.calls import Calls
 from dra.kubelet.device_plugin import DevicePlugin, Listed, claim_uid
 from dra.kubelet.dra_plugin import DraPlugin
@@ -22,6 +23,8 @@ from dra.node.foreign import replace_foreign
 from dra.node.options import NodeOptions
 from dra.node.stock import Stock
 from dra.tasks import Tasks
+
+log = logging.getLogger(__name__)
 
 
 class PluginDriver:
@@ -53,16 +56,25 @@ class PluginDriver:
                 options.kubelet_dir, stock.vendor.driver_name, options.node_name, claims, self._calls
             )
 
-    def _edges(self) -> list[DevicePlugin | DraPlugin]:
-        return [*self._plugins.values(), *([self._dra] if self._dra else [])]
-
     async def keep(self) -> None:
-        for plugin in self._edges():
+        for plugin in list(self._plugins.values()):
             await plugin.keep()
+        try:
+            if self._dra:
+                await self._dra.keep()
+        except UserError as error:
+            log.warning("pods with claims from the DRA driver cannot finish terminating: %s", error)
+            await self._dra_off()
+
+    async def _dra_off(self) -> None:
+        if dra := self._dra:
+            self._dra = None
+            await dra.stop()
 
     async def stop(self) -> None:
-        for plugin in self._edges():
+        for plugin in self._plugins.values():
             await plugin.stop()
+        await self._dra_off()
 
     def show(self, offers: Sequence[Offer], verdicts: Verdicts) -> None:
         by_name = {offer.device.name: offer for offer in offers}

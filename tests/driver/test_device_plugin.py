@@ -144,7 +144,7 @@ async def test_ready_made_vnpus_replace_their_chip_and_are_never_destroyed(plugi
 async def test_an_unknown_id_is_an_invalid_argument(plugin):
     core, kubelet = await plugin()
     with pytest.raises(
-        grpc.aio.AioRpcError, match="has no huawei.com/Ascend910 with id Ascend910-9"
+        grpc.aio.AioRpcError, match=r"has no huawei\.com/Ascend910 with id Ascend910-9"
     ) as error:
         await kubelet.allocate(*ids(0, 9))
     assert error.value.code() == grpc.StatusCode.INVALID_ARGUMENT

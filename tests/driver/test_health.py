@@ -16,6 +16,7 @@ async def told(stream, name, status):
         found = next(each for each in response.devices if each.device.device_name == name)
         if found.health == status:
             return found
+    raise AssertionError("the stream ended")
 
 
 async def test_verdict_stream_events_and_slice_agree_and_the_chip_comes_back(start):
