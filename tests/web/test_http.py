@@ -3,7 +3,6 @@ import contextlib
 import logging
 import shutil
 import ssl
-import subprocess
 
 import aiohttp
 import pytest
@@ -14,8 +13,8 @@ from npu_observe.settings import WebOptions
 from npu_observe.web import credentials, listener
 from npu_observe.web.server import WebServer
 from tests.support import snapshots
+from tests.support.certificates import self_signed
 from tests.support.scrapes import Page, Rig
-from tests.support.tools import require
 
 
 @pytest.fixture
@@ -47,11 +46,7 @@ def keys(tmp_path_factory):
     """Self-signed pairs, each of which is its own authority."""
     directory = tmp_path_factory.mktemp("keys")
     for name in ("old", "new", "client"):
-        command = (
-            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN={name}"
-            f" -addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
-        )
-        subprocess.run([require("openssl"), *command.split()], cwd=directory, check=True, capture_output=True)
+        self_signed(directory, name)
     return directory
 
 
