@@ -136,6 +136,7 @@ class Tenants:
             "podUid": pod["metadata"]["uid"],
             "containerId": objects.container_id(pod, "main"),
             "vnpu": held.shares[0].vnpu_id,
+            "slot": held.shares[0].slot,
         }
         self._scene.processes[pod["metadata"]["uid"]] = [(chip, process) for chip in workload.chips]
         self._scene.write()

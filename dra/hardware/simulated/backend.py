@@ -12,7 +12,7 @@ from dra.errors import HardwareError, InputError, UnsupportedError
 from dra.hardware import cgroups
 from dra.hardware.ascend.chips import with_limits
 from dra.hardware.backend import Backend, HardwareOptions
-from dra.hardware.simulated import presets, readings, stand_ins
+from dra.hardware.simulated import presets, readings, stand_ins, statistics
 from dra.hardware.simulated.containers import Containers
 from dra.hardware.simulated.scenario import Behaviour, DeclaredProcess, Mishap
 from dra.hardware.simulated.source import ScenarioSource, refuse_real_node
@@ -73,6 +73,7 @@ class SimulatedBackend(Backend):
         number = device.physical_id
         with self._call("read", number):
             card = [self._load(each) for each in self._card(number)] if device.chip_id == 0 else []
+            statistics.write(self._options.state_dir / "shm" / device.name, self._behaviour(number).processes)
             return readings.reading(
                 self._scenario.preset,
                 self._behaviour(number),

@@ -8,7 +8,7 @@ from typing import Any
 from yaml import ScalarNode
 
 from dra.documents import Value, parse_document
-from dra.hardware.simulated import presets, stand_ins
+from dra.hardware.simulated import presets, stand_ins, statistics
 from dra.hardware.simulated.scenario import (
     CHIP_CALLS,
     NODE_CALLS,
@@ -118,7 +118,7 @@ def _mishap(value: Value) -> Mishap:
 
 
 def _process(value: Value, node: Scenario) -> DeclaredProcess:
-    fields = value.fields("pid", "memory", "podUid", "containerId", "load", "vnpu")
+    fields = value.fields("pid", "memory", "podUid", "containerId", "load", "vnpu", "slot")
     container = _matching(
         fields["containerId"], r"([\w-]+://)?[0-9a-f]{64}", "a container id of 64 hex digits"
     )
@@ -129,6 +129,7 @@ def _process(value: Value, node: Scenario) -> DeclaredProcess:
         container and container[-64:].lower(),
         None if fields["load"].absent else _ratio(fields["load"]),
         None if fields["vnpu"].absent else fields["vnpu"].integer(presets.FIRST_VNPU_ID, 1123),
+        None if fields["slot"].absent else fields["slot"].integer(0, statistics.SLOTS - 1),
     )
 
 

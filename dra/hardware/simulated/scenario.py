@@ -30,6 +30,7 @@ class DeclaredProcess:
     container_id: str | None = None
     load: float | None = None
     vnpu_id: int | None = None
+    slot: int | None = None  # vCANN-RT's virtual-npu-id
 
 
 @dataclass(frozen=True, slots=True)
