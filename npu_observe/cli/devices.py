@@ -19,6 +19,8 @@ from dra.model.readings import Health, Reading
 from npu_observe.cli.options import add_hardware_options, hardware_options
 from npu_observe.terminal import UNKNOWN, printable, table
 
+_MODULES_IN_A_SERVER = (8, 16)
+
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class Listed:
@@ -50,6 +52,10 @@ def run(args: argparse.Namespace) -> int:
         listed, notes = _from_text(args.from_text)
     else:
         listed, notes = asyncio.run(_from_hardware(hardware_options(args)))
+    if not args.json and any(chip.name is None for chip in listed):
+        notes.append(
+            "names come from physical ids, which this table does not tell; run `devices` on the node"
+        )
     print(
         json.dumps([dataclasses.asdict(chip) for chip in listed], indent=2) if args.json else _table(listed)
     )
@@ -72,8 +78,8 @@ def _from_text(name: str) -> tuple[list[Listed], list[str]]:
         raise InputError(f"{source}: {error}") from error
     listed = [
         Listed(
-            name=None if row.physical_id is None else chips.name(row.physical_id),
-            physical_id=row.physical_id,
+            name=None if physical_id is None else chips.name(physical_id),
+            physical_id=physical_id,
             card_id=row.card_id,
             chip_id=row.chip_id,
             model=chips.model(row.chip_name, row.series),
@@ -86,11 +92,19 @@ def _from_text(name: str) -> tuple[list[Listed], list[str]]:
             memory_used_bytes=row.memory_used_bytes,
             memory_total_bytes=row.memory_total_bytes,
         )
-        for row in info.rows
+        for row, physical_id in zip(info.rows, _physical_ids(info.rows), strict=True)
     ]
     foreign = (row for row in info.rows if row.series not in chips.SUPPORTED)
     notes = (*info.notes, *(chips.unsupported(row.chip_name, row.series) for row in foreign))
     return listed, [f"{source}: {note}" for note in notes]
+
+
+def _physical_ids(rows: Sequence[smi_info.Row]) -> list[int | None]:
+    """A whole server of 910B modules numbers cards and chips alike. Fewer cards may sit in any slots."""
+    places = [(row.series, row.card_id, row.chip_id) for row in rows]
+    if len(rows) in _MODULES_IN_A_SERVER and places == [("910B", card, 0) for card in range(len(rows))]:
+        return [row.card_id for row in rows]
+    return [row.physical_id for row in rows]
 
 
 async def _from_hardware(options: HardwareOptions) -> tuple[list[Listed], list[str]]:

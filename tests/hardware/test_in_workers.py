@@ -151,6 +151,20 @@ def test_devices_leaves_null_what_text_does_not_tell(devices):
     assert (status, errors, found) == (0, "", [(None, None, 4, None), (None, None, 5, None)])
 
 
+def test_devices_names_910b_chips_only_on_a_whole_server(devices):
+    whole = captures.read("info_910b3_24.1.rc1.b030_8cards")
+    in_slots = whole.replace("| 0     910B3", "| 8     910B3")
+    for text, ids in (
+        (whole, list(range(8))),
+        (in_slots, [None] * 8),
+        (captures.read("info_910b2c_23.0.2.1_procs"), [None] * 2),
+    ):
+        listed = json.loads(devices("--json", "--from-text", "-", stdin=text.encode())[1])
+        assert [chip["physical_id"] for chip in listed] == ids
+        assert [chip["name"] for chip in listed] == [None if n is None else f"npu-{n}" for n in ids]
+        assert ("does not tell" in devices("--from-text", "-", stdin=text.encode())[2]) == (None in ids)
+
+
 def test_devices_warns_of_a_generation_that_it_would_not_offer(devices):
     status, output, errors = devices("--from-text", captures.path("info_910a_22.0.3.1"))
     assert (status, len(output.splitlines()), errors.count("of the 910A generation")) == (0, 9, 1)
