@@ -70,6 +70,11 @@ def holdings(state: NodeState, work: Work | None = None) -> tuple[Holding, ...]:
     return everything
 
 
+def sees_claims(state: NodeState, *, has_api: bool) -> bool:
+    """An observer that cannot see claims must not call the chips free."""
+    return state.driver != "none" or bool(state.claims) or (has_api and not state.not_ready)
+
+
 def quotas(claim: Claim) -> list[Holding]:
     """One claim's holdings, without their use."""
     grouped: dict[str, list[Share]] = {}

@@ -82,10 +82,11 @@ def render(node: Document, columns: int | None) -> list[Line]:
     laid_out = zip(table(cells[0], cells[1:]).split("\n"), (style for _, style in rows), strict=True)
 
     claims = {held["claim_uid"] for chip in node["chips"] for held in chip["tenants"]}
+    count = UNKNOWN if node["claim_count"] is None else len(claims)
     clock = time.strftime("%T", time.localtime(node["time"]))
     title = (
         f"{node['node']}  driver {node['driver']}  backend {node['backend'] or 'none'}  "
-        f"chips {len(node['chips'])}  claims {len(claims)}  {clock}"
+        f"chips {len(node['chips'])}  claims {count}  {clock}"
     )
     notes = [(printable(problem), RED) for problem in node["problems"]]
     for chip in node["chips"]:
@@ -140,7 +141,8 @@ def _chip_row(chip: Document, bars: bool) -> Row:
 def _tenant_row(held: Document, bars: bool) -> Row:
     cores, core_quota = held["core_used_ratio"], held["core_quota_ratio"]
     memory, memory_quota = held["memory_used_bytes"], held["memory_quota_bytes"]
-    filled = memory / memory_quota if memory and memory_quota else 0
+    # As in the alerts: filling a whole chip is what it is for.
+    filled = memory / memory_quota if memory and memory_quota and held["mode"] != "full" else 0
     over_cores = cores is not None and core_quota is not None and cores > _OVER_CORES * core_quota
     if filled >= _NEAR_QUOTA:
         word, style = ("over quota", RED) if filled > 1 else ("near quota", YELLOW)

@@ -12,6 +12,7 @@ Document = dict[str, object]
 
 def node_document(state: NodeState) -> Document:
     held = tenants.by_device(tenants.holdings(state, kernel_work.read_work(state)))
+    sees_claims = tenants.sees_claims(state, has_api=bool(state.pods))
     problems = [*state.not_alive, *state.not_ready]
     if not state.config_ok:
         problems.append("an edit of the configuration is broken, so the last good one is in force")
@@ -23,12 +24,12 @@ def node_document(state: NodeState) -> Document:
         "time": round(time.time(), 3),
         "interval_seconds": state.interval,
         "problems": list(dict.fromkeys(problems)),
-        "claim_count": len(state.claims),
-        "chips": [_chip(chip, held.get(chip.device.name, ())) for chip in state.devices],
+        "claim_count": len(state.claims) if sees_claims else None,
+        "chips": [_chip(chip, held.get(chip.device.name, ()), sees_claims) for chip in state.devices],
     }
 
 
-def _chip(chip: DeviceState, holdings: Sequence[tenants.Holding]) -> Document:
+def _chip(chip: DeviceState, holdings: Sequence[tenants.Holding], sees_claims: bool) -> Document:
     device, reading = chip.device, chip.reading or Reading()
     cores = [holding.core_quota_ratio for holding in holdings if not holding.admin]
     memory = [holding.memory_quota_bytes for holding in holdings if not holding.admin]
@@ -49,8 +50,10 @@ def _chip(chip: DeviceState, holdings: Sequence[tenants.Holding]) -> Document:
         "card_power_watts": reading.card_power_watts,
         "memory_used_bytes": reading.memory_used_bytes,
         "memory_total_bytes": reading.memory_total_bytes or device.memory_total_bytes,
-        "core_allocated_ratio": None if None in cores else round(sum(filter(None, cores)), 6),
-        "memory_allocated_bytes": None if None in memory else sum(filter(None, memory)),
+        "core_allocated_ratio": None
+        if None in cores or not sees_claims
+        else round(sum(filter(None, cores)), 6),
+        "memory_allocated_bytes": None if None in memory or not sees_claims else sum(filter(None, memory)),
         "tenants": sorted(map(_tenant, holdings), key=lambda each: (each["namespace"], each["claim"])),
     }
 

@@ -1,3 +1,4 @@
+import dataclasses
 import fcntl
 import json
 import os
@@ -11,6 +12,7 @@ import termios
 import pytest
 
 from dra.errors import RefusedError
+from dra.model.devices import Mode
 from npu_observe.cli import top
 from npu_observe.cli.main import main
 from npu_observe.terminal import width
@@ -46,6 +48,23 @@ def test_top_shows_use_against_quota_and_no_number_for_the_unknown(command):
         "npu-1 910B4 soft - -/32 - - unhealthy",
         "npu-1: fault 0x80E01801",
     ]
+
+
+def test_an_observer_that_cannot_see_claims_does_not_call_the_chips_free(command, node):
+    node.state = traced.node(node.clock, driver="none")
+    shown = json.loads(command("top", "--json"))
+    chip = shown["chips"][0]
+    assert (shown["claim_count"], chip["core_allocated_ratio"], chip["memory_allocated_bytes"]) == (None,) * 3
+    assert "claims - " in command("top")
+    node.state = traced.node(node.clock)
+    assert "claims 0 " in command("top")
+
+
+def test_a_whole_chip_that_is_filled_is_not_near_its_quota(command, node):
+    whole = dataclasses.replace(traced.HALF, mode=Mode.FULL, core_ratio=1.0, policy=None)
+    claim = dataclasses.replace(node.claims["train"], shares=(whole,))
+    node.state = dataclasses.replace(node.state, claims=(claim,))
+    assert "team-a/train full 40%/100% 15/16" in squeezed(command("top"))
 
 
 def test_top_as_json_can_keep_to_a_namespace(command):

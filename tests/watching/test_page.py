@@ -123,3 +123,10 @@ def test_a_bad_request_is_refused(node, path, status):
 def test_the_list_of_allocations_can_be_limited(node):
     with urllib.request.urlopen(f"{node.url}/api/v1/allocations?limit=2") as answer:
         assert [each["pods"] for each in json.load(answer)["allocations"]] == [["train"], ["broken"]]
+
+
+def test_an_observer_that_cannot_see_claims_says_so(browser, node):
+    node.state = dataclasses.replace(node.state, driver="none", claims=(), pods={})
+    browser.open(node.url)
+    browser.wait_for(".chip", "Claims are not visible")
+    assert browser.texts("#totals dd")[1] == "– Claims are not visible"  # noqa: RUF001

@@ -3,6 +3,7 @@ import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
 const NEAR_QUOTA = 0.9;
 const OVER_CORES = 1.2; // as in the alert: the margin is for estimates
+const UNSEEN = "Claims are not visible";
 const NOT_REPORTED = "The chip’s readings do not tell this tenant’s part";
 
 // A sum that leaves out a chip would pass for the node's.
@@ -19,10 +20,11 @@ export function totals({ chips, claim_count }) {
   const busy = chips.filter((chip) => chip.utilization_ratio != null);
   const read = chips.filter((chip) => chip.memory_used_bytes != null);
   const over = (some) => (some.length < chips.length ? `on ${some.length} of ${chips.length} chips` : "");
+  const holders = claim_count == null ? UNSEEN : `to ${claim_count} claim${claim_count === 1 ? "" : "s"}`;
   const mean = (value, some) => percent(value == null ? null : value / some.length);
   return [
     total("Healthy chips", healthy, `of ${chips.length}`, chips.some((chip) => chip.healthy === false) ? "bad" : ""),
-    total("Cores allocated", mean(allocated, chips), `to ${claim_count} claim${claim_count === 1 ? "" : "s"}`),
+    total("Cores allocated", mean(allocated, chips), holders),
     total("Cores in use", mean(sum(busy, "utilization_ratio"), busy), over(busy)),
     total("Memory in use", gib(sum(read, "memory_used_bytes")), `of ${gib(sum(read, "memory_total_bytes"))} GiB ${over(read)}`),
   ];
@@ -50,7 +52,8 @@ function tenant(held) {
   const [cores, coreQuota] = [held.core_used_ratio, held.core_quota_ratio];
   const [memory, memoryQuota] = [held.memory_used_bytes, held.memory_quota_bytes];
   const overCores = cores != null && coreQuota != null && cores > OVER_CORES * coreQuota;
-  const filled = memory != null && memoryQuota ? memory / memoryQuota : 0;
+  // As in the alerts: filling a whole chip is what it is for.
+  const filled = memory != null && memoryQuota && held.mode !== "full" ? memory / memoryQuota : 0;
   // Only a fixed share is held to its cores; the others may borrow idle ones.
   const borrows = overCores && held.policy !== "fixed-share";
   const notes = [
@@ -97,6 +100,7 @@ function card(chip, tenants, now) {
   const [word, tone] = verdict(chip);
   const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
   const reasons = new Set([chip.health_reason, chip.withheld_reason, stale].filter((text) => text && text !== word));
+  const vacant = chip.core_allocated_ratio == null ? UNSEEN : "No claims";
   const facts = [
     chip.model,
     chip.mode === "soft" && chip.policy ? `shared, ${chip.policy}` : MODES[chip.mode],
@@ -125,7 +129,7 @@ function card(chip, tenants, now) {
         title: `${gib(chip.memory_allocated_bytes)} GiB allocated`,
       }),
     ),
-    tenants.length ? el("ul.tenants", null, tenants.map(tenant)) : el("p.tenants.muted", null, "No claims"),
+    tenants.length ? el("ul.tenants", null, tenants.map(tenant)) : el("p.tenants.muted", null, vacant),
   );
 }
 
