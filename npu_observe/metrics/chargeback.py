@@ -15,6 +15,7 @@ from pathlib import Path
 from dra.files import write_atomically
 from dra.model.node import NodeState
 from dra.node.options import NodeOptions
+from npu_observe.custody import Custody
 from npu_observe.metrics.ledger import Account, Balance, Ledger
 from npu_observe.metrics.sheet import Family, Subject
 from npu_observe.tenants import Holding
@@ -37,6 +38,7 @@ class Chargeback:
     def __init__(self, options: NodeOptions, now: float) -> None:
         self.ledger = Ledger(opened_at=now)
         self._path = options.state_dir / FILE_NAME
+        self.custody = Custody(options)
         self._zero_seconds = _ZERO_SAMPLES * options.interval
         # Even an empty file tells the next run from when to charge; an observer leaves no needless trace.
         self._unsaved = options.driver != "none"
@@ -48,6 +50,9 @@ class Chargeback:
         self._scraped_at = 0.0
 
     def load(self) -> None:
+        self.custody.take()
+        if not self.custody.is_ours():
+            return
         try:
             self.ledger = _decode(self._path.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -105,6 +110,8 @@ class Chargeback:
         if balances == self._on_disk and not self._unsaved:
             return
         try:
+            if not self.custody.is_ours():
+                raise PermissionError("a driver uses this directory, so give this daemon its own --state-dir")
             await asyncio.to_thread(_write, self._path, _encode(self.ledger, now))
         except OSError as error:
             if not self._save_failed:

@@ -64,6 +64,7 @@ class Exporter:
         if self._saving is not None:  # a daemon that never ran, as a second one, must write nothing
             await self._saving
             await self._chargeback.save(self._clock())
+        self._chargeback.custody.release()
 
     async def saved(self) -> None:
         """Wait for the chargeback write that the last round began."""
@@ -136,12 +137,7 @@ class Exporter:
     def _sheet(self, state: NodeState, everything: Sequence[tenants.Holding]) -> Sheet:
         sheet = Sheet(state.name)
         held = tenants.by_device(everything)
-        # An observer that cannot see claims must not call the chips free.
-        sees_claims = (
-            state.driver != "none"
-            or bool(state.claims)
-            or (self._settings.node.use_api and not state.not_ready)
-        )
+        sees_claims = tenants.sees_claims(state, has_api=self._settings.node.use_api)
         for chip in state.devices:
             name = chip.device.name
             subject, own = sheet.about(device=name), held.get(name, ())

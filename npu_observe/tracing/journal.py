@@ -9,7 +9,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from dra.files import write_atomically
@@ -27,22 +27,27 @@ def _line(trace_id: str, startup: Startup | None = None) -> bytes:
 
 
 class Journal:
-    def __init__(self, path: Path | None) -> None:
-        """With no path it only remembers while the process lives."""
-        self._path = path
+    def __init__(self, path: Path | None, is_ours: Callable[[], bool] = lambda: True) -> None:
+        """With no path, or one that is not ours, it only remembers while the process lives."""
+        self._given_path = path
+        self._is_ours = is_ours
         self._descriptor: int | None = None
         self._closed: dict[str, None] = {}  # oldest first
         self._lines = 0
         self._limit = SLACK_LINES
         self.failing = False
 
+    @property
+    def _path(self) -> Path | None:
+        return self._given_path if self._given_path and self._is_ours() else None
+
     def load(self) -> list[Startup]:
         """Read what an earlier process left, and return its open roots."""
         opened: dict[str, Startup] = {}
-        if self._path is None:
+        if (path := self._path) is None:
             return []
         try:
-            with self._path.open("rb") as file:
+            with path.open("rb") as file:
                 for line in file:
                     self._lines += 1
                     with contextlib.suppress(KeyError, TypeError, ValueError):  # torn by a power cut
@@ -68,14 +73,15 @@ class Journal:
         return trace_id in self._closed
 
     def note_open(self, startup: Startup) -> None:
-        if self._path:
-            self._append(self._path, _line(startup.trace_id, startup))
+        if path := self._path:
+            self._append(path, _line(startup.trace_id, startup))
 
     def note_closed(self, trace_id: str) -> None:
         self._closed[trace_id] = None
-        self._lines += self._path is None
-        if self._path:
-            self._append(self._path, _line(trace_id))
+        if path := self._path:
+            self._append(path, _line(trace_id))
+        else:
+            self._lines += 1
 
     def _append(self, path: Path, line: bytes) -> None:
         self._lines += 1
@@ -92,8 +98,8 @@ class Journal:
 
     def sync(self) -> None:
         """Blocks, so call it in a thread."""
-        if self._path:
-            with contextlib.suppress(OSError), self._path.open("rb") as file:
+        if self._given_path:
+            with contextlib.suppress(OSError), self._given_path.open("rb") as file:
                 os.fsync(file.fileno())
 
     @property
@@ -104,12 +110,12 @@ class Journal:
         recent = [trace_id for trace_id in self._closed if trace_id not in held][-KEPT_BEYOND_HELD:]
         self._closed = dict.fromkeys(recent + [trace_id for trace_id in self._closed if trace_id in held])
         self._lines = len(self._closed)
-        if self._path:
+        if path := self._path:
             lines = [*map(_line, self._closed), *(_line(startup.trace_id, startup) for startup in opened)]
             self._lines = len(lines)
             self.close()
             try:
-                write_atomically(self._path, b"".join(lines), mode=0o600)
+                write_atomically(path, b"".join(lines), mode=0o600)
             except OSError as error:
                 self._fail(error)
         self._limit = 2 * self._lines + SLACK_LINES

@@ -14,6 +14,7 @@ from dra.model.claims import PodRef
 from dra.model.node import NodeState
 from dra.model.pods import Pod
 from dra.model.reports import Call, Kind, Operation, Report
+from npu_observe.custody import Custody
 from npu_observe.settings import Settings
 from npu_observe.tracing import ids, sampling
 from npu_observe.tracing.destination import find_destination
@@ -43,6 +44,7 @@ class Tracer:
         self._born_ns = clock()
         self._export: Export | None = None
         self._ratio = 0.0
+        self._custody = Custody(settings.node)
         self._journal = Journal(None)
         self._roots = Roots(self._journal, clock, self._rebuilt)
         self._store = Store()
@@ -60,7 +62,8 @@ class Tracer:
         except Exception as error:  # the SDK raises its own kinds for bad variables
             logger.error("traces are not exported: %s", error)
         if self._export:
-            self._journal = Journal(self._settings.node.state_dir / JOURNAL_NAME)
+            self._custody.take()
+            self._journal = Journal(self._settings.node.state_dir / JOURNAL_NAME, self._custody.is_ours)
             self._roots = Roots(self._journal, self._clock, self._rebuilt)
             for startup in self._journal.load():
                 self._roots.restore(startup)
@@ -92,6 +95,7 @@ class Tracer:
         if export and not await asyncio.to_thread(export.close, DRAIN_SECONDS):
             logger.warning("the OTLP endpoint did not take the last spans in time")
         self._journal.close()
+        self._custody.release()
 
     def observe(self, report: Report) -> None:
         if isinstance(report, Call):

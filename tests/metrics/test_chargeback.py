@@ -149,6 +149,28 @@ async def test_an_observer_without_claims_makes_no_state_directory(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+async def test_an_observer_hands_its_counters_to_a_driver_and_then_leaves_the_file_alone(tmp_path, caplog):
+    def observer():
+        return Rig(s.node([CHIP], [HELD], driver="none"), tmp_path).start()
+
+    early = await observer()
+    await early.run(100)
+    driver = Rig(s.node([CHIP]), tmp_path)
+    driver.now = early.now
+    await driver.start()
+    assert totals(driver)[0] == 100
+    saved = (tmp_path / "chargeback.json").read_bytes()
+    late = await observer()
+    for each, counted in ((early, 200), (late, 100)):
+        await each.run(100)
+        assert (await settled(each))[0] == counted
+        assert each.page().value("npu_observe_chargeback_saved") == 0
+    for each in (driver, early, late):
+        await each.exporter.stop()
+    assert (tmp_path / "chargeback.json").read_bytes() == saved
+    assert caplog.text.count("its own --state-dir") == 2
+
+
 async def test_a_daemon_that_never_ran_leaves_the_file_alone(rig, tmp_path):
     second = Exporter(rig.settings, rig.view)
     await second.start()

@@ -52,3 +52,17 @@ def test_another_drivers_claim_is_traced_once_across_restarts(receiver):
 
     assert receiver.find("npu.allocation") == [root]
     assert root.attributes["npu.allocation.outcome"] == "running"
+
+
+def test_an_observer_in_a_drivers_state_directory_leaves_its_open_roots_alone(receiver):
+    flags = ("--otlp-endpoint", receiver.grpc_endpoint)
+    with Daemon(*flags) as driver:
+        assert not driver.prepare(driver.site.tenant("ours", 0)).error
+        journal = driver.site.state_dir / "trace-roots.jsonl"
+        before = until(lambda: journal.exists() and journal.read_bytes(), "the open root to be noted")
+        with Daemon(*flags, "--driver", "none", "--state-dir", driver.site.state_dir) as observer:
+            observer.site.run(observer.site.tenant("theirs", 1))
+            receiver.wait_for("npu.allocation", {"k8s.pod.name": "theirs"})
+            known = json.loads(observer.get("/api/v1/allocations")[1])["allocations"]
+        assert [each["claim"] for each in known] == ["theirs"]
+        assert journal.read_bytes() == before
