@@ -87,6 +87,15 @@ ALERTS = (
         f"Pod {{{{ $labels.namespace }}}}/{{{{ $labels.pod }}}} holds {_CHIP}, which is unhealthy.",
     ),
     Alert(
+        "NpuDeviceWithheld",
+        "warning",
+        "30m",
+        f"{one(CHIP, 'npu_device_schedulable')} == 0"
+        f" unless on ({CHIP}) (npu_device_healthy == 0 or npu_device_fresh == 0)",  # these have their own
+        "An NPU takes no pods.",
+        f"{_CHIP} is not offered to new pods, though it reports no fault.",
+    ),
+    Alert(
         "NpuDeviceHot",
         "warning",
         "10m",

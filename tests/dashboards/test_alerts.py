@@ -107,7 +107,23 @@ def target(up, chips):
     return series("up", UP, up) + series("npu_node_devices", UP | NODE, chips)
 
 
+def withheld(schedulable=0, fresh=1, healthy=None):
+    verdict = [] if healthy is None else series("npu_device_healthy", CHIP, healthy)
+    return (
+        series("npu_device_schedulable", CHIP, schedulable)
+        + series("npu_device_fresh", CHIP, fresh)
+        + verdict
+    )
+
+
 CASES = {
+    "NpuDeviceWithheld": Case(
+        30,
+        CHIP,
+        "npu-0 on a is not offered to new pods, though it reports no fault.",
+        withheld(),
+        [withheld(schedulable=1), withheld(fresh=0), withheld(healthy=0)],
+    ),
     "NpuDeviceUnhealthy": Case(
         2, CHIP, "npu-0 on a is unhealthy. Pods on it: lab/p.", tenant(0), [tenant(1), tenant("_")]
     ),

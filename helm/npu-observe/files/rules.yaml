@@ -44,6 +44,17 @@ groups:
       description: Pod {{ $labels.namespace }}/{{ $labels.pod }} holds {{ $labels.device }} on {{ $labels.node }},
         which is unhealthy.
       runbook: docs/runbook.md#npupodonunhealthydevice
+  - alert: NpuDeviceWithheld
+    expr: max by (node, device) (npu_device_schedulable) == 0 unless on (node, device) (npu_device_healthy == 0
+      or npu_device_fresh == 0)
+    for: 30m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU takes no pods.
+      description: '{{ $labels.device }} on {{ $labels.node }} is not offered to new pods, though it reports no
+        fault.'
+      runbook: docs/runbook.md#npudevicewithheld
   - alert: NpuDeviceHot
     expr: max by (node, device) (npu_device_temperature_celsius) > 85
     for: 10m
