@@ -18,6 +18,14 @@ from npu_observe.diagnose.findings import counted, some
 from npu_observe.diagnose.reader import CORE_API, Reader, full_name
 
 _REPREPARE = "delete the claim's pods, so that it is released and prepared anew"
+_REBUILD = "restart the daemon, which restores the CDI file, vNPUs and share flag of a running claim"
+
+
+def _repair(survey: Survey, record: Record) -> str:
+    """The daemon looks at a claim again only if its CDI file is gone."""
+    options = survey.settings.node
+    is_gone = not os.path.exists(CdiFiles(options.cdi_dir, survey.vendor.driver_name).path(record.uid))
+    return _REBUILD if is_gone and record.claim.api is Api.DRA else _REPREPARE
 
 
 async def check_claims(survey: Survey, reader: Reader | None) -> list[Check]:
@@ -66,7 +74,11 @@ def _cdi_files(survey: Survey, records: Sequence[Record]) -> list[Check]:
     files = CdiFiles(survey.settings.node.cdi_dir, survey.vendor.driver_name)
     whole = {copy.uid for copy in files.record_copies()}
     problems = [
-        fail("cdi-files", f"{files.path(record.uid)} of {record.claim.ref} is missing or damaged", _REPREPARE)
+        fail(
+            "cdi-files",
+            f"{files.path(record.uid)} of {record.claim.ref} is missing or damaged",
+            _repair(survey, record),
+        )
         for record in records
         if record.uid not in whole and not record.releasing
     ]
@@ -101,9 +113,8 @@ def _vnpus(survey: Survey, records: Sequence[Record]) -> list[Check]:
                 and present.pop(share.vnpu_id, None) is None
                 and not record.releasing
             ):
-                problems.append(
-                    fail("vnpus", f"vNPU {share.vnpu_id} of {record.claim.ref} is not on {name}", _REPREPARE)
-                )
+                message = f"vNPU {share.vnpu_id} of {record.claim.ref} is not on {name}"
+                problems.append(fail("vnpus", message, _repair(survey, record)))
         unnumbered = sum(share.vnpu_id is None for _, share in shares)  # the runtime's, or half made
         if len(present) > unnumbered and survey.settings.node.driver == "dra":
             listed = ", ".join(f"{vnpu_id} ({template})" for vnpu_id, template in present.items())
@@ -127,7 +138,7 @@ def _share_flags(survey: Survey, records: Sequence[Record]) -> list[Check]:
             problems += _unanswered("share-flag", name, is_on)
         elif name in users and not is_on:
             message = f"it is off on {name}, which {users[name].claim.ref} shares with other containers"
-            problems.append(fail("share-flag", message, _REPREPARE))
+            problems.append(fail("share-flag", message, _repair(survey, users[name])))
         elif is_on and survey.modes[name] is Mode.FULL and device.card_id not in cards:
             chip = f"-i {device.card_id} -c {device.chip_id}"
             fix = f"run `npu-smi set -t device-share {chip} -d 0` while it is idle"

@@ -7,10 +7,11 @@ from dra.kube.client import RESOURCE_API, ApiError, Json
 from dra.kube.slices import SHARING_GATE, TAINT_GATE
 from dra.model.allocations import Offer, Setting
 from dra.model.devices import Mode, Policy
-from npu_observe.diagnose import selectors, supply
+from npu_observe.diagnose import holds, selectors, supply
 from npu_observe.diagnose.checks import Check, Survey, fail, ok, skip, warn
 from npu_observe.diagnose.findings import counted, some
 from npu_observe.diagnose.fitting import FLAWED_MINOR
+from npu_observe.diagnose.placement import untolerated
 from npu_observe.diagnose.reader import Reader
 from npu_observe.diagnose.wants import unmet_selector
 
@@ -65,11 +66,11 @@ async def _slices(survey: Survey, reader: Reader) -> list[Check]:
     checks = []
     for name, mode in survey.modes.items():
         entry = offered.get(name)
-        if entry is None or entry.spec.get("taints"):
-            how = f"is tainted {entry.spec['taints'][0].get('value')}" if entry else "is not offered"
-            checks.append(
-                warn("slices", f"{name} {how}", f"see the other findings, and `kubectl describe node {node}`")
-            )
+        if entry is None:
+            fix = f"see the other findings, or the reason under the table of `npu-observe top` on {node}"
+            checks.append(warn("slices", f"{name} is not offered", fix))
+        elif taint := untolerated(entry.spec.get("taints", ()), ()):
+            checks.append(warn("slices", f"{name} is tainted {taint}", holds.advice(taint)))
         elif entry.text("vnpuMode") not in (None, mode):
             message = f"{name} is offered in {entry.text('vnpuMode')} mode, but set to {mode}"
             checks.append(

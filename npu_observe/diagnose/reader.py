@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -106,7 +107,8 @@ class Reader:
 
     async def minor_version(self) -> int:
         version = await self._client.get("/version")
-        return int(version["gitVersion"].split(".")[1])
+        # As the driver reads it: an emulated version counts, and clouds write "34+".
+        return int(re.sub(r"\D", "", version.get("emulationMinor") or version.get("minor", "")) or 0)
 
 
 def event_time(event: Json) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from dra.model import allocations as names
 from dra.model.devices import Policy
-from npu_observe.diagnose import selectors
+from npu_observe.diagnose import holds, selectors
 from npu_observe.diagnose.findings import Cause, Finding, counted, some
 from npu_observe.diagnose.search import Judged, needed, usable
 from npu_observe.diagnose.supply import Offered
@@ -17,7 +17,6 @@ _FIXES = {
     Cause.SELECTOR: "compare the selector with `kubectl get resourceslices -o yaml`",
     Cause.CAPACITY: "name a capacity exactly as the slice does",
     Cause.TEMPLATE: "ask for a template's size, or for a whole chip",
-    Cause.TAINT: "see `kubectl describe node`; a chip returns by itself once it is well",
     Cause.IN_USE: "wait for a holder to end",
 }
 
@@ -91,6 +90,7 @@ def _refused(want: Want, refusal: Refusal, devices: Sequence[Offered]) -> Findin
         message, held = f"{counted(len(devices), 'matching device')} in use", holders(devices)
     elif refusal.cause is Cause.TAINT:
         message = f"{_listed(devices)}: tainted {refusal.detail}"
+        return Finding(Cause.TAINT, message, holds.advice(refusal.detail), want.label)
     elif refusal.cause is Cause.SELECTOR:
         message = f"`{refusal.detail}` is false for {_listed(devices)}"
     else:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from npu_observe.diagnose import host_checks
 from npu_observe.diagnose.checks import Survey
 from npu_observe.settings import Settings
 from tests.support import dcmi, simulation
+from tests.support.daemon import Daemon
+from tests.support.real_node import until
+from tests.support.site import hard, soft
 
 CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
 
@@ -74,6 +78,33 @@ def test_it_names_each_fault_of_a_node(doctor, tmp_path):
         "cdi": "skip",
     }
     assert {name: problems.get(name, "")[: len(text)] for name, text in expected.items()} == expected
+
+
+def test_the_fix_for_a_running_claims_lost_files_works(monkeypatch, capsys):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(examination, "SETTLE_SECONDS", 0)
+
+    def fixes():
+        main(["doctor", "--json", f"--host-root={node.site.root}", *map(str, node.flags)])
+        failed = (check for check in json.loads(capsys.readouterr().out) if check["status"] == "fail")
+        topics = ("cdi-files", "vnpus", "share-flag")
+        return {
+            check["check"]: check["fix"].partition(",")[0] for check in failed if check["check"] in topics
+        }
+
+    with Daemon(modes={0: "soft", 1: "hard"}, count=2) as node:
+        (node.site.root / "proc/1").mkdir(parents=True)
+        for claim in (node.site.tenant("a", 0, **soft()), node.site.tenant("b", 1, **hard())):
+            assert not node.prepare(claim).error
+            node.site.run(claim)
+        simulation.reboot(node.site.state_dir)
+        assert fixes() == dict.fromkeys(("vnpus", "share-flag"), "delete the claim's pods")
+        shutil.rmtree(node.site.cdi_dir)
+        assert fixes() == dict.fromkeys(("cdi-files", "vnpus", "share-flag"), "restart the daemon")
+        node.stop()
+        node.start()
+        until(lambda: len(list(node.site.cdi_dir.glob("*.json"))) == 2, "the CDI files")
+        assert fixes() == {}
 
 
 def test_dual_die_mode_and_a_silent_chip_are_named(doctor):

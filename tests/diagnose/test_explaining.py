@@ -7,7 +7,7 @@ from dra.hardware.simulated import presets
 from dra.hardware.vendor import Host
 from dra.kube import layout
 from dra.kube.client import ApiError
-from dra.model.allocations import Offer, Setting
+from dra.model.allocations import Hold, Offer, Setting
 from dra.model.devices import Mode, Policy
 from npu_observe.cli.main import main
 from npu_observe.diagnose import reader, resources, wording
@@ -33,7 +33,7 @@ class Api:
     async def get(self, path, query=None):
         *_, before, last = path.split("/")
         if path == "/version":
-            return {"gitVersion": self.version}
+            return {"major": "1", "minor": self.version.split(".")[1] + "+", "gitVersion": self.version}
         if last in self.objects:
             start = int(query.get("continue", 0))
             more = {"continue": str(start + 2)} if len(self.objects[last]) > start + 2 else {}
@@ -137,6 +137,22 @@ async def test_a_toleration_opens_a_tainted_chip(api):
     api.node("a", Setting())["devices"][0]["taints"] = [{"key": "k", "value": "v", "effect": "NoSchedule"}]
     assert causes(await api.explain(whole(tolerations=[{"key": "k", "value": "w"}]))) == {"a": ["taint"]}
     assert (await api.explain(whole(tolerations=[{"operator": "Exists"}]))).verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    ("hold", "advice"),
+    [
+        (Hold.UNHEALTHY, "names the fault"),
+        (Hold.SILENT, "long been unknown"),
+        (Hold.RESETTING, "wait for the reset"),
+        (Hold.FOREIGN_CLAIMS, "another driver"),
+    ],
+)
+async def test_each_of_the_drivers_taints_has_its_own_advice(api, hold, advice):
+    taint = {"key": layout.taint_key("npu.huawei.com"), "value": hold.value, "effect": "NoSchedule"}
+    api.node("a", Setting())["devices"][0]["taints"] = [taint]
+    (finding,) = (await api.explain(whole())).nodes[0].findings
+    assert advice in finding.fix
 
 
 async def test_a_claim_that_is_allocated_ties_the_pod_to_its_node(api):
@@ -249,3 +265,11 @@ def test_an_unusable_kubeconfig_gets_one_line(tmp_path, capsys):
     (tmp_path / "config").write_text("[")
     assert main(["explain", "pod", "a", "--kubeconfig", str(tmp_path / "config")]) == 2
     assert capsys.readouterr().err.count("\n") == 1
+
+
+async def test_an_emulated_version_counts_as_it_does_for_the_driver():
+    class Emulating:
+        async def get(self, path):
+            return {"gitVersion": "v1.35.2", "minor": "35", "emulationMinor": "34"}
+
+    assert await reader.Reader(Emulating()).minor_version() == 34
