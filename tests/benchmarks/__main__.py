@@ -1,5 +1,6 @@
 """Measure the real daemon beside its baselines. A C stand-in answers its vendor calls.
 
+"PSS alone" is the PSS that its processes would have if no other program mapped their files.
 Exits with 1 if something could not be measured. A missed target is only reported.
 """
 

@@ -91,9 +91,7 @@ async def api_load(lab):
     return [
         idle,
         crowded,
-        Figure(
-            f"API requests {start}", len(requests), "", len(requests_before), before, max_excess=0, note=note
-        ),
-        # Names and versions grow by a digit, and a list may or may not overtake a write.
+        Figure(f"API requests {start}", len(requests), "", len(requests_before), before, note=note),
+        # The slices are listed once more if their watch overtakes the answer to a write.
         Figure(f"API answers {start}", kib, "KiB", kib_before, before, max_ratio=1.1),
     ]

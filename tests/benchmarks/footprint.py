@@ -2,11 +2,13 @@
 
 import asyncio
 import time
-from statistics import median
+from statistics import median, median_low
 
 from tests.benchmarks import machine
 from tests.benchmarks.figures import Figure, check, in_turns
 from tests.benchmarks.node import CHIPS, Node
+
+_LOOKS = 3  # at memory in each interval: the worker that reads the links lives only a few seconds
 
 
 async def _keep_working(nodes):
@@ -17,19 +19,26 @@ async def _keep_working(nodes):
 
 
 async def _routine(nodes, sizes):
-    """Each node's percentage of a core, and its highest memory."""
+    """Each node's percentage of a core, and its memory readings from least to most."""
     readings = [[] for _ in nodes]
     before, began = [machine.cpu_seconds(node.pid) for node in nodes], time.monotonic()
-    for tick in range(sizes.cpu_intervals):
+    for look in range(sizes.cpu_intervals * _LOOKS):
         for node, memory in zip(nodes, readings, strict=True):
-            if tick % 2 == 0:
+            if look % (2 * _LOOKS) == 0:
                 check(await node.probe("/healthz") and await node.probe("/readyz"), "a probe failed")
-            if tick % 3 == 0:
+            if look % (3 * _LOOKS) == 0:
                 check(await node.shows_tenants(), "containers left the metrics")
-                memory.append(machine.memory(node.pid))
-        await asyncio.sleep(began + (tick + 1) * sizes.interval - time.monotonic())
+            memory.append(machine.memory(node.pid))
+        await asyncio.sleep(began + (look + 1) * sizes.interval / _LOOKS - time.monotonic())
     spent = [machine.cpu_seconds(node.pid) - start for node, start in zip(nodes, before, strict=True)]
-    return [100 * seconds / (time.monotonic() - began) for seconds in spent], list(map(max, readings))
+    return [100 * seconds / (time.monotonic() - began) for seconds in spent], list(map(sorted, readings))
+
+
+def _memory(claims, readings, at_most=None):
+    for kind, reading in (("median", median_low(readings)), ("peak", readings[-1])):
+        check(reading.processes > 1, "no worker was counted")
+        measure = f"Memory (PSS alone), {claims}, {kind}"
+        yield Figure(measure, reading.pss_alone, "MiB", at_most=at_most, note=str(reading))
 
 
 async def footprint(lab):
@@ -42,24 +51,21 @@ async def footprint(lab):
     lab.callback(asyncio.create_task(_keep_working(nodes)).cancel)
     for node in nodes:
         await collector.expect(node, len(node.tenants))
-    await asyncio.sleep(sizes.interval / 2)  # the last roots leave, and no edge falls on a sample
+    await asyncio.sleep(sizes.interval / 2)  # for the last roots to be exported
     (few_cpu, many_cpu), (few_memory, many_memory) = await _routine(nodes, sizes)
     for node in nodes:
         fresh = [line for line in await node.scraper.series("npu_device_fresh{") if float(line.split()[-1])]
         check(len(fresh) == CHIPS, f"only {len(fresh)} chips were being sampled")
         measured = await node.scraper.series("npu_claim_core_used_ratio{")
         check(len(measured) == len(node.tenants), f"only {len(measured)} claims had their core use measured")
-    check(min(few_memory.processes, many_memory.processes) > 1, "no worker was counted")
     routine = (
         f"over {sizes.cpu_intervals * sizes.interval:g} s, with a sample every {sizes.interval:g} s, "
         f"both probes every {2 * sizes.interval:g} s and a scrape every {3 * sizes.interval:g} s"
     )
     whole, shared = f"{sizes.few} whole cards", f"{sizes.many} soft shares"
     return [
-        Figure(
-            f"Memory (PSS alone), {shared}", many_memory.pss_alone, "MiB", at_most=110, note=f"{many_memory}"
-        ),
-        Figure(f"Memory (PSS alone), {whole}", few_memory.pss_alone, "MiB", note=f"{few_memory}"),
+        *_memory(shared, many_memory, at_most=110),
+        *_memory(whole, few_memory),
         Figure(f"CPU, {whole}", few_cpu, "%", at_most=1, note=f"of one core, {routine}"),
         Figure(f"CPU, {shared}", many_cpu, "%", at_most=2),
         Figure(f"Series, {whole}", len(await few.scraper.series())),
