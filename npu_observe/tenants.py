@@ -141,7 +141,8 @@ def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
 
 
 def _attribute_memory(tenants: Sequence[Holding], reading: Reading, pods: Mapping[str, Pod]) -> None:
-    if reading.processes is None:
+    # A busy chip that lists no process hides them from us, as it does from an unprivileged container.
+    if reading.processes is None or (not reading.processes and reading.utilization_ratio):
         return
     uids = [_pod_uids(holding.claim, pods) for holding in tenants]
     of_pod: dict[str | None, list[int]] = {}

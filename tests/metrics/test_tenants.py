@@ -90,8 +90,15 @@ def test_memory_is_unknown_without_a_process_list_or_cgroups():
     assert memory(held(PAIR, (s.process("a", GIB),))) == [GIB, 0]
 
 
+def test_a_busy_chip_that_lists_no_process_leaves_memory_unknown():
+    claims = [s.claim("a", s.whole())]
+    busy = held(claims, (), Mode.FULL)
+    assert (memory(busy), busy[0].containers, cores(busy)) == ([None], (), [(0.6, "measured")])
+    assert memory(held(claims, (), Mode.FULL, utilization_ratio=0)) == [0]
+
+
 def test_a_sample_from_before_the_claim_says_nothing_of_it():
-    everything = held([s.claim("a", s.whole(), prepared_at=s.START + 1)], (), Mode.FULL)
+    everything = held([s.claim("a", s.whole(), prepared_at=s.START + 1)], (), Mode.FULL, utilization_ratio=0)
     assert (memory(everything), cores(everything)) == ([None], [(None, None)])
 
 
