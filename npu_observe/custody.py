@@ -12,7 +12,7 @@ from dra.node.options import NodeOptions
 
 
 class Custody:
-    """A lock on the directory itself: a look at the driver's lock file could make a starting driver give up."""
+    """Locks the directory itself: trying the driver's lock file could make a starting driver give up."""
 
     def __init__(self, options: NodeOptions) -> None:
         self._directory = options.state_dir

@@ -4,7 +4,7 @@ from dra.model.allocations import Hold
 
 _ADVICE: dict[str, str] = {
     Hold.UNHEALTHY: "`kubectl describe node` names the fault; the chip returns by itself once it is well",
-    Hold.SILENT: "its health has long been unknown: read `dmesg` there, and reset the chip or reboot the node",
+    Hold.SILENT: "its health has long been unknown: read `dmesg` there; reset the chip, or reboot the node",
     Hold.RESETTING: "wait for the reset to end",
     Hold.FOREIGN_CLAIMS: "wait for the pods that got it from another driver or API to end",
 }
