@@ -22,6 +22,7 @@ from dra.errors import HardwareError, RefusedError, UnsupportedError
 from dra.hardware.pool import Hardware
 from dra.hardware.vendor import Vendor
 from dra.model.allocations import Allocation, Grant, Offer, Result
+from dra.model.claims import Claim
 from dra.model.devices import Device, Mode
 from dra.model.edits import Edits
 from dra.model.reports import Notice, Operation, Step
@@ -60,7 +61,7 @@ class Allocator:
         self._soft = soft
         self._runtime_vnpus = runtime_vnpus
         self._notify = notify
-        self._vnpus = Vnpus(hardware, ledger)
+        self._vnpus = Vnpus(hardware, ledger, cdi)
         self._flags = ShareFlags(hardware, ledger, lambda: stock.devices.values())
         self._claims = Locks()
         self._cards = Locks()
@@ -95,11 +96,13 @@ class Allocator:
             record = self._ledger.records.get(uid)
             return await self._repeat(record, None, operation) if record and not record.releasing else None
 
-    def lacks_cdi_file(self, uid: str) -> bool:
-        return not self._cdi.path(uid).exists()
+    def lacks_files(self, claim: Claim) -> bool:
+        soft = {share.device for share in claim.shares if share.mode is Mode.SOFT and not share.admin}
+        uid = claim.ref.uid
+        return not self._cdi.path(uid).exists() or not all(self._soft.has(uid, name) for name in soft)
 
     async def unprepare(self, uid: str, operation: Operation) -> None:
-        """A chip that will not let go does not keep the pod terminating: `retry_releases` goes on trying."""
+        """A chip that will not let go does not keep the pod terminating: `retry_release` goes on trying."""
         if not records.is_file_name(uid):
             return
         async with self._claims.hold(uid):

@@ -1,6 +1,7 @@
 """Who holds which chip: the checkpoint's records in memory, and other drivers' claims."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -20,6 +21,7 @@ class Ledger:
         self._by_name: dict[tuple[str, str], str] = {}
         self._foreign: dict[Api, Mapping[str, Claim]] = {}
         self._writing = Locks()
+        self.changed_at: defaultdict[str, float] = defaultdict(float)  # monotonic, by chip
         self.tentative: set[str] = set()  # in their first prepare: they take room, but are not shown
 
     @property
@@ -65,6 +67,7 @@ class Ledger:
         self._by_name[record.claim.ref.namespace, record.claim.ref.name] = record.uid
         for share in record.claim.shares:
             self._by_device[share.device][record.uid] = record
+            self.changed_at[share.device] = time.monotonic()
 
     async def save(self, uid: str, step: Step, change: Callable[[Record], Record] | None = None) -> Record:
         """Write the record, changed. If the write fails, memory and disk stay as they were."""
@@ -92,6 +95,7 @@ class Ledger:
                 del self._by_name[name]
             for share in record.claim.shares:
                 self._by_device[share.device].pop(uid, None)
+                self.changed_at[share.device] = time.monotonic()
 
     def load(self, cdi: CdiFiles) -> Iterable[Notice]:
         """Read the checkpoint, and mend it from the copies in CDI files. Nothing is destroyed."""

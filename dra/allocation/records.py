@@ -68,7 +68,18 @@ def encode(record: Record) -> str:
 
 
 def _plain(value: Any) -> dict[str, Any]:
-    return {name: field for name in value.__slots__ if (field := getattr(value, name)) is not None}
+    kind: type = type(value)
+    optional = _none_by_default(kind)
+    return {
+        name: field
+        for name in value.__slots__
+        if (field := getattr(value, name)) is not None or name not in optional
+    }
+
+
+@functools.cache
+def _none_by_default(kind: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind) if field.default is None}
 
 
 def decode(text: str | bytes) -> Record:

@@ -102,6 +102,9 @@ class SoftFiles:
             self._names[device.name] = in_use.name.removesuffix("_stats") if in_use else die_id(device)
         return self._names[device.name]
 
+    def has(self, uid: str, device_name: str) -> bool:
+        return (self._claims / uid / device_name / "guard").exists() and (self._memory / device_name).exists()
+
     def remove(self, uid: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._claims / uid)

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 
+from dra.allocation.cdi import CdiFiles
 from dra.allocation.ledger import Ledger
 from dra.allocation.records import PendingVnpu, Record
-from dra.errors import HardwareError
+from dra.errors import HardwareError, NoAnswerError
 from dra.hardware.pool import Hardware
 from dra.model.devices import Device
 from dra.model.readings import Partitions
@@ -13,9 +14,10 @@ from dra.model.reports import Step
 
 
 class Vnpus:
-    def __init__(self, hardware: Hardware, ledger: Ledger) -> None:
+    def __init__(self, hardware: Hardware, ledger: Ledger, cdi: CdiFiles) -> None:
         self._hardware = hardware
         self._ledger = ledger
+        self._cdi = cdi
 
     async def settle(self, device: Device, step: Step) -> Partitions:
         """Bring every record of the chip in line with it. This precedes each creation: ids are reused,
@@ -24,6 +26,7 @@ class Vnpus:
         settled = functools.partial(self._settled, device=device, partitions=partitions)
         for record in self._ledger.on(device.name):
             if settled(record) != record:
+                self._cdi.remove(record.uid)  # it names the stale id too
                 await self._ledger.save(record.uid, step, settled)
         return partitions
 
@@ -58,7 +61,13 @@ class Vnpus:
         pending = PendingVnpu(index, tuple(vnpu.id for vnpu in partitions.vnpus))
         await self._ledger.save(uid, step, lambda record: dataclasses.replace(record, pending=pending))
         with step.step("vnpu.create", share) as creation:
-            vnpu_id = await self._hardware.create_vnpu(device, share.template)
+            try:
+                vnpu_id = await self._hardware.create_vnpu(device, share.template)
+            except HardwareError as error:
+                if not isinstance(error, NoAnswerError):  # nothing was made, so a new vNPU is someone else's
+                    self._ledger.put(self._ledger.records[uid].with_vnpu(index, None))
+                    await self._ledger.save(uid, step)
+                raise
             creation.attributes["npu.vnpu.id"] = vnpu_id
         await self._ledger.save(uid, step, lambda record: record.with_vnpu(index, vnpu_id))
 

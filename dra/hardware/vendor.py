@@ -1,5 +1,6 @@
 """A vendor's conventions: its names in Kubernetes, and what its containers need. No vendor calls."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,7 @@ class Host:
     def has(self, path: str) -> bool:
         # An absolute link points into the host's root, not ours, so it cannot be followed from here.
         seen = self.seen_at(path)
-        return seen.exists() or (self.root != Path("/") and seen.is_symlink())
+        return os.path.exists(seen) or (self.root != Path("/") and os.path.islink(seen))
 
     def mount(self, host_path: str, path: str | None = None) -> Mount:
         return Mount(path or host_path, str(self.seen_at(host_path)) if self.simulated else host_path)

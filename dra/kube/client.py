@@ -63,12 +63,12 @@ class Client:
                 await config.load_kube_config(
                     str(kubeconfig), context, client_configuration=configuration, persist_config=False
                 )
-        except Exception as error:  # the loader lets YAML, type and key errors through
+            return cls(client.ApiClient(configuration))
+        except Exception as error:  # the loader lets YAML, TLS, type and key errors through
             cause = " ".join(str(error).split())
             if kubeconfig is None:
                 raise InputError(f"not in a cluster ({cause}); give --kubeconfig FILE") from error
             raise InputError(f"{kubeconfig}: not a usable kubeconfig: {cause}") from error
-        return cls(client.ApiClient(configuration))
 
     async def close(self) -> None:
         await self._api.close()

@@ -41,7 +41,7 @@ def slices(offers: Sequence[Offer], vendor: Vendor, *, taints: bool, placeholder
 
 
 def _device(offer: Offer, vendor: Vendor) -> Json:
-    mode, chip = offer.setting.mode, offer.device.partitioning
+    mode, chip = offer.setting.mode, offer.room
     attributes = {"vnpuMode": mode.value, **vendor.attributes(offer.device)}
     device: Json = {"name": offer.device.name}
     if mode is Mode.SOFT and offer.setting.policy:

@@ -1,6 +1,7 @@
 """Keeps this node's ResourceSlices as we want them, whoever changes or deletes them."""
 
 import asyncio
+import contextlib
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -41,7 +42,7 @@ class Slices:
         self._vendor = vendor
         self._placeholders = placeholders
         self._notify = notify
-        self._selector = f"spec.driver={vendor.driver_name},spec.nodeName={node.name}"
+        self._selector = _selector(vendor.driver_name, node.name)
         self._wanted: Sequence[Offer] | None = None
         self._stored: Sequence[Offer] | None = None
         self._versions: dict[str, str] = {}  # of the slices as we left them
@@ -193,6 +194,19 @@ class Slices:
             numbers = tuple(int(re.sub(r"\D", "", part) or 0) for part in parts)  # clouds write "34+"
             self._is_old_server = numbers < _FIRST_FIXED_SCHEDULER
         return self._is_old_server
+
+
+async def withdraw(client: Client, driver: str, node: str) -> None:
+    """Remove what a DRA driver left. Where we may not, kubelet does it 30 s after that driver ended."""
+    with contextlib.suppress(ApiError):
+        for item in (await client.get(_PATH, {"fieldSelector": _selector(driver, node)})).get("items") or ():
+            await client.request(
+                "DELETE", object_path(RESOURCE_API, "resourceslices", item["metadata"]["name"])
+            )
+
+
+def _selector(driver: str, node: str) -> str:
+    return f"spec.driver={driver},spec.nodeName={node}"
 
 
 def _same(body: Json, item: Json) -> bool:

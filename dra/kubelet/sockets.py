@@ -1,5 +1,6 @@
 """gRPC on Unix sockets, from our own message classes."""
 
+import contextlib
 import os
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -57,10 +58,18 @@ class Listener:
         self.path = path
         self._services = services
         self._server: grpc.aio.Server | None = None
+        self._made: tuple[int, int] | None = None
 
     @property
     def is_up(self) -> bool:
-        return self._server is not None and self.path.exists()
+        return self._server is not None and self._identity() == self._made
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            status = self.path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns
 
     async def listen(self) -> None:
         """Listen anew. Binding would silently take over a live socket, so that is refused."""
@@ -84,9 +93,22 @@ class Listener:
         except (OSError, RuntimeError) as error:
             raise UserError(f"cannot listen on {self.path}: {error}; check --kubelet-dir") from error
         await server.start()
-        self._server = server
+        self._server, self._made = server, self._identity()
 
     async def stop(self, grace: float = 0) -> None:
         if server := self._server:
             self._server = None
-            await server.stop(grace)  # which also removes the socket
+            # Stopping unlinks the path, whoever has bound it since.
+            theirs = (
+                self.path.with_name(f".{self.path.name}.kept")
+                if self._identity() not in (None, self._made)
+                else None
+            )
+            with contextlib.suppress(OSError):
+                if theirs:
+                    os.link(self.path, theirs)
+            await server.stop(grace)
+            with contextlib.suppress(OSError):
+                if theirs:
+                    theirs.replace(self.path)
+                    theirs.unlink()  # renaming onto another link to the same file leaves both

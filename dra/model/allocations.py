@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dra.model.claims import Claim
-from dra.model.devices import Device, Mode, Policy
+from dra.model.devices import Device, Mode, Partitioning, Policy
 from dra.model.pods import Pod
 
 CORE_CAPACITY = "coreCapacity"
@@ -37,6 +37,7 @@ class Offer:
     device: Device
     setting: Setting
     share_count: int
+    room: Partitioning | None = None  # hard mode: the chip less the vNPUs that no claim stands for
     hold: Hold | None = None
     hold_reason: str = ""
     former: Setting | None = None  # while idle after a change: the scheduler may have acted on it

@@ -4,58 +4,56 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from dra.allocation.allocator import Allocator
-from dra.errors import RefusedError
 from dra.kube.client import ApiError
 from dra.kube.slices import SHARING_GATE, Slices
 from dra.kubelet.calls import Calls
 from dra.kubelet.dra_plugin import DraPlugin
-from dra.model.allocations import Grant, Offer
-from dra.model.claims import ClaimRef
+from dra.model.allocations import Allocation, Grant, Offer
+from dra.model.claims import Claim, ClaimRef
 from dra.model.reports import Operation
 from dra.node.cluster import Cluster, Reporter
 from dra.node.foreign import ForeignClaims
 from dra.node.options import NodeOptions
 from dra.node.stock import Stock
-from dra.tasks import Tasks, wait_for
+from dra.tasks import Locks, Tasks, wait_for
 
 Verdicts = Mapping[str, tuple[bool | None, str]]
-_STARTUP_PATIENCE = 5.0
 
 
 class DraClaims:
-    """Kubelet's two requests. With no API server it only serves what the checkpoint holds."""
+    """Kubelet's two requests."""
 
-    def __init__(self, allocator: Allocator, cluster: Cluster | None, foreign: ForeignClaims | None) -> None:
+    def __init__(self, allocator: Allocator, cluster: Cluster, foreign: ForeignClaims) -> None:
         self._allocator = allocator
         self._cluster = cluster
         self._foreign = foreign
+        self._in_order = Locks()  # a prepare that outlives its call must not overtake the unprepare
+        self.refused: dict[str, Allocation] = {}  # their pods wait on this node until they are deleted
 
     async def prepare(self, ref: ClaimRef, operation: Operation) -> list[Grant]:
-        if self._cluster is None or self._foreign is None:
-            grants = await self._allocator.replay(ref.uid, operation)
-            if grants is None:
-                raise RefusedError("this node now hands out its chips through the device plugin API")
+        async with self._in_order.hold(ref.uid):
+            try:
+                with operation.work.step("claim.fetch"):
+                    allocation = await self._cluster.claims.fetch(ref)
+                    if not self._cluster.node.known:  # its labels choose the modes
+                        await self._cluster.node.read()
+            except ApiError:
+                grants = await self._allocator.replay(ref.uid, operation)
+                if grants is None:
+                    raise
+                return grants
+            await self._foreign.first_look()
+            self.refused[ref.uid] = allocation
+            grants = await self._allocator.prepare(allocation, operation)
+            del self.refused[ref.uid]
+            self._foreign.own((ref.namespace, ref.name))
             return grants
-        try:
-            with operation.work.step("claim.fetch"):
-                allocation = await self._cluster.claims.fetch(ref)
-                if not self._cluster.node.known:  # its labels choose the modes
-                    await self._cluster.node.read()
-        except ApiError:
-            grants = await self._allocator.replay(ref.uid, operation)
-            if grants is None:
-                raise
-            return grants
-        if not self._foreign.ready.is_set():
-            await wait_for(self._foreign.ready.wait, _STARTUP_PATIENCE)
-        grants = await self._allocator.prepare(allocation, operation)
-        self._foreign.own((ref.namespace, ref.name))
-        return grants
 
     async def unprepare(self, ref: ClaimRef, operation: Operation) -> None:
-        if self._foreign:
+        async with self._in_order.hold(ref.uid):
+            self.refused.pop(ref.uid, None)
             self._foreign.own((ref.namespace, ref.name))
-        await self._allocator.unprepare(ref.uid, operation)
+            await self._allocator.unprepare(ref.uid, operation)
 
 
 class DraDriver:
@@ -72,7 +70,7 @@ class DraDriver:
         self._stock = stock
         self._cluster = cluster
         self._foreign = foreign
-        claims = DraClaims(allocator, cluster, foreign)
+        self._claims = claims = DraClaims(allocator, cluster, foreign)
         self._plugin = DraPlugin(
             options.kubelet_dir, stock.vendor.driver_name, options.node_name, claims, Calls(tasks, report)
         )
@@ -98,15 +96,20 @@ class DraDriver:
 
     def show(self, offers: Sequence[Offer], verdicts: Verdicts) -> None:
         self._plugin.show_health(verdicts)
-        if self._cluster.node.known and self._foreign.ready.is_set():  # or the first slice would be a guess
+        if self._cluster.node.known and self._foreign.has_looked:  # or the first slice would be a guess
             self._slices.want(offers)
 
     def withholds(self, name: str) -> bool:
         return self._slices.withholds(name)
 
+    def waiting_for(self, name: str) -> list[Claim]:
+        """Claims that the scheduler put on the chip, but that we could not prepare."""
+        refused = self._claims.refused.values()
+        return [each.claim for each in refused if any(r.device == name and not r.admin for r in each.results)]
+
     def problems(self) -> list[str]:
         publishing = self._slices.problem if self._cluster.node.known else self._node_problem
-        return [problem for problem in (self._plugin.registration.problem, publishing) if problem]
+        return list(filter(None, (self._plugin.registration.problem, publishing)))
 
     async def stop(self) -> None:
         await self._plugin.stop()

@@ -2,14 +2,17 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
+from dra.allocation.checkpoint import read_records
 from dra.allocation.ledger import Ledger
+from dra.allocation.records import Record
 from dra.allocation.soft import SoftFiles
-from dra.errors import UserError
+from dra.errors import InputError, UserError
 from dra.hardware.pool import Hardware
+from dra.kube import slices
 from dra.model.claims import Api, Claim
 from dra.model.pods import Pod
 from dra.node import exclusion
@@ -39,12 +42,11 @@ def pods_of(claim: Claim, cluster: Cluster | None) -> list[Pod]:
     return [pod for pod in named if pod and not pod.finished and claim.pods[0].uid in ("", pod.uid)]
 
 
-def tenants(device: str, ledger: Ledger, cluster: Cluster | None) -> list[tuple[Claim, Pod]]:
-    return list(
-        {
-            pod.uid: (claim, pod) for claim, _ in ledger.holders(device) for pod in pods_of(claim, cluster)
-        }.values()
-    )
+def tenants(
+    device: str, ledger: Ledger, cluster: Cluster | None, waiting: Iterable[Claim] = ()
+) -> list[tuple[Claim, Pod]]:
+    claims = [*(claim for claim, _ in ledger.holders(device)), *waiting]
+    return list({pod.uid: (claim, pod) for claim in claims for pod in pods_of(claim, cluster)}.values())
 
 
 class Duties:
@@ -64,6 +66,7 @@ class Duties:
     ) -> None:
         """Raises UserError, having changed nothing, if another driver has the node."""
         self._options = options
+        self._stock = stock
         self._lock: int | None = None
         self._problem = ""
         self.driver: DraDriver | PluginDriver | None = None
@@ -90,7 +93,13 @@ class Duties:
             self.driver = DraDriver(options, stock, allocator, cluster, self.foreign, tasks, report)
         else:
             self.driver = PluginDriver(options, stock, allocator, ledger, bindings, tasks, report)
-        withheld = self.driver.withholds
+            if cluster:
+                tasks.spawn(
+                    "withdrawing slices",
+                    slices.withdraw(cluster.client, stock.vendor.driver_name, options.node_name),
+                )
+        withheld, waiting_for = self.driver.withholds, self.driver.waiting_for
+        tasks.repeat("looking for rivals", self._look_for_rival, max(options.interval, 1.0))
         tasks.repeat(
             "releasing leftovers",
             Leftovers(allocator, ledger, sampler, cluster, report).sweep,
@@ -98,7 +107,12 @@ class Duties:
         )
         if options.evict_from_failed and cluster:
             evictions = Evictions(
-                cluster, verdicts, sampler, lambda name: tenants(name, ledger, cluster), withheld, report
+                cluster,
+                verdicts,
+                sampler,
+                lambda name: tenants(name, ledger, cluster, waiting_for(name)),
+                withheld,
+                report,
             )
             tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
         if options.reset_failed:
@@ -118,13 +132,33 @@ class Duties:
 
     def _take_over(self, driver_name: str, ledger: Ledger, report: Reporter) -> CdiFiles:
         options = self._options
-        exclusion.refuse_other_drivers(options.kubelet_dir, driver_name)
+        if rival := exclusion.rival(options.kubelet_dir, driver_name, ours=None):
+            raise UserError(f"{rival}; stop it, or watch beside it with --driver none")
+        stored = (each for each in read_records(options.state_dir).values() if isinstance(each, Record))
+        left = [str(each.claim.ref) for each in stored if each.claim.api is Api.DRA and not each.releasing]
+        if left and options.driver != "dra":  # only the DRA driver can let their pods finish
+            raise UserError(
+                f"DRA claims remain ({', '.join(left[:5])}); run --driver dra until their pods have ended"
+            )
         directory = f"plugins/{driver_name}" if options.driver == "dra" else "device-plugins"
         self._lock = exclusion.lock(options.kubelet_dir / directory, "--kubelet-dir")
         cdi = CdiFiles(options.cdi_dir, driver_name)
-        for notice in ledger.load(cdi):
+        try:
+            options.cdi_dir.mkdir(parents=True, exist_ok=True)
+            notices = ledger.load(cdi)
+        except OSError as error:
+            self.unlock()
+            raise InputError(
+                f"cannot use {error.filename}: {error.strerror}; check --cdi-dir and --state-dir"
+            ) from error
+        for notice in notices:
             report(notice)
         return cdi
+
+    async def _look_for_rival(self) -> None:
+        """After a reboot the vendor's plugin can start later than we do."""
+        stock, options = self._stock, self._options
+        stock.rival = exclusion.rival(options.kubelet_dir, stock.vendor.driver_name, ours=Api(options.driver))
 
     async def keep_sockets(self) -> None:
         try:
@@ -137,7 +171,8 @@ class Duties:
             self._problem = str(error)
 
     def problems(self) -> list[str]:
-        return [self._problem] if self._problem else self.driver.problems() if self.driver else []
+        own = list(filter(None, (self._problem, self._stock.rival)))
+        return own or (self.driver.problems() if self.driver else [])
 
     async def stop(self) -> None:
         if self.driver:

@@ -2,12 +2,12 @@
 
 import fcntl
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from dra.errors import InputError, UserError
-from dra.kubelet import sockets
+from dra.kubelet import dra_plugin, sockets
 from dra.kubelet.device_plugin import SOCKET_PREFIX
+from dra.model.claims import Api
 
 # How the sockets of device plugins for these chips begin, in lower case.
 _PLUGIN_SOCKETS = {"npu.huawei.com": ("ascend",), "npu.rebellions.ai": ("rbln", "rebellions")}
@@ -29,15 +29,13 @@ def lock(directory: Path, option: str) -> int:
     return descriptor
 
 
-def refuse_other_drivers(kubelet_dir: Path, driver: str) -> None:
-    """Through either API: a chip that two of them offer goes to two pods."""
-    prefixes = (SOCKET_PREFIX, *_PLUGIN_SOCKETS.get(driver, ()))
-    plugins = (
-        p for p in (kubelet_dir / "device-plugins").glob("*.sock") if p.name.lower().startswith(prefixes)
+def rival(kubelet_dir: Path, driver: str, ours: Api | None) -> str:
+    """Who else serves these chips, through either API. `ours` is the API whose sockets we have made."""
+    prefixes = _PLUGIN_SOCKETS.get(driver, ()) + (() if ours is Api.DEVICE_PLUGIN else (SOCKET_PREFIX,))
+    plugins = (kubelet_dir / "device-plugins").glob("*.sock")
+    candidates = [path for path in plugins if path.name.lower().startswith(prefixes)]
+    own_socket = dra_plugin.socket_path(kubelet_dir, driver)
+    candidates += (
+        path for path in own_socket.parent.glob("*.sock") if ours is not Api.DRA or path != own_socket
     )
-    candidates: Iterable[Path] = (*(kubelet_dir / "plugins" / driver).glob("*.sock"), *plugins)
-    for path in candidates:
-        if sockets.is_live(path):
-            raise UserError(
-                f"another driver is serving {path}; stop it, or watch beside it with --driver none"
-            )
+    return next((f"another driver is serving {path}" for path in candidates if sockets.is_live(path)), "")

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import time
 from collections.abc import Mapping
 
 from dra.allocation import admission
@@ -15,9 +16,10 @@ from dra.model.pods import Pod
 from dra.model.reports import Kind, Operation, Step
 from dra.node.cluster import Cluster, Reporter
 from dra.node.stock import Stock
-from dra.tasks import Signal
+from dra.tasks import Signal, wait_for
 
 log = logging.getLogger(__name__)
+STARTUP_PATIENCE = 15.0  # seconds
 
 
 def replace_foreign(ledger: Ledger, api: Api, claims: Mapping[str, Claim], report: Reporter) -> None:
@@ -42,7 +44,17 @@ class ForeignClaims:
         self._known: dict[ClaimName, Claim | None] = {}
         self._dirty: set[ClaimName] = set()
         self._wake = Signal()
-        self.ready = asyncio.Event()  # the pods that were running at start have been looked at
+        self._looked = asyncio.Event()
+        self._patient_until = time.monotonic() + STARTUP_PATIENCE
+
+    @property
+    def has_looked(self) -> bool:
+        """At the pods that were running at start. A pod list that keeps failing does not close the node."""
+        return self._looked.is_set() or time.monotonic() > self._patient_until
+
+    async def first_look(self) -> None:
+        if not self.has_looked:
+            await wait_for(self._looked.wait, self._patient_until - time.monotonic())
 
     def pod_changed(self, pod: Pod) -> None:
         self._dirty.update((pod.namespace, name) for name in pod.claims)
@@ -72,7 +84,7 @@ class ForeignClaims:
                 if not complained:
                     log.warning("cannot tell who holds the chips: %s", error)
                 retry_in, complained = backoff.pause(), True
-            self.ready.set()
+            self._looked.set()
             await self._wake.wait(retry_in)
 
     async def _look_at(self, name: ClaimName) -> None:

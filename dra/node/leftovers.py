@@ -7,11 +7,13 @@ from dra.allocation.allocator import Allocator
 from dra.allocation.ledger import Ledger
 from dra.errors import UserError
 from dra.model.claims import Api, Claim
+from dra.model.devices import Mode
 from dra.model.reports import Kind, Notice, Operation, Step
 from dra.node.cluster import Cluster, Reporter
 from dra.node.sampler import Sampler
 
 GRACE_SECONDS = 120.0  # kubelet's own clean-up runs every 60
+REPAIR_AGAIN_SECONDS = 30.0
 _RECHECK_SECONDS = 600.0
 
 
@@ -32,6 +34,13 @@ def still_runs(claim: Claim, sampler: Sampler) -> bool:
     )
 
 
+def _has_started_or_known_pod(claim: Claim, cluster: Cluster) -> bool:
+    """A pod that is merely waiting may want a new claim of the same name, which this one is blocking."""
+    known = {pod.uid for pod in claim.pods}
+    pods = cluster.pods.using((claim.ref.namespace, claim.ref.name))
+    return any(pod.uid in known or pod.phase == "Running" for pod in pods)
+
+
 class Leftovers:
     def __init__(
         self,
@@ -47,37 +56,56 @@ class Leftovers:
         self._cluster = cluster
         self._report = report
         self._due: dict[str, float] = {}
-        self._rebuilt = False
+        self._unchecked = set(ledger.records)  # for files that went while we were away
+        self._repair_at: dict[str, float] = {}
 
     async def sweep(self) -> None:
         for record in list(self._ledger.records.values()):
             if record.releasing:
                 await self._allocator.retry_release(record.uid)
         if self._cluster and self._cluster.pods.watch.current:
-            if not self._rebuilt:
-                self._rebuilt = True
-                await self._rebuild(self._cluster)
+            await self._repair(self._cluster)
             await self._release_forgotten(self._cluster)
 
-    async def _rebuild(self, cluster: Cluster) -> None:
-        """Kubelet prepares again only for a new sandbox, yet every container restart reads the CDI file."""
-        for claim in list(self._ledger.claims()):
-            pods = cluster.pods.using((claim.ref.namespace, claim.ref.name))
-            is_live = any(pod.phase == "Running" and not pod.terminating for pod in pods)
-            if is_live and not claim.foreign and self._allocator.lacks_cdi_file(claim.ref.uid):
-                operation = Operation(Kind.PREPARE, Step("prepare"), claim.ref)
+    async def _repair(self, cluster: Cluster) -> None:
+        """Kubelet prepares again only for a new sandbox, yet every container restart needs it all."""
+        now, records = time.monotonic(), self._ledger.records
+        self._repair_at = {uid: at for uid, at in self._repair_at.items() if at > now}
+        self._unchecked = {
+            uid
+            for uid in self._unchecked
+            if uid in records and self._allocator.lacks_files(records[uid].claim)
+        }
+        for uid in self._unchecked | set(filter(self._lost_a_vnpu, records)):
+            record = records.get(uid)
+            if record is None or record.releasing or uid in self._repair_at or uid in self._ledger.tentative:
+                continue
+            pods = cluster.pods.using((record.claim.ref.namespace, record.claim.ref.name))
+            if any(pod.phase == "Running" and not pod.terminating for pod in pods):
+                self._repair_at[uid] = now + REPAIR_AGAIN_SECONDS
+                self._unchecked.add(uid)
+                operation = Operation(Kind.PREPARE, Step("prepare"), record.claim.ref)
                 with contextlib.suppress(UserError, OSError), operation.work.timed():
-                    await self._allocator.replay(claim.ref.uid, operation)
+                    await self._allocator.replay(uid, operation)
                 self._report(operation)
+
+    def _lost_a_vnpu(self, uid: str) -> bool:
+        record = self._ledger.records[uid]
+        for share in record.claim.shares:
+            if share.mode is Mode.HARD and not share.admin and share.device in record.vnpu_devices:
+                vnpus, asked_at = self._sampler.last_vnpus.get(share.device, ((), 0.0))
+                if asked_at > self._ledger.changed_at[share.device] and all(
+                    v.id != share.vnpu_id for v in vnpus
+                ):
+                    return True
+        return False
 
     async def _release_forgotten(self, cluster: Cluster) -> None:
         now = time.monotonic()
         unused = {
             claim.ref.uid: claim
             for claim in self._ledger.claims()
-            if claim.api is Api.DRA
-            and not claim.foreign
-            and not cluster.pods.using((claim.ref.namespace, claim.ref.name))
+            if claim.api is Api.DRA and not claim.foreign and not _has_started_or_known_pod(claim, cluster)
         }
         self._due = {uid: self._due.get(uid, now + GRACE_SECONDS) for uid in unused}
         for uid, claim in unused.items():

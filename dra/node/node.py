@@ -183,12 +183,12 @@ class Node:
     def _show(self) -> None:
         """Tell the scheduler and kubelet how things stand."""
         if self._stock and self._duties and self._duties.driver:
-            if self._options.driver == "dra" and self._cluster and not self._cluster.node.known:
-                return  # its labels choose the modes
             verdicts = {
                 name: (self._healthy(name), self._verdicts[name].reason) for name in self._stock.devices
             }
-            self._duties.driver.show(self._stock.offers(), verdicts)
+            # The node's labels choose the modes, so until they are known any offer would be a guess.
+            is_guess = self._options.driver == "dra" and self._cluster and not self._cluster.node.known
+            self._duties.driver.show([] if is_guess else self._stock.offers(), verdicts)
 
     def _healthy(self, name: str) -> bool | None:
         return self._verdicts[name].healthy(fresh=self._sampler.reading(name) is not None)

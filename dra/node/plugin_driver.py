@@ -1,16 +1,14 @@
 """Hands out whole chips and ready-made vNPUs through the device plugin API."""
 
-import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.ledger import Ledger
-from dra.errors import RefusedError, UserError
+from dra.errors import RefusedError
 from dra.kubelet.calls import Calls
 from dra.kubelet.device_plugin import DevicePlugin, Listed, claim_uid
-from dra.kubelet.dra_plugin import DraPlugin
 from dra.model.allocations import Allocation, Grant, Offer
 from dra.model.claims import Api, Claim, ClaimRef
 from dra.model.devices import Mode
@@ -18,13 +16,11 @@ from dra.model.reports import Operation
 from dra.node import catalog, leftovers
 from dra.node.bindings import Bindings
 from dra.node.cluster import Reporter
-from dra.node.dra_driver import DraClaims, Verdicts
+from dra.node.dra_driver import Verdicts
 from dra.node.foreign import replace_foreign
 from dra.node.options import NodeOptions
 from dra.node.stock import Stock
 from dra.tasks import Tasks
-
-log = logging.getLogger(__name__)
 
 
 class PluginDriver:
@@ -48,33 +44,17 @@ class PluginDriver:
         self._plugins: dict[str, DevicePlugin] = {}
         self._withheld: set[str] = set()
         self._traces: dict[str, str] = {}  # of claims that an init container's have displaced for now
-        self._dra: DraPlugin | None = None
-        if any(record.claim.api is Api.DRA for record in ledger.records.values()):
-            # Pods from before the switch could never finish terminating without it.
-            claims = DraClaims(allocator, None, None)
-            self._dra = DraPlugin(
-                options.kubelet_dir, stock.vendor.driver_name, options.node_name, claims, self._calls
-            )
 
     async def keep(self) -> None:
         for plugin in list(self._plugins.values()):
             await plugin.keep()
-        try:
-            if self._dra:
-                await self._dra.keep()
-        except UserError as error:
-            log.warning("pods with claims from the DRA driver cannot finish terminating: %s", error)
-            await self._dra_off()
-
-    async def _dra_off(self) -> None:
-        if dra := self._dra:
-            self._dra = None
-            await dra.stop()
 
     async def stop(self) -> None:
         for plugin in self._plugins.values():
             await plugin.stop()
-        await self._dra_off()
+
+    def waiting_for(self, name: str) -> list[Claim]:
+        return []  # kubelet fails a pod whose allocation is refused
 
     def show(self, offers: Sequence[Offer], verdicts: Verdicts) -> None:
         by_name = {offer.device.name: offer for offer in offers}

@@ -142,9 +142,14 @@ class Resets:
     def _is_idle(self, name: str) -> bool:
         """Known to be idle: a chip that cannot list its processes may have some."""
         reading = self._sampler.reading(name)
-        if reading is None or reading.processes != () or self._stock.vnpus(name):
+        records = self._ledger.on(name)
+        if reading is None or reading.processes != () or not all(record.releasing for record in records):
             return False
-        return not self._ledger.on(name) and self._stock.held_as(name) is None
+        # What a failed chip would not let go of must not keep it from its reset.
+        ours = {share.vnpu_id for record in records for share in record.claim.shares}
+        if any(vnpu.in_use or vnpu.id not in ours for vnpu in self._stock.vnpus(name)):
+            return False
+        return not any(claim.foreign for claim, _ in self._ledger.holders(name))
 
     async def _withdraw_and_reset(self, device: Device, key: str) -> None:
         group = device.reset_group

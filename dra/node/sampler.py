@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _LASTING = ("uuid", "memory_total_bytes", "pci_bus_id", "numa_node", "pcie_root", "partitioning")
 _MISSES = 3  # samples after which a reading is no longer served
 _LEAST_LIFETIME = 3.0  # seconds; moving to another worker must not look like a miss
-_SEARCH_AGAIN = (2.0, 4.0, 8.0, 15.0)  # seconds, while chips are missing or all calls fail
+_SEARCH_AGAIN = 15.0  # seconds at most, while no chip answers
 _SEARCH_ANYWAY = 300.0  # a driver can be upgraded, or its die mode changed, under us
 
 
@@ -94,17 +94,24 @@ class Sampler:
         self.inventory, self.backend = inventory, inventory.backend or self.backend
 
     async def keep_discovering(self, on_change: Callable[[], None]) -> None:
+        """Fresh workers load a driver that was installed or upgraded under us."""
         attempt = 0
         while True:
-            inventory = self.inventory
-            if inventory and inventory.devices and inventory.complete and not self._failing:
+            if self._is_all_well():
                 attempt = 0
                 await self._search_now.wait(_SEARCH_ANYWAY)
-            if attempt or self._failing or not self.devices or not (inventory and inventory.complete):
-                await asyncio.sleep(_SEARCH_AGAIN[min(attempt, len(_SEARCH_AGAIN) - 1)])
-            attempt += 1
+            if not self._is_all_well():
+                # While some chip answers the driver is there, and looking for it costs a new worker.
+                longest = _SEARCH_ANYWAY if any(map(self.reading, self.devices)) else _SEARCH_AGAIN
+                attempt = min(attempt + 1, 10)
+                await asyncio.sleep(2.0)  # a flapping chip must not cause a search at every sample
+                await self._search_now.wait(min(2.0**attempt, longest) - 2.0)
             await self.discover()
             on_change()
+
+    def _is_all_well(self) -> bool:
+        inventory = self.inventory
+        return bool(inventory and inventory.devices and inventory.complete and not self._failing)
 
     async def sample(self, on_sample: Callable[[str, Reading | None], None]) -> None:
         """One round. A slow chip is not waited for: its reading counts whenever it comes."""
@@ -125,7 +132,8 @@ class Sampler:
             if name not in self._failing:
                 log.warning("cannot read %s: %s", name, error)
                 self._failing.add(name)
-                self._search_now()
+                if len(self._failing) in (1, len(self.devices)):
+                    self._search_now()
         else:
             if name in self._failing:
                 log.info("%s answers again", name)

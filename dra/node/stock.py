@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from dra.allocation import soft
 from dra.allocation.config import setting_for
@@ -11,10 +11,11 @@ from dra.allocation.ledger import Ledger
 from dra.hardware.vendor import Host, Vendor
 from dra.model.allocations import Hold, Offer, Setting
 from dra.model.claims import Api
-from dra.model.devices import Device, Mode, Policy
+from dra.model.devices import Device, Mode, Partitioning, Policy
 from dra.model.edits import Edits
 from dra.model.readings import Vnpu
 from dra.model.reports import Notice
+from dra.node import strays
 from dra.node.configuration import Configuration
 from dra.node.options import NodeOptions
 from dra.node.sampler import Sampler
@@ -28,6 +29,7 @@ RUNTIME_PATHS = (
 )
 _FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
 SILENCE_SECONDS = 60.0
+_WITHOUT_OWN_NOTICE = (Hold.UNUSABLE, Hold.SILENT, Hold.FOREIGN_CLAIMS)
 _LAST_SOFT_ID = 15
 
 
@@ -55,12 +57,13 @@ class Stock:
         self._missing: dict[Mode, str] = {}
         self._offered: dict[str, Offer] = {}
         self._former: dict[str, tuple[Setting, float]] = {}
-        self._sliced_by_us_at: defaultdict[str, float] = defaultdict(float)
-        self._strays: set[int] = set()
+        self._strays = strays.Strays(sampler, ledger)
+        self._mistakes: set[str] = set()
         self.vendor = vendor
         self.devices: Mapping[str, Device] = {}
         self.common_edits = self.soft_edits = Edits()
         self.resetting: set[str] = set()
+        self.rival = ""  # set while another driver offers the same chips
         self.sharing_problem = ""  # set when the cluster cannot share devices
 
     def survey(self) -> None:
@@ -87,15 +90,19 @@ class Stock:
             self._missing[Mode.HARD] = (
                 "ascend-docker-runtime is not installed; install it, or use --vnpu-creator driver"
             )
-        strays = self._configuration.config.chips.keys() - {
-            device.physical_id for device in self.devices.values()
-        }
-        if self.devices and strays - self._strays:
-            listed = ", ".join(map(str, sorted(strays)))
-            self._notify(
-                Notice("ConfigNamesNoChip", f"the config names physicalId {listed}, which this node lacks")
-            )
-            self._strays = strays
+        mistakes = set(self._unmatched_entries()) if self.devices else set()
+        for message in sorted(mistakes - self._mistakes):
+            self._notify(Notice("ConfigNamesNoChip", message))
+        self._mistakes = mistakes
+
+    def _unmatched_entries(self) -> Iterator[str]:
+        devices, templates = self.devices.values(), self._configuration.templates
+        for number in self._configuration.config.chips.keys() - {device.physical_id for device in devices}:
+            yield f"the config names physicalId {number}, which this node lacks"
+        for device in devices:
+            is_unlisted = templates and device.model.lower() not in templates
+            if is_unlisted and self._wanted(device).mode is Mode.HARD:
+                yield f"--templates has no chipName {device.model}, so such chips keep their own templates"
 
     def vnpus(self, name: str) -> tuple[Vnpu, ...]:
         return self._sampler.last_vnpus.get(name, ((), 0.0))[0]
@@ -123,6 +130,7 @@ class Stock:
             device=device,
             setting=setting,
             share_count=self._options.share_count,
+            room=self._room(device) if setting.mode is Mode.HARD else None,
             hold=hold,
             hold_reason=reason,
             former=former if former and not self._why_unusable(device, former.mode) else None,
@@ -141,12 +149,15 @@ class Stock:
                 self._notify(
                     Notice("ModeChanged", f"{name} is now in {mode} mode", warning=False, device=name)
                 )
-            if offer.hold is Hold.UNUSABLE and (not before or before.hold_reason != offer.hold_reason):
+            if offer.hold in _WITHOUT_OWN_NOTICE and (not before or before.hold_reason != offer.hold_reason):
                 unusable[offer.hold_reason].append(name)
             self._offered[name] = offer
         for reason, names in unusable.items():
             self._notify(Notice("DeviceNotOffered", f"not offering {', '.join(names)}: {reason}"))
         return [dataclasses.replace(offer, former=None) for offer in offers]
+
+    def _room(self, device: Device) -> Partitioning | None:
+        return device.partitioning and strays.room(device.partitioning, self._strays.on(device.name))
 
     def _wanted(self, device: Device) -> Setting:
         if self._api is Api.DEVICE_PLUGIN:
@@ -158,6 +169,8 @@ class Stock:
         name, verdict = device.name, self._verdicts.get(device.name)
         if reason := self._why_unusable(device, mode):
             return Hold.UNUSABLE, reason
+        if self.rival:
+            return Hold.FOREIGN_CLAIMS, self.rival
         if name in self.resetting:
             return Hold.RESETTING, "its reset group is being reset"
         # The scheduler knows of another DRA driver's whole card, and kubelet of another plugin's.
@@ -172,9 +185,9 @@ class Stock:
         if verdict and verdict.sick:
             return Hold.UNHEALTHY, verdict.reason
         # When every chip is silent the fault is more likely ours, and must not close the node.
-        known_at = verdict.known_at if verdict else None
+        since = verdict.known_at or verdict.created_at if verdict else time.monotonic()
         silence = max(SILENCE_SECONDS, 3 * self._options.interval)
-        if known_at and any((other.known_at or 0) - known_at > silence for other in self._verdicts.values()):
+        if any((other.known_at or 0) - since > silence for other in self._verdicts.values()):
             return Hold.SILENT, "its health has long been unknown, while other chips answer"
         return None, ""
 
@@ -182,14 +195,13 @@ class Stock:
         name = device.name
         if self._sampler.is_lost(name):
             return "the chip is no longer found"
-        if mode is Mode.HARD:
-            if self._api is Api.DEVICE_PLUGIN:
-                return ""  # its vNPUs exist already
-            if self.held_as(name):
-                self._sliced_by_us_at[name] = time.monotonic()
-        elif self.vnpus(name) and self._sampler.last_vnpus[name][1] > self._sliced_by_us_at[name] + 1:
-            ids = ", ".join(str(vnpu.id) for vnpu in self.vnpus(name))
-            return f"it has vNPUs that are not ours ({ids}); destroy them, or put the chip in hard mode"
+        if mode is Mode.HARD and self._api is Api.DEVICE_PLUGIN:
+            return ""  # its vNPUs exist already
+        if ids := ", ".join(str(vnpu.id) for vnpu in self._strays.on(name)):
+            if mode is not Mode.HARD:
+                return f"it has vNPUs that are not ours ({ids}); destroy them, or put the chip in hard mode"
+            if (room := self._room(device)) and not room.templates:
+                return f"it has no room beside vNPUs that are not ours, or not yet released ({ids})"
         reason = dict(device.unusable).get(mode) or self._missing.get(mode) or _mode_limit(device, mode)
         if mode is not Mode.FULL:
             reason = reason or self.sharing_problem

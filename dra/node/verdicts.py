@@ -1,7 +1,7 @@
 """Our judgement of a chip's health: one verdict for the slice, kubelet, Events and metrics."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dra.allocation.config import FaultLevel, HealthRules
 from dra.model.readings import Health, Reading
@@ -46,6 +46,7 @@ class Verdict:
     reason: str = ""
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
+    created_at: float = field(default_factory=time.monotonic)
     _contrary: int = 0  # samples in a row that disagree with `sick`
     _failures: int = 0  # samples in a row at the worst level
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
@@ -57,7 +58,8 @@ class Verdict:
         self._failures = self._failures + 1 if level is FaultLevel.FAIL else 0
         self.failed = self._failures >= rules.unhealthy_after
         if reading is None or level is None:
-            self._contrary = 0
+            if self.sick:  # silence interrupts a recovery, but does not excuse a bad sample
+                self._contrary = 0
             return
         is_first, self.known_at = self.known_at is None, time.monotonic()
         is_bad = level is not FaultLevel.IGNORE

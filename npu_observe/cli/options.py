@@ -89,10 +89,11 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
         raise InputError(f"NODE_NAME: {error}") from error
     listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
     kubeconfig = args.kubeconfig or next((file for file in listed if file.exists()), next(iter(listed), None))
-    in_cluster = bool(name) and "KUBERNETES_SERVICE_HOST" in os.environ
-    use_api = args.driver == "dra" or kubeconfig is not None or in_cluster
+    is_given = kubeconfig is not None or "KUBERNETES_SERVICE_HOST" in os.environ
+    use_api = args.driver == "dra" or args.kubeconfig is not None or (is_given and bool(name))
     if use_api and not name:
-        raise InputError("give --node-name or NODE_NAME; without Kubernetes, use --driver none")
+        alone = "leave out --kubeconfig" if args.driver != "dra" else "use --driver none"
+        raise InputError(f"give --node-name or NODE_NAME; without Kubernetes, {alone}")
     for flag in ("evict_from_failed", "reset_failed", "label_node"):
         if vars(args)[flag] and args.driver == "none":
             raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")

@@ -1,5 +1,6 @@
 """checkpoint-v<N> is what a release of that format stored. Those files never change."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -49,3 +50,9 @@ def test_a_node_carries_on_from_version_1():
     )
     assert simulation.vnpus(site.state_dir) == {"npu-2": {132: "vir10_3c_16g"}}
     site.remove()
+
+
+def test_an_unknown_size_stays_unknown():
+    record = records.decode(SAVED[2].read_bytes())
+    record = record.with_claim(shares=(dataclasses.replace(record.claim.shares[0], core_ratio=None),))
+    assert records.decode(records.encode(record)) == record

@@ -50,7 +50,7 @@ CRASHES = strategies.none() | strategies.integers(0, 24)
 
 
 class NodeLife(RuleBasedStateMachine):
-    """Kubelet's view is the model: a claim is live from a good prepare until unprepare begins, or a reboot."""
+    """The model is kubelet's: a claim is live from a good prepare until unprepare begins, or a reboot."""
 
     def __init__(self):
         super().__init__()

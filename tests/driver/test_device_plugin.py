@@ -3,71 +3,13 @@ import shutil
 import grpc
 import pytest
 
+from dra.errors import UserError
 from dra.kubelet import sockets
 from dra.kubelet.protos import device_plugin_pb2 as pb
-from dra.kubelet.protos import pod_resources_pb2
 from dra.node import bindings
-from npu_observe.demo import objects
-from npu_observe.demo.kubelet import KubeletStandIn
 from tests.support import simulation
 from tests.support.core import eventually
-
-WHOLE = "huawei.com/Ascend910"
-
-
-class Kubelet:
-    """Its two servers. What the real one does with our answers is checked in tests/e2e."""
-
-    def __init__(self, core):
-        self.core, self.registered, self.holders = core, [], {}
-        self.directory = core.kubelet_dir / "device-plugins"
-        registration = pb.DESCRIPTOR.services_by_name["Registration"], {"Register": self._register}
-        lister = pod_resources_pb2.DESCRIPTOR.services_by_name["PodResourcesLister"], {"List": self._list}
-        self.listeners = [
-            sockets.Listener(self.directory / "kubelet.sock", [registration]),
-            sockets.Listener(core.kubelet_dir / "pod-resources/kubelet.sock", [lister]),
-        ]
-
-    async def start(self):
-        for path in self.directory.glob("*.sock"):
-            path.unlink()
-        for listener in self.listeners:
-            await listener.listen()
-
-    async def _register(self, request, context):
-        self.registered.append(request)
-        return pb.Empty()
-
-    async def _list(self, request, context):
-        response = pod_resources_pb2.ListResponse()
-        for name, ids in self.holders.items():
-            container = response.pod_resources.add(name=name, namespace="default").containers.add(name="main")
-            for each in ids:
-                container.devices.add(resource_name=WHOLE, device_ids=[each])
-        return response
-
-    async def call(self, method, request, resource=WHOLE):
-        endpoint = next(each.endpoint for each in self.registered if each.resource_name == resource)
-        async with sockets.dial(self.directory / endpoint) as channel:
-            call = sockets.caller(channel, pb.DESCRIPTOR.services_by_name["DevicePlugin"], method)(request)
-            return await (call.read() if method == "ListAndWatch" else call)
-
-    async def listed(self, resource=WHOLE):
-        return {
-            each.id: each.health for each in (await self.call("ListAndWatch", pb.Empty(), resource)).devices
-        }
-
-    async def allocate(self, *ids, resource=WHOLE):
-        response = await self.call(
-            "Allocate", pb.AllocateRequest(containers=[pb.DeviceIds(ids=ids)]), resource
-        )
-        return [each.name for each in response.containers[0].cdi_devices]
-
-    def run(self, name, *ids, **annotations):
-        pod = objects.running(objects.pod(self.core.name, "default", name, {"main": []}))
-        pod["metadata"]["annotations"] = annotations
-        self.holders[name] = ids
-        return self.core.api.put("pods", pod)
+from tests.support.plugin_kubelet import Kubelet
 
 
 @pytest.fixture
@@ -201,18 +143,32 @@ async def test_beside_the_vendors_plugin_holders_follow_kubelet_and_volcano(plug
     assert not kubelet.registered
 
 
-async def test_a_chip_held_through_one_api_is_not_offered_through_the_other(plugin):
+async def test_a_chip_is_never_offered_through_both_apis(plugin):
     core, kubelet = await plugin("dra")
     claim = await core.hold("old", 0)
     await core.stop()
+    with pytest.raises(UserError, match=r"DRA claims remain \(default/old\); run --driver dra"):
+        await core.start(driver="device-plugin")
+    await core.stop()
+    await core.start()
+    await core.unprepare(claim)
+    await core.stop()
     await core.start(driver="device-plugin")
-    assert (await kubelet.listed())["Ascend910-0"] == "Unhealthy"
+    await eventually(lambda: not core.published())
     kubelet.run("new", *ids(1))
     await kubelet.allocate(*ids(1))
-    core.kubelet = await KubeletStandIn.register(core.kubelet_dir, objects.DRIVER)
-    assert "device plugin API" in await core.refusal("late", 2)
-    assert await core.unprepare(claim) == ""
-    await eventually(lambda: core.chip(0).schedulable and "new/main" in core.held())
+    await eventually(lambda: "new/main" in core.held())
     await core.stop()
     await core.start()
     await eventually(lambda: (core.taint(0), core.taint(1)) == (None, "foreign-claims"))
+
+
+async def test_every_chip_is_withheld_while_a_vendors_plugin_that_came_later_answers(plugin):
+    core, kubelet = await plugin("dra")
+    rival = sockets.Listener(kubelet.directory / "Ascend910.sock", [])
+    await rival.listen()
+    await eventually(lambda: all(map(core.taint, range(8))))
+    assert "Ascend910.sock" in await core.refusal("a", 0)
+    assert "Ascend910.sock" in core.node.state().not_ready[0]
+    await rival.stop()
+    await eventually(lambda: not any(map(core.taint, range(8))))

@@ -104,6 +104,10 @@ async def test_vnpus_that_are_not_ours_take_room_and_are_left_alone(start):
     chips = {"0": {"vnpus": theirs}, "1": {"vnpus": [{"template": "vir05_1c_8g", "id": 116}]}}
     core = await start({0: "hard"}, {"chips": chips})
     assert "vNPUs that are not ours: 100, 101" in await core.refusal("big", 0, **hard(10, 3))
+    assert {name: each["value"] for name, each in core.published()["npu-0"]["capacity"].items()} == {
+        "aiCore": "5",
+        "aiCPU": "3",
+    }
     await core.unprepare(await core.hold("small", 0, **hard()))
     assert not simulation.destroyed_foreign_vnpus(core.state_dir)
     assert core.traces_left() == []
@@ -167,3 +171,49 @@ async def test_a_910c_that_pods_could_not_use_is_not_offered(start, scenario, ca
     assert core.published() == {}
     assert cause in core.notices("DeviceNotOffered")[0]
     assert cause in await core.refusal("a", 1)
+
+
+async def test_a_chip_filled_by_unreleased_vnpus_is_not_advertised_as_empty(start):
+    core = await start({0: "hard"})
+    claims = [await core.hold(name, 0, **hard(10, 3)) for name in "ab"]
+    core.simulate(chips={"0": {"calls": {"destroy_vnpu": "error"}}})
+    await core.kubelet.unprepare(*claims)
+    await eventually(lambda: core.mode(0) is None)
+    core.simulate(chips={})
+    await eventually(
+        lambda: core.mode(0) and core.published()["npu-0"]["capacity"]["aiCore"]["value"] == "20"
+    )
+
+
+async def test_our_own_vnpus_coming_and_going_never_change_the_slice(start):
+    core = await start({0: "hard"}, interval=0.01)
+    core.requests.clear()
+    for _ in range(25):
+        await core.unprepare(await core.hold("a", 0, **hard(10, 3)))
+    assert not [
+        request for request in core.requests if "resourceslices" in request[1] and request[0] != "GET"
+    ]
+
+
+async def test_a_refused_creation_does_not_take_a_vnpu_that_someone_made_meanwhile(start):
+    calls = {"create_vnpu": {"outcome": "error", "delay": "1s"}}
+    core = await start({0: "hard"}, {"chips": {"0": {"calls": calls}}})
+    refusal = asyncio.create_task(core.refusal("a", 0, **hard()))
+    await eventually(
+        lambda: any(b"pending" in path.read_bytes() for path in core.state_dir.glob("checkpoint/*.json"))
+    )
+    core.simulate(chips={"0": {"calls": calls, "vnpus": ["vir05_1c_8g"]}})
+    await refusal
+    assert (simulation.destroyed_foreign_vnpus(core.state_dir), core.traces_left()) == (set(), [])
+
+
+async def test_a_vnpu_that_vanishes_is_made_again_and_its_id_is_never_given_twice(start):
+    core = await start({0: "hard"})
+    first = core.tenant("a", 0, **hard())
+    answer = await core.prepare(first)
+    simulation.reboot(core.state_dir)
+    assert "/dev/davinci100" in core.given(await core.prepare(core.tenant("b", 0, **hard())))["nodes"]
+    assert len(list(core.cdi_dir.iterdir())) == 1
+    core.run(first)
+    await eventually(lambda: len(list(core.cdi_dir.glob("*.json"))) == 2)
+    assert "/dev/davinci101" in core.given(answer)["nodes"]

@@ -5,7 +5,7 @@ from dra.kubelet.protos import health_pb2
 from dra.node import remedies
 from tests.support import simulation
 from tests.support.core import eventually
-from tests.support.site import soft
+from tests.support.site import hard, soft
 
 FAILED = {"health": "critical", "faultCodes": ["80E18402"]}
 INFERENCE_CARDS = {"model": "300I-Duo", "count": 4}  # a reset hits a card's two chips
@@ -132,3 +132,25 @@ async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start, monkey
     core.simulate(chips={"0": {"health": "unknown"}})
     await eventually(lambda: [core.taint(n) for n in range(8)] == ["silent", *[None] * 7])
     assert (core.chip(0).healthy, core.operations("evict")) == (None, [])
+
+
+async def test_a_chip_that_is_silent_from_the_start_is_withheld_too(start, monkeypatch):
+    monkeypatch.setattr("dra.node.stock.SILENCE_SECONDS", 0.5)
+    core = await start(scenario={"chips": {"0": {"calls": {"read": "error"}}}})
+    await eventually(lambda: core.taint(0) == "silent")
+    assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]
+
+
+async def test_a_pod_that_reached_a_chip_as_it_failed_is_evicted_too(start):
+    core = await start(evict_from_failed=True, scenario={"chips": {"0": FAILED}})
+    await core.refusal("late", 0)
+    await eventually(lambda: not core.api.objects["pods"])
+
+
+async def test_what_a_failed_chip_will_not_release_does_not_block_its_reset(start, monkeypatch):
+    monkeypatch.setattr(remedies, "LEAST_NOTICE_SECONDS", 0.3)
+    core = await start({0: "hard"}, {"model": "310P3"}, reset_failed=True)
+    claim = await core.hold("a", 0, **hard(1, 1))
+    core.simulate(chips={"0": {**FAILED, "resetCures": True, "calls": {"destroy_vnpu": "error"}}})
+    await core.unprepare(claim)
+    await eventually(lambda: simulation.resets(core.state_dir) and core.traces_left() == [])

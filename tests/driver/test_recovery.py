@@ -3,6 +3,7 @@ import errno
 import json
 import os
 import shutil
+import socket
 
 import pytest
 
@@ -288,3 +289,76 @@ async def test_a_restart_rebuilds_the_deleted_cdi_files_of_running_pods(start):
     await core.start()
     await eventually(lambda: len(core.operations("prepare")) == 3)
     assert [core.given(answer) for answer in answers] == before
+
+
+async def test_lost_quota_files_are_rebuilt_once_the_chip_allows(start, monkeypatch):
+    monkeypatch.setattr(leftovers, "REPAIR_AGAIN_SECONDS", 0.1)
+    core = await start(MODES)
+    claim = core.tenant("a", 1, **soft())
+    mounts = core.given(await core.prepare(claim))["mounts"].values()
+    core.run(claim)
+    await core.stop()
+    for name in ("claims", "shm", "checkpoint"):
+        shutil.rmtree(core.state_dir / name)
+    core.simulate(chips={"1": {"calls": {"is_shared": "error"}}})
+    await core.start()
+    assert (await eventually(lambda: core.operations("prepare")))[0].work.error
+    core.simulate(chips={})
+    await eventually(lambda: all(map(os.path.exists, mounts)))
+
+
+async def test_a_forgotten_claim_gives_way_to_a_new_one_of_its_name(start, monkeypatch):
+    monkeypatch.setattr(leftovers, "GRACE_SECONDS", 0)
+    core = await start()
+    core.end(await core.hold("a", 0))
+    again = core.tenant("a", 0)
+    await eventually(lambda: core.notices("ClaimForgotten") and not core.held())
+    assert not (await core.prepare(again)).error
+
+
+async def test_a_prepare_that_outlives_its_call_cannot_overtake_the_unprepare(start, monkeypatch):
+    core = await start()
+    claims, fetching = core.node._cluster.claims, asyncio.Event()
+
+    async def slowly(ref, fetch=claims.fetch):
+        fetching.set()
+        await asyncio.sleep(0.3)
+        return await fetch(ref)
+
+    monkeypatch.setattr(claims, "fetch", slowly)
+    claim = core.tenant("a", 0)
+    call = asyncio.create_task(core.prepare(claim))
+    await fetching.wait()
+    call.cancel()
+    assert await core.unprepare(claim) == ""
+    await eventually(lambda: core.operations("prepare"))
+    assert core.traces_left() == []
+
+
+async def test_a_socket_that_another_driver_took_is_reported_and_left_to_it(start):
+    core = await start()
+    path = core.kubelet_dir / "plugins/npu.huawei.com/dra.sock"
+    with socket.socket(socket.AF_UNIX) as theirs:
+        path.unlink()
+        theirs.bind(str(path))
+        theirs.listen(64)
+        await eventually(lambda: "another driver is serving" in " ".join(core.node.state().not_ready))
+        await core.stop()
+        assert sockets.is_live(path)
+        assert not list(path.parent.glob(".*"))
+
+
+async def test_a_pod_list_that_keeps_failing_does_not_close_the_node(site, monkeypatch):
+    monkeypatch.setattr("dra.node.foreign.STARTUP_PATIENCE", 0.3)
+    core = await site()
+    core.failing_path = "/api/v1/pods"
+    await core.start()
+    await core.hold("a", 0)
+    assert len(core.published()) == 8
+
+
+async def test_an_unusable_cdi_directory_stops_start_up(site):
+    core = await site()
+    core.cdi_dir.touch()
+    with pytest.raises(UserError, match="check --cdi-dir"):
+        await core.start()

@@ -31,6 +31,7 @@ class Site:
         )
         self.api = ApiStandIn([self._intercept])
         self.api_down = False
+        self.failing_path = None
         self.stripped = set()  # device fields that the server drops, as when their gate is off
         self.requests = []
         self._chips = scenario
@@ -41,7 +42,7 @@ class Site:
     @web.middleware
     async def _intercept(self, request, handler):
         self.requests.append((request.method, request.path, dict(request.query)))
-        if self.api_down:
+        if self.api_down or request.path == self.failing_path:
             return refusal(503, "the server is away")
         if self.stripped and "resourceslices" in request.path and request.method in ("POST", "PUT"):
             body = await request.json()

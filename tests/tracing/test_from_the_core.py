@@ -12,8 +12,8 @@ from npu_observe.metrics.exporter import Exporter, Form
 from npu_observe.page import allocations
 from npu_observe.settings import Settings
 from npu_observe.tracing.tracer import Tracer
-from tests.driver.test_device_plugin import WHOLE, Kubelet, ids
 from tests.support.core import Core, eventually
+from tests.support.plugin_kubelet import WHOLE, Kubelet, ids
 from tests.support.scrapes import Page
 
 
