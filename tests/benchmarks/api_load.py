@@ -92,6 +92,6 @@ async def api_load(lab):
         idle,
         crowded,
         Figure(f"API requests {start}", len(requests), "", len(requests_before), before, note=note),
-        # The slices are listed once more if their watch overtakes the answer to a write.
+        # The slices may be listed once more, if their watch overtakes the answer to a write.
         Figure(f"API answers {start}", kib, "KiB", kib_before, before, max_ratio=1.1),
     ]
