@@ -85,6 +85,7 @@ async def measure(args, kubeconfig):
 
 def main():
     args = parse_arguments()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     setting = machine.describe(args.directory) | {"vendor calls": "C stand-in", "API server": "stand-in"}
     setting["run"] = "quick" if args.quick else "full"

@@ -32,6 +32,7 @@ class Sizes:
     bursts: int = 7
     elsewhere: int = 5000
     cycles: int = 10_000
+    warm_up: int = 2000  # cycles; the span queue and the recent traces must have filled
 
 
 QUICK = Sizes(
@@ -45,6 +46,7 @@ QUICK = Sizes(
     bursts=2,
     elsewhere=200,
     cycles=400,
+    warm_up=800,
 )
 
 

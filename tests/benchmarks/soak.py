@@ -51,7 +51,7 @@ async def _at_rest(node):
 
 async def soak(lab):
     """10,000 claim cycles and 100,000 scrapes, collector down"""
-    cycles, warm_up = lab.sizes.cycles, lab.sizes.cycles // 5
+    cycles, warm_up = lab.sizes.cycles, lab.sizes.warm_up
     refusing = lab.enter_context(socket.socket())  # bound, so that nothing else can listen there
     refusing.bind(("127.0.0.1", 0))
     endpoint = f"127.0.0.1:{refusing.getsockname()[1]}"
