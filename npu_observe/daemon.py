@@ -7,6 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
+from dra.kube import client
 from dra.node.node import Node
 from npu_observe import __version__
 from npu_observe.logs import LogObserver
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[tuple[Node, WebServer]]:
+    client.skip_unused_imports()
     node = Node(settings.node, settings.hardware)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.close)

@@ -21,6 +21,7 @@ class Ledger:
         self._by_name: dict[tuple[str, str], str] = {}
         self._foreign: dict[Api, Mapping[str, Claim]] = {}
         self._writing = Locks()
+        self.revision = 0
         self.changed_at: defaultdict[str, float] = defaultdict(float)  # monotonic, by chip
         self.tentative: set[str] = set()  # in their first prepare: they take room, but are not shown
 
@@ -59,6 +60,7 @@ class Ledger:
 
     def set_foreign(self, api: Api, claims: Mapping[str, Claim]) -> None:
         self._foreign[api] = claims
+        self.revision += 1
 
     def put(self, record: Record) -> None:
         """In memory only: take the room before the first `await` lets another claim in."""
@@ -89,6 +91,7 @@ class Ledger:
         self.tentative.discard(uid)
 
     def _forget(self, uid: str) -> None:
+        self.revision += 1
         if record := self._records.pop(uid, None):
             name = record.claim.ref.namespace, record.claim.ref.name
             if self._by_name.get(name) == uid:

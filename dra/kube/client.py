@@ -1,7 +1,9 @@
 """The one adapter over the Kubernetes client. Plain JSON only: the typed models cost 25 MiB."""
 
 import asyncio
+import importlib.util
 import json
+import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +46,18 @@ def _translated(method: str, path: str) -> Iterator[None]:
         raise ApiError(f"cannot reach the API server for {method} {path}: {cause}") from error
 
 
+def skip_unused_imports() -> None:
+    """Spare a process that uses only this module the 7 MiB of the library's other clients.
+
+    Its two package roots do nothing but import everything, so they are registered without being run.
+    """
+    for name in ("kubernetes", "kubernetes.aio"):
+        if name not in sys.modules and (spec := importlib.util.find_spec(name)):
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+            if parent := spec.name.rpartition(".")[0]:
+                vars(sys.modules[parent])["aio"] = sys.modules[name]
+
+
 class Client:
     def __init__(self, api: Any) -> None:
         self._api = api
@@ -53,7 +67,7 @@ class Client:
         """Load credentials from `kubeconfig`, else from the pod's service account. Sends nothing."""
         if kubeconfig is not None:
             read_text(kubeconfig)  # the loader would only call a missing file "invalid"
-        from kubernetes.aio import client, config  # 17 MiB that a node without an API server is spared
+        from kubernetes.aio import client, config  # 10 MiB that a node without an API server is spared
 
         configuration = client.Configuration()
         try:

@@ -38,7 +38,7 @@ from dra.tasks import Tasks
 
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5
-_SURVEY_SECONDS = 5.0
+_SURVEY_SECONDS = 10.0
 
 
 class Node:
@@ -67,6 +67,7 @@ class Node:
         self._duties: Duties | None = None
         self._problem = ""
         self._surveyed_at = 0.0
+        self._causes: object = None
 
     async def connect(self) -> None:
         if self._options.use_api:
@@ -165,9 +166,22 @@ class Node:
         self._report(self.state())
 
     async def _tick(self) -> None:
+        """Show a change without waiting for the next sample, which shows everything anyway."""
         if await self._configuration.reload() or time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
             self._survey()
-        self._show()
+        if (stock := self._stock) and self._duties:
+            causes = (
+                (self._surveyed_at, self._ledger.revision, self._configuration.defaults),
+                (
+                    self._cluster and self._cluster.node.known,
+                    self._duties.foreign and self._duties.foreign.has_looked,
+                ),
+                (set(stock.resetting), stock.sharing_problem, stock.rival),
+                [verdict.sick for verdict in self._verdicts.values()],
+            )
+            if causes != self._causes:
+                self._causes = causes
+                self._show()
 
     async def _keep_sockets(self) -> None:
         if self._duties:

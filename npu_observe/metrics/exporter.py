@@ -1,12 +1,14 @@
 """Turns the core's reports into the bytes that a scrape serves.
 
-The page is rendered after each round of samples, in the forms that scrapers have lately asked for.
+The page is rendered after the last round of samples before a scrape is due, in the forms lately asked for.
 Any other report only discards it, so a burst of prepares costs at most one render, at the next scrape.
 """
 
 import asyncio
 import gzip
+import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +17,6 @@ from prometheus_client import ProcessCollector
 from dra.model.node import NodeState
 from dra.model.reports import Call, Kind, Notice, Operation, Report
 from npu_observe import tenants
-from npu_observe.kernel_work import read_work
 from npu_observe.metrics import capacity, claims, devices, links, status, vnpus
 from npu_observe.metrics.chargeback import Chargeback
 from npu_observe.metrics.compat.chips import NpuExporterNames
@@ -24,6 +25,7 @@ from npu_observe.metrics.operations import Operations
 from npu_observe.metrics.sheet import Kept, Sheet
 from npu_observe.settings import Settings
 from npu_observe.tracing.sampling import export_ratio
+from npu_observe.use import use_in
 
 _BEGINNINGS = (Kind.PREPARE, Kind.ALLOCATE, Kind.BIND, Kind.ADOPT)
 _ENDINGS = (Kind.UNPREPARE, Kind.LAPSE)
@@ -55,6 +57,7 @@ class Exporter:
         self._pages: dict[Form, bytes] = {}
         self._rendered_at = 0.0
         self._asked_at: dict[Form, float] = {}
+        self._scrapes: deque[float] = deque(maxlen=5)
 
     async def start(self) -> None:
         """Call before the first report."""
@@ -87,6 +90,7 @@ class Exporter:
 
     def scrape(self, form: Form) -> bytes:
         now = self._asked_at[form] = self._clock()
+        self._scrapes.append(now)
         current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
         if not current or form not in self._pages:
             state = self._state()
@@ -108,14 +112,19 @@ class Exporter:
 
     def _sampled(self, state: NodeState) -> None:
         now = self._clock()
-        self._work = read_work(state)
-        everything = tenants.holdings(state, self._work)
+        _, self._work, everything = use_in(state)
         self._integrals.advance(state)
         self._chargeback.advance(state, everything)
         self._process_sheet = status.process_sheet(state.name, self._process)
         if self._saving is None or self._saving.done():
             self._saving = asyncio.create_task(self._chargeback.save(now), name="save chargeback")
-        self._render(state, everything, now)
+        if self._is_scrape_due(now):
+            self._render(state, everything, now)
+
+    def _is_scrape_due(self, now: float) -> bool:
+        """Before the next round, by the shortest recent gap. A wrong guess costs that scrape a render."""
+        gap = min((later - earlier for earlier, later in itertools.pairwise(self._scrapes)), default=0)
+        return bool(self._scrapes) and self._scrapes[-1] + gap < now + 1.1 * self._settings.node.interval
 
     def _render(self, state: NodeState, everything: Sequence[tenants.Holding], now: float) -> None:
         wanted = [form for form, at in self._asked_at.items() if now - at < _WANTED_SECONDS]

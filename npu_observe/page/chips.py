@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from dra.model.node import DeviceState, NodeState
 from dra.model.readings import Reading
-from npu_observe import __version__, kernel_work, tenants
+from npu_observe import __version__, tenants
+from npu_observe.use import use_in
 
 Document = dict[str, object]
 
 
 def node_document(state: NodeState) -> Document:
-    held = tenants.by_device(tenants.holdings(state, kernel_work.read_work(state)))
+    held = tenants.by_device(use_in(state).holdings)
     sees_claims = tenants.sees_claims(state, has_api=bool(state.pods))
     problems = [*state.not_alive, *state.not_ready]
     if not state.config_ok:

@@ -1,7 +1,7 @@
 """The most memory that each held claim has been seen to use, over all its chips at once."""
 
 from dra.model.node import NodeState
-from npu_observe import tenants
+from npu_observe.use import use_in
 
 
 class Peaks:
@@ -11,7 +11,7 @@ class Peaks:
 
     def sample(self, state: NodeState) -> None:
         used: dict[str, int | None] = {}
-        for holding in tenants.holdings(state):
+        for holding in use_in(state).holdings:
             uid, here = holding.claim.ref.uid, holding.memory_used_bytes
             elsewhere = used.get(uid, 0)
             used[uid] = None if here is None or elsewhere is None else here + elsewhere

@@ -9,7 +9,7 @@ from dra.kubelet.protos import device_plugin_pb2 as pb
 from dra.node import bindings
 from tests.support import simulation
 from tests.support.core import eventually
-from tests.support.plugin_kubelet import Kubelet
+from tests.support.plugin_kubelet import Kubelet, ids
 
 
 @pytest.fixture
@@ -25,10 +25,6 @@ async def plugin(site):
     yield plugin
     for listener in (each for kubelet in started for each in kubelet.listeners):
         await listener.stop()
-
-
-def ids(*numbers):
-    return [f"Ascend910-{number}" for number in numbers]
 
 
 async def test_an_allocation_is_injected_bound_to_its_pod_and_released_after_it(plugin):

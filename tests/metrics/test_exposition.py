@@ -198,3 +198,14 @@ async def test_busy_time_and_energy_skip_missing_samples_and_count_a_card_once(t
     assert page.by("npu_device_busy_seconds_total", "device") == {"npu-0": 7.5, "npu-1": 7.5}
     assert page.value("npu_card_power_watts", card="4") == 100
     assert page.value("npu_card_energy_joules_total", card="4") == 1500
+
+
+async def test_regular_scrapes_cost_one_render_each_and_find_it_done(tmp_path, monkeypatch):
+    rig = await Rig(s.busy_node(), tmp_path).start()
+    await rig.run(60)
+    renders, render = [], rig.exporter._sheet
+    monkeypatch.setattr(rig.exporter, "_sheet", lambda *arguments: renders.append(1) or render(*arguments))
+    views = rig.views
+    await rig.run(60)
+    assert rig.views == views
+    assert 4 <= len(renders) <= 8

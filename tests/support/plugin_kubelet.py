@@ -8,6 +8,10 @@ from npu_observe.demo import objects
 WHOLE = "huawei.com/Ascend910"
 
 
+def ids(*numbers):
+    return [f"Ascend910-{number}" for number in numbers]
+
+
 class Kubelet:
     """Its two servers. What the real one does with our answers is checked in tests/e2e."""
 
