@@ -30,7 +30,7 @@ async def running(settings: Settings) -> AsyncIterator[tuple[Node, WebServer]]:
         log.info(
             "npu-observe %s on %s, driver %s", __version__, settings.node.node_name, settings.node.driver
         )
-        tracer, exporter = Tracer(settings), Exporter(settings, node.state)
+        tracer, exporter = Tracer(settings), Exporter(settings, node.state, revision=node.revision)
         web = WebServer(settings.web, exporter, node.state, routes(node.state, tracer))
         for part in (tracer, exporter, web):
             await part.start()

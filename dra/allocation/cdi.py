@@ -22,6 +22,7 @@ class CdiFiles:
         self._directory = directory
         self._kind = f"k8s.{driver_name}/npu"
         self._prefix = f"k8s.{driver_name}-npu_"
+        self._common: tuple[Edits, dict[str, Any]] = Edits(), {}
 
     def write(self, record: Record, common: Edits, by_share: Sequence[Edits]) -> list[str]:
         """Return each share's CDI id."""
@@ -36,10 +37,16 @@ class CdiFiles:
             "cdiVersion": CDI_VERSION,
             "kind": self._kind,
             "devices": devices,
-            "containerEdits": _json(common),
+            "containerEdits": self._common_json(common),
         }
         write_atomically(self.path(record.uid), json.dumps(spec, ensure_ascii=False).encode())
         return [f"{self._kind}={name}" for name in names]
+
+    def _common_json(self, common: Edits) -> dict[str, Any]:
+        """A real driver has dozens of libraries, and they are the same for every claim."""
+        if self._common[0] is not common:
+            self._common = common, _json(common)
+        return self._common[1]
 
     def remove(self, uid: str) -> None:
         self.path(uid).unlink(missing_ok=True)

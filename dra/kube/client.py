@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
+from urllib.request import getproxies_environment
 
 import aiohttp
 
@@ -70,6 +71,9 @@ class Client:
         from kubernetes.aio import client, config  # 10 MiB that a node without an API server is spared
 
         configuration = client.Configuration()
+        # Trusting the environment costs every request two trips to a thread, so only where it names a proxy.
+        has_proxy = bool({"http", "https"} & getproxies_environment().keys())
+        configuration.client_session_kwargs = {"trust_env": has_proxy}
         try:
             if kubeconfig is None:
                 config.load_incluster_config(client_configuration=configuration)

@@ -42,7 +42,10 @@ class Calls:
                     call.operations.append(operation)
                 else:
                     task.add_done_callback(lambda _, late=operation: self._report(late))  # type: ignore[misc]
-            asyncio.get_running_loop().call_soon(self._report, call)  # after the answer has left
+            if call.status == "CANCELLED":
+                self._report(call)
+            else:  # once the answer has left, so that observers add nothing to kubelet's wait
+                context.add_done_callback(lambda _: self._report(call))  # type: ignore[arg-type]
         late = UserError(f"still at work after {patience:.0f} s; the next attempt continues it")
         return [task.result() if task.done() else late for task in tasks]
 

@@ -236,6 +236,10 @@ class Node:
                     log.exception("%s failed; its later failures are not logged", type(observer).__name__)
                 self._broken_observers.add(index)
 
+    def revision(self) -> int:
+        """Changes with the claims held, which is a moment before the change is reported."""
+        return self._ledger.revision
+
     def state(self) -> NodeState:
         devices = self._stock.devices if self._stock else self._sampler.devices
         return NodeState(

@@ -40,11 +40,17 @@ class Form(NamedTuple):
 
 class Exporter:
     def __init__(
-        self, settings: Settings, state: Callable[[], NodeState], clock: Callable[[], float] = time.time
+        self,
+        settings: Settings,
+        state: Callable[[], NodeState],
+        clock: Callable[[], float] = time.time,
+        revision: Callable[[], int] = int,
     ) -> None:
         self._settings = settings
         self._state = state
         self._clock = clock
+        self._revision = revision
+        self._rendered_revision = 0
         self._operations = Operations(settings.node, export_ratio(settings.otlp_endpoint))
         self._integrals = Integrals()
         self._chargeback = Chargeback(settings.node, clock())
@@ -92,7 +98,7 @@ class Exporter:
         now = self._asked_at[form] = self._clock()
         self._scrapes.append(now)
         current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
-        if not current or form not in self._pages:
+        if not current or self._revision() != self._rendered_revision or form not in self._pages:
             state = self._state()
             self._render(state, tenants.holdings(state, self._work), now)
         self._chargeback.scraped(now)
@@ -141,7 +147,7 @@ class Exporter:
             else plain[form.openmetrics]
             for form in wanted
         }
-        self._rendered_at = now
+        self._rendered_at, self._rendered_revision = now, self._revision()
 
     def _sheet(self, state: NodeState, everything: Sequence[tenants.Holding]) -> Sheet:
         sheet = Sheet(state.name)

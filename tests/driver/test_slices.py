@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 
@@ -170,3 +171,14 @@ async def test_the_node_is_labelled_on_request(start):
         "910B4",
         "32G",
     )
+
+
+async def test_the_api_server_is_reached_through_the_environments_proxy(site, monkeypatch):
+    core = await site()
+    proxy = re.search(r"http://127\.0\.0\.1:\d+", core.kubeconfig.read_text())[0]
+    core.kubeconfig.write_text(core.kubeconfig.read_text().replace(proxy, "http://127.0.0.1:1"))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", proxy)
+    await core.start()
+    assert len(core.published()) == 8
