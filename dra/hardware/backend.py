@@ -12,7 +12,7 @@ from dra.model.readings import Links, Partitions, Reading
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HardwareOptions:
-    backend: str = "auto"  # or "dcmi", "npu-smi", "rbln", "simulated"
+    backend: str = "auto"  # or "ascend", "dcmi", "npu-smi", "rbln", "simulated"
     simulate: str | None = None  # MODEL:COUNT or a scenario file
     dcmi_library: Path | None = None
     npu_smi: Path | None = None

@@ -8,7 +8,7 @@ from dra.hardware.ascend import install
 from dra.hardware.backend import Backend, HardwareOptions
 
 SIMULATED = "simulated"
-AUTOMATIC = ("dcmi", "npu-smi", "rbln")
+SEARCHES = {"auto": ("dcmi", "npu-smi", "rbln"), "ascend": ("dcmi", "npu-smi")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,13 +31,13 @@ SOURCES = {
 
 def candidates(options: HardwareOptions) -> tuple[Source, ...]:
     """The backends to try, in order."""
-    if options.backend != "auto" and options.backend not in SOURCES:
-        raise InputError(f"--backend: {options.backend!r} is unknown; use auto, {', '.join(SOURCES)}")
+    if options.backend not in SEARCHES | SOURCES:
+        raise InputError(f"--backend: {options.backend!r} is unknown; use {', '.join(SEARCHES | SOURCES)}")
     if options.simulate is not None:
         if options.backend not in ("auto", SIMULATED):
             raise InputError(f"--simulate cannot be combined with --backend {options.backend}; drop one")
         return (SOURCES[SIMULATED],)
-    return tuple(SOURCES[name] for name in (AUTOMATIC if options.backend == "auto" else (options.backend,)))
+    return tuple(SOURCES[name] for name in SEARCHES.get(options.backend, (options.backend,)))
 
 
 def environment(source: Source, options: HardwareOptions) -> dict[str, str]:

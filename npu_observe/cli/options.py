@@ -20,7 +20,7 @@ _NODE = NodeOptions(node_name="")
 
 def add_hardware_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("hardware")
-    backends = ("auto", "dcmi", "npu-smi", "rbln", "simulated")
+    backends = ("auto", "ascend", "dcmi", "npu-smi", "rbln", "simulated")
     add_choice(group, "--backend", backends, "auto", "how to reach the chips; auto never simulates")
     add_option(group, "--simulate", "MODEL:COUNT|FILE", str, None, "simulate chips: 910B4:8, or a scenario")
     add_option(group, "--dcmi-library", "PATH", path, None, "libdcmi.so, if not in a usual place")

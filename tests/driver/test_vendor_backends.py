@@ -44,3 +44,11 @@ async def test_an_rsd_group_that_reaches_beyond_the_claim_is_left_alone(site, tm
         assert list(host.groups().values()) == [("rbln0", "rbln1", "rbln2")]
         assert await core.unprepare(claim) == ""
         assert (host.groups(), core.traces_left()) == ({}, [])
+
+
+async def test_a_search_for_ascend_chips_leaves_another_vendors_alone(site, tmp_path):
+    with rebellions.Host(tmp_path) as host:
+        core = await (await site()).start(hardware=backend_of(host) | {"backend": "ascend"}, ready=False)
+        state = core.node.state()
+        assert state.devices == ()
+        assert [problem.partition(":")[0] for problem in state.not_ready[1:]] == ["dcmi", "npu-smi"]

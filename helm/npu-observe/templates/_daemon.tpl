@@ -24,7 +24,7 @@ LOG_FORMAT: {{ $v.logFormat }}
 SIMULATE: {{ ternary $v.simulation.chips "/etc/npu-observe/scenario/scenario.yaml" (empty $v.simulation.scenario) | quote }}
 {{- else }}
 HOST_ROOT: /host
-BACKEND: {{ ternary "auto" "rbln" (has "ascend" $v.vendors) }}
+BACKEND: {{ ternary (ternary "auto" "ascend" (has "rebellions" $v.vendors)) "rbln" (has "ascend" $v.vendors) }}
 {{- if has "rebellions" $v.vendors }}
 RBLN_DAEMON: {{ quote $v.rebellions.daemon }}
 {{- end }}
