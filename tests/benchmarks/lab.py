@@ -33,6 +33,7 @@ class Sizes:
     elsewhere: int = 5000
     cycles: int = 10_000
     warm_up: int = 2000  # cycles; the span queue and the recent traces must have filled
+    rest_seconds: float = 32  # for idle API connections to close: their number follows the last burst
 
 
 QUICK = Sizes(
@@ -47,6 +48,7 @@ QUICK = Sizes(
     elsewhere=200,
     cycles=400,
     warm_up=800,
+    rest_seconds=0,
 )
 
 

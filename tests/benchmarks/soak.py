@@ -31,8 +31,9 @@ async def _churn(node, cycles):
         await each(end, tenants)
 
 
-async def _at_rest(node):
+async def _at_rest(node, seconds):
     """The least of a few looks: a file being written, or a worker being replaced, is not growth."""
+    await asyncio.sleep(seconds)
     looks = []
     for _ in range(5):
         await asyncio.sleep(0.4)
@@ -60,10 +61,10 @@ async def soak(lab):
         lab, claims=_RESIDENTS, soft=_SOFT, endpoint=endpoint, api=await lab.stand_in_api()
     )
     await _churn(node, warm_up)
-    memory_before, *counts_before = await _at_rest(node)
+    memory_before, *counts_before = await _at_rest(node, lab.sizes.rest_seconds)
     prepared = node.prepared
     await _churn(node, cycles)
-    memory, *counts = await _at_rest(node)
+    memory, *counts = await _at_rest(node, lab.sizes.rest_seconds)
     done = node.prepared - prepared
     note = (
         f"{done:,} claim cycles and {done * _SCRAPES_PER_CYCLE:,} scrapes on {CHIPS} chips after {warm_up:,} "
