@@ -123,7 +123,7 @@ kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
 stateDir: /var/lib/npu-observe
 
-# No CPU limit: throttling would delay pods' start.
+# From docs/performance.md. No CPU limit: throttling would delay pods' start.
 resources:
   requests: {cpu: 20m, memory: 128Mi}
   limits: {memory: 256Mi}
