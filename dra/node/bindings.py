@@ -19,11 +19,11 @@ from dra.model.pods import Pod
 from dra.model.reports import Kind, Operation, Step
 from dra.node import catalog, leftovers
 from dra.node.cluster import Cluster, Reporter
-from dra.node.foreign import replace_foreign
+from dra.node.foreign import STARTUP_PATIENCE, replace_foreign
 from dra.node.options import NodeOptions
 from dra.node.sampler import Sampler
 from dra.node.stock import Stock
-from dra.tasks import Signal
+from dra.tasks import Signal, wait_for
 
 log = logging.getLogger(__name__)
 ABSENCE_SECONDS = 15.0  # a starting kubelet lists no pods at first, and an allocation is listed late
@@ -55,6 +55,8 @@ class Bindings:
         self.look_soon = Signal()
 
     async def run(self) -> None:
+        if self._cluster:  # a foreign claim's identity includes its pod's UID
+            await wait_for(self._cluster.pods.watch.answered.wait, STARTUP_PATIENCE)
         while True:
             own = [
                 claim
@@ -82,12 +84,6 @@ class Bindings:
     async def _look(self, own: Sequence[Claim]) -> None:
         known = catalog.entries(self._stock)
         domains = {entry.resource.partition("/")[0] for entry in known.values()}
-        if (
-            self._cluster
-            and not self._cluster.pods.watch.answered.is_set()
-            and not self._cluster.pods.watch.error
-        ):
-            return  # a foreign claim's identity includes its pod's UID
         holders = [
             holder
             for holder in await self._kubelet.holders(domains)

@@ -217,7 +217,7 @@ def test_a_driver_gets_only_the_mounts_and_rights_that_it_needs(driver, kubelet,
     mounts = pod_spec(objects)["containers"][0]["volumeMounts"]
     writable = (mount["mountPath"] for mount in mounts if not mount.get("readOnly"))
     assert {path.partition("kubelet/")[2] for path in writable if "kubelet" in path} == kubelet
-    assert ("/var/lib/kubelet/pod-resources" in paths) == (driver != "dra")
+    assert "/var/lib/kubelet/pod-resources" in paths
     assert ("/var/run/cdi" in paths) == cdi
     changing = (rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"})
     assert {resource for rule in changing for resource in rule["resources"]} == writes

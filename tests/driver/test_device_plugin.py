@@ -168,3 +168,15 @@ async def test_every_chip_is_withheld_while_a_vendors_plugin_that_came_later_ans
     assert "Ascend910.sock" in core.node.state().not_ready[0]
     await rival.stop()
     await eventually(lambda: not any(map(core.taint, range(8))))
+
+
+@pytest.mark.parametrize("driver", ["dra", "device-plugin"])
+async def test_chips_that_the_vendors_plugin_handed_out_are_held_until_their_pod_ends(plugin, driver):
+    core, kubelet = await plugin("none")
+    await core.stop()
+    kubelet.run("theirs", *ids(2))
+    await core.start(driver=driver)
+    assert (await eventually(core.held))["theirs/main"].foreign
+    assert core.chip(2).schedulable is (driver == "device-plugin")  # there, kubelet knows of it
+    kubelet.holders.clear()
+    await eventually(lambda: not core.held() and core.chip(2).schedulable)

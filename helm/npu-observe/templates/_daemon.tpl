@@ -69,9 +69,9 @@ state: {{ include "npu-observe.hostDirectory" (list $v.stateDir "DirectoryOrCrea
 {{- /* Kubelet makes its own directories: if one is missing, kubeletDir is wrong. */}}
 {{- if eq $v.driver "dra" }}
 plugins-registry: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins_registry") "Directory" false) }}
-{{- else }}
-pod-resources: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/pod-resources") "Directory" true) }}
 {{- end }}
+{{- /* Under dra, this tells when a device plugin's last pods let go of their chips. */}}
+pod-resources: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/pod-resources") "Directory" true) }}
 {{- if ne $v.driver "none" }}
 cdi: {{ include "npu-observe.hostDirectory" (list $v.cdiDir "DirectoryOrCreate" false) }}
 {{- /* The other API's sockets are read-only: we look there for a driver that offers the same chips. */}}
