@@ -19,10 +19,11 @@ from npu_observe.diagnose.reader import CORE_API, Reader, full_name
 
 _REPREPARE = "delete the claim's pods, so that it is released and prepared anew"
 _REBUILD = "restart the daemon, which restores the CDI file, vNPUs and share flag of a running claim"
+_REMAKE = "wait for the running daemon to make it again, or see its log for why it cannot"
 
 
 def _repair(survey: Survey, record: Record) -> str:
-    """The daemon looks at a claim again only if its CDI file is gone."""
+    """A starting daemon rebuilds a claim whose CDI file is gone."""
     options = survey.settings.node
     is_gone = not os.path.exists(CdiFiles(options.cdi_dir, survey.vendor.driver_name).path(record.uid))
     return _REBUILD if is_gone and record.claim.api is Api.DRA else _REPREPARE
@@ -114,7 +115,7 @@ def _vnpus(survey: Survey, records: Sequence[Record]) -> list[Check]:
                 and not record.releasing
             ):
                 message = f"vNPU {share.vnpu_id} of {record.claim.ref} is not on {name}"
-                problems.append(fail("vnpus", message, _repair(survey, record)))
+                problems.append(fail("vnpus", message, _REMAKE if record.vnpu_devices else _REPREPARE))
         unnumbered = sum(share.vnpu_id is None for _, share in shares)  # the runtime's, or half made
         if len(present) > unnumbered and survey.settings.node.driver == "dra":
             listed = ", ".join(f"{vnpu_id} ({template})" for vnpu_id, template in present.items())

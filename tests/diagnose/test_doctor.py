@@ -97,10 +97,14 @@ def test_the_fix_for_a_running_claims_lost_files_works(monkeypatch, capsys):
         for claim in (node.site.tenant("a", 0, **soft()), node.site.tenant("b", 1, **hard())):
             assert not node.prepare(claim).error
             node.site.run(claim)
+        node.stop()  # or it would mend the vNPU before doctor looks
         simulation.reboot(node.site.state_dir)
-        assert fixes() == dict.fromkeys(("vnpus", "share-flag"), "delete the claim's pods")
+        lost_flag = {"share-flag": "delete the claim's pods"}
+        assert fixes() == {"vnpus": "wait for the running daemon to make it again", **lost_flag}
+        node.start()
+        until(lambda: simulation.vnpus(node.site.state_dir) and fixes() == lost_flag, "the vNPU")
         shutil.rmtree(node.site.cdi_dir)
-        assert fixes() == dict.fromkeys(("cdi-files", "vnpus", "share-flag"), "restart the daemon")
+        assert fixes() == dict.fromkeys(("cdi-files", "share-flag"), "restart the daemon")
         node.stop()
         node.start()
         until(lambda: len(list(node.site.cdi_dir.glob("*.json"))) == 2, "the CDI files")
