@@ -34,9 +34,8 @@ class Checkpoint:
             else:
                 yield path, record if record.uid == path.stem else "it holds another claim's UID"
 
-    def device_names(self) -> set[str]:
-        stored = (record for _, record in self.read() if isinstance(record, Record))
-        return {share.device for record in stored for share in record.claim.shares}
+    def readable(self) -> list[Record]:
+        return [record for _, record in self.read() if isinstance(record, Record)]
 
     def set_aside(self, path: Path) -> Path:
         return path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))

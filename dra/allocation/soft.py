@@ -6,8 +6,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from dra.files import write_atomically
-from dra.hardware.ascend.vendor import DRIVER_DIR, Ascend, die_id
+from dra.files import boot_id, write_atomically
+from dra.hardware.ascend.install import LIBDCMI
+from dra.hardware.ascend.vendor import Ascend, die_id
 from dra.hardware.vendor import Host
 from dra.model.claims import Share
 from dra.model.devices import MIB, Device, Policy
@@ -17,7 +18,7 @@ LIBRARY = "/opt/enpu/vcann-rt/lib/libvruntime.so"
 QUOTA_FILE = "/etc/enpu/vcann-rt/npu_info.config"
 _MONITOR = "/opt/enpu/vcann-rt/tools/enpu-monitor"
 _DETECT_VIRT = "/usr/bin/systemd-detect-virt"
-_DCMI = ("/usr/local/dcmi/libdcmi.so", f"{DRIVER_DIR}/lib64/driver/libdcmi.so")
+_DCMI = LIBDCMI[::-1]  # a pod's own mount can cover the driver's directory
 _GUARD = "/etc/enpu/only-one-soft-share-per-container"
 _WRITABLE = ("rw", "rbind", "nosuid", "nodev", "noexec")
 _POLICY_NUMBERS = {Policy.FIXED_SHARE: 1, Policy.ELASTIC: 2, Policy.BEST_EFFORT: 3}
@@ -81,7 +82,7 @@ class SoftFiles:
 
     def _shared_memory(self, device: Device) -> tuple[Mount, ...]:
         directory = self._memory / device.name
-        boot, marker = _boot_id(), directory / "boot-id"
+        boot, marker = boot_id().encode(), directory / "boot-id"
         if marker.exists() and marker.read_bytes() != boot:  # its locks may be held by the last boot
             self.remove_shared_memory(device.name)
         if not marker.exists():
@@ -113,13 +114,6 @@ class SoftFiles:
         self._names.pop(device_name, None)
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._memory / device_name)
-
-
-def _boot_id() -> bytes:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_bytes()
-    except FileNotFoundError:  # the demo also runs on systems other than Linux
-        return b""
 
 
 def _quota_text(device: Device, memory_name: str, shares: Sequence[Share]) -> str:

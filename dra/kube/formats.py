@@ -1,7 +1,8 @@
-"""The API's quantities and timestamps."""
+"""The API's quantities, timestamps and version."""
 
 import math
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 
@@ -22,3 +23,8 @@ def quantity(text: str | int) -> int:
 
 def timestamp(text: str | None) -> float | None:
     return datetime.fromisoformat(text).timestamp() if text else None
+
+
+def minor_version(version: Mapping[str, str]) -> int:
+    """From the answer to /version. An emulated version counts, and clouds write "34+"."""
+    return int(re.sub(r"\D", "", version.get("emulationMinor") or version.get("minor", "")) or 0)

@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import logging
-import re
 from collections.abc import Callable, Sequence
 
 from dra.hardware.vendor import Vendor
-from dra.kube import layout
+from dra.kube import formats, layout
 from dra.kube.client import RESOURCE_API, ApiError, Client, Json, object_path
 from dra.kube.nodes import OwnNode
 from dra.kube.watching import Backoff, Watch
@@ -25,7 +24,7 @@ _CONSEQUENCES = {
     TAINT_GATE: "a withheld chip leaves the slice instead of being tainted",
 }
 _PATH = f"{RESOURCE_API}/resourceslices"
-_FIRST_FIXED_SCHEDULER = (1, 35)
+_FIRST_FIXED_MINOR = 35
 
 
 class Slices:
@@ -186,13 +185,9 @@ class Slices:
         if self._placeholders != "auto":
             return self._placeholders == "on"
         if self._is_old_server is None:
-            version = await self._client.get("/version")
-            parts = (
-                version.get(f"emulation{part.title()}") or version.get(part, "")
-                for part in ("major", "minor")
+            self._is_old_server = (
+                formats.minor_version(await self._client.get("/version")) < _FIRST_FIXED_MINOR
             )
-            numbers = tuple(int(re.sub(r"\D", "", part) or 0) for part in parts)  # clouds write "34+"
-            self._is_old_server = numbers < _FIRST_FIXED_SCHEDULER
         return self._is_old_server
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 import time
 import uuid
 from collections import Counter
@@ -11,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dra.allocation import admission
 from dra.allocation.allocator import Allocator
 from dra.allocation.ledger import Ledger
-from dra.errors import UserError
 from dra.kubelet.pod_resources import Holder, PodResources
 from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
 from dra.model.devices import Mode
@@ -21,11 +19,11 @@ from dra.node import catalog, leftovers
 from dra.node.cluster import Cluster, Reporter
 from dra.node.foreign import STARTUP_PATIENCE, replace_foreign
 from dra.node.options import NodeOptions
+from dra.node.problem import Problem
 from dra.node.sampler import Sampler
 from dra.node.stock import Stock
 from dra.tasks import Signal, wait_for
 
-log = logging.getLogger(__name__)
 ABSENCE_SECONDS = 15.0  # a starting kubelet lists no pods at first, and an allocation is listed late
 _SOON_SECONDS = 0.3
 
@@ -51,7 +49,7 @@ class Bindings:
         self._report = report
         self._absent_since: dict[str, float] = {}
         self._looked = False
-        self._problem = ""
+        self._problem = Problem()
         self.look_soon = Signal()
 
     async def run(self) -> None:
@@ -71,14 +69,10 @@ class Bindings:
                 or self._ledger.foreign_of(Api.DEVICE_PLUGIN)
             )
             if is_needed and self._stock.devices and self._kubelet.is_there():
-                try:
+                with self._problem.attempt():
                     await self._look(own)
-                    self._looked, self._problem = True, ""
-                except UserError as error:
-                    if str(error) != self._problem:
-                        log.warning("%s", error)
-                    self._problem = str(error)
-            is_unbound = any(not claim.ref.name for claim in own) and not self._problem
+                    self._looked = True
+            is_unbound = any(not claim.ref.name for claim in own) and not self._problem.text
             await self.look_soon.wait(_SOON_SECONDS if is_unbound else max(self._options.interval, 1.0))
 
     async def _look(self, own: Sequence[Claim]) -> None:

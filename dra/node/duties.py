@@ -1,14 +1,12 @@
 """What runs once the chips' vendor is known: the driver, and the loops that look after its claims."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
-from dra.allocation.checkpoint import read_records
+from dra.allocation.checkpoint import Checkpoint
 from dra.allocation.ledger import Ledger
-from dra.allocation.records import Record
 from dra.allocation.soft import SoftFiles
 from dra.errors import InputError, UserError
 from dra.hardware.pool import Hardware
@@ -23,13 +21,12 @@ from dra.node.foreign import ForeignClaims
 from dra.node.leftovers import Leftovers
 from dra.node.options import NodeOptions
 from dra.node.plugin_driver import PluginDriver
+from dra.node.problem import Problem
 from dra.node.remedies import Attempts, Evictions, Resets
 from dra.node.sampler import Sampler
 from dra.node.stock import Stock
 from dra.node.verdicts import Verdict
 from dra.tasks import Tasks
-
-log = logging.getLogger(__name__)
 
 
 def pods_of(claim: Claim, cluster: Cluster | None) -> list[Pod]:
@@ -68,7 +65,7 @@ class Duties:
         self._options = options
         self._stock = stock
         self._lock: int | None = None
-        self._problem = ""
+        self._problem = Problem()
         self.driver: DraDriver | PluginDriver | None = None
         allocator = None
         if options.driver != "none":
@@ -134,9 +131,9 @@ class Duties:
         options = self._options
         if rival := exclusion.rival(options.kubelet_dir, driver_name, ours=None):
             raise UserError(f"{rival}; stop it, or watch beside it with --driver none")
-        stored = (each for each in read_records(options.state_dir).values() if isinstance(each, Record))
+        stored = Checkpoint(options.state_dir).readable() if options.driver != "dra" else []
         left = [str(each.claim.ref) for each in stored if each.claim.api is Api.DRA and not each.releasing]
-        if left and options.driver != "dra":  # only the DRA driver can let their pods finish
+        if left:  # only the DRA driver can let their pods finish
             raise UserError(
                 f"DRA claims remain ({', '.join(left[:5])}); run --driver dra until their pods have ended"
             )
@@ -161,17 +158,12 @@ class Duties:
         stock.rival = exclusion.rival(options.kubelet_dir, stock.vendor.driver_name, ours=Api(options.driver))
 
     async def keep_sockets(self) -> None:
-        try:
+        with self._problem.attempt():
             if self.driver:
                 await self.driver.keep()
-            self._problem = ""
-        except UserError as error:
-            if str(error) != self._problem:
-                log.warning("%s", error)
-            self._problem = str(error)
 
     def problems(self) -> list[str]:
-        own = list(filter(None, (self._problem, self._stock.rival)))
+        own = list(filter(None, (self._problem.text, self._stock.rival)))
         return own or (self.driver.problems() if self.driver else [])
 
     async def stop(self) -> None:

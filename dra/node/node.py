@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dra.allocation.checkpoint import Checkpoint
 from dra.allocation.ledger import Ledger
 from dra.allocation.soft import SoftFiles
-from dra.errors import UserError
 from dra.hardware import vendors
 from dra.hardware.backend import HardwareOptions
 from dra.hardware.pool import Hardware
@@ -31,6 +30,7 @@ from dra.node.cluster import Cluster
 from dra.node.configuration import Configuration
 from dra.node.duties import Duties, pods_of, tenants
 from dra.node.options import NodeOptions
+from dra.node.problem import Problem
 from dra.node.sampler import Sampler
 from dra.node.stock import Stock
 from dra.node.verdicts import Verdict
@@ -65,7 +65,7 @@ class Node:
         self._events: Events | None = None
         self._stock: Stock | None = None
         self._duties: Duties | None = None
-        self._problem = ""
+        self._problem = Problem()
         self._surveyed_at = 0.0
         self._causes: object = None
 
@@ -112,7 +112,7 @@ class Node:
         """With no chip in sight, an earlier run's claims must still be released."""
         options, names = self._options, set(self._sampler.devices)
         if not names and options.driver != "none":
-            names = self._checkpoint.device_names()
+            names = {share.device for record in self._checkpoint.readable() for share in record.claim.shares}
         if not names:
             return
         vendor = vendors.for_device(min(names), self._host)
@@ -155,13 +155,8 @@ class Node:
     async def _sample(self) -> None:
         await self._sampler.sample(self._judge)
         if self._duties is None and self._sampler.samples:
-            try:
+            with self._problem.attempt():
                 self._begin_duties()
-                self._problem = ""
-            except UserError as error:
-                if str(error) != self._problem:
-                    log.warning("%s", error)
-                self._problem = str(error)
         self._show()
         self._report(self.state())
 
@@ -290,4 +285,4 @@ class Node:
             return ["looking for NPUs"]
         if not inventory.devices and not any(map(self._sampler.reading, self._sampler.devices)):
             return ["no NPU was found", *inventory.problems]
-        return self._duties.problems() if self._duties else [self._problem or "no chip has answered yet"]
+        return self._duties.problems() if self._duties else [self._problem.text or "no chip has answered yet"]

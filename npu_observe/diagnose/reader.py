@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import re
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import yaml
 
+from dra.kube import formats
 from dra.kube.client import ApiError, Client, Json
 from dra.kube.formats import timestamp
 
@@ -106,9 +106,7 @@ class Reader:
         return await self._client.request("POST", path, body, query={"dryRun": "All"})
 
     async def minor_version(self) -> int:
-        version = await self._client.get("/version")
-        # As the driver reads it: an emulated version counts, and clouds write "34+".
-        return int(re.sub(r"\D", "", version.get("emulationMinor") or version.get("minor", "")) or 0)
+        return formats.minor_version(await self._client.get("/version"))
 
 
 def event_time(event: Json) -> float:

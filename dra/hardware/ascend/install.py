@@ -7,11 +7,11 @@ from dra.errors import HardwareError
 from dra.hardware import programs
 from dra.hardware.backend import HardwareOptions
 
-_DRIVER = "/usr/local/Ascend/driver"
-_LIBRARY_DIRS = (f"{_DRIVER}/lib64/driver", f"{_DRIVER}/lib64/common", f"{_DRIVER}/lib64", "/usr/local/dcmi")
-LIBDCMI = (f"{_DRIVER}/lib64/driver/libdcmi.so", "/usr/local/dcmi/libdcmi.so")
-_NPU_SMI = ("/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi", f"{_DRIVER}/tools/npu-smi")
-_HCCN_TOOL = (f"{_DRIVER}/tools/hccn_tool", "/usr/bin/hccn_tool")
+DRIVER_DIR = "/usr/local/Ascend/driver"
+LIBRARY_DIRS = (f"{DRIVER_DIR}/lib64/driver", f"{DRIVER_DIR}/lib64/common", f"{DRIVER_DIR}/lib64")
+LIBDCMI = (f"{DRIVER_DIR}/lib64/driver/libdcmi.so", "/usr/local/dcmi/libdcmi.so")
+NPU_SMI = ("/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi", f"{DRIVER_DIR}/tools/npu-smi")
+_HCCN_TOOL = (f"{DRIVER_DIR}/tools/hccn_tool", "/usr/bin/hccn_tool")
 
 
 def libdcmi(options: HardwareOptions) -> Path | None:
@@ -25,7 +25,7 @@ def libdcmi(options: HardwareOptions) -> Path | None:
 
 
 def npu_smi(options: HardwareOptions) -> Path:
-    return programs.find_tool("npu-smi", options.npu_smi, options.host_root, _NPU_SMI)
+    return programs.find_tool("npu-smi", options.npu_smi, options.host_root, NPU_SMI)
 
 
 def hccn_tool(options: HardwareOptions) -> Path | None:
@@ -37,7 +37,9 @@ def environment(options: HardwareOptions) -> dict[str, str]:
 
     They need each other by bare name, so loading them one by one by path would not be enough.
     """
-    directories = [programs.under_root(options.host_root, path) for path in _LIBRARY_DIRS]
+    directories = [
+        programs.under_root(options.host_root, path) for path in (*LIBRARY_DIRS, "/usr/local/dcmi")
+    ]
     given = options.dcmi_library and programs.given_file(options.host_root, options.dcmi_library)
     if given:
         directories[:0] = (given.parent, given.parent.with_name("common")) if given.parent.name else ()

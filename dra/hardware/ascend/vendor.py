@@ -5,14 +5,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from dra.hardware.ascend.install import DRIVER_DIR, LIBRARY_DIRS, NPU_SMI
 from dra.hardware.vendor import Host
 from dra.model.devices import MIB, Device
 from dra.model.edits import Edits, Mount
 
-DRIVER_DIR = "/usr/local/Ascend/driver"
-_LIBRARY_DIRS = (f"{DRIVER_DIR}/lib64/driver", f"{DRIVER_DIR}/lib64/common", f"{DRIVER_DIR}/lib64")
 _MOUNTED = (f"{DRIVER_DIR}/lib64", f"{DRIVER_DIR}/include", f"{DRIVER_DIR}/version.info", "/usr/local/dcmi")
-_NPU_SMI = ("/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi", f"{DRIVER_DIR}/tools/npu-smi")
 _OPTIONAL_NODES = ("/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist")
 # Where glibc and musl look last: Debian's and Alpine's, then openEuler's and RHEL's.
 _DEFAULT_LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
@@ -103,14 +101,14 @@ class Ascend:
         mounts = [host.mount(path) for path in _MOUNTED if host.has(path)]
         if host.has("/var/queue_schedule") and not host.simulated:
             mounts.append(Mount("/var/queue_schedule", "/var/queue_schedule"))
-        if npu_smi := next(filter(host.has, _NPU_SMI), None):
-            mounts.append(host.mount(npu_smi, _NPU_SMI[0]))
+        if npu_smi := next(filter(host.has, NPU_SMI), None):
+            mounts.append(host.mount(npu_smi, NPU_SMI[0]))
         return Edits(nodes=tuple(map(host.node, nodes)), mounts=(*mounts, *self._libraries()))
 
     def _libraries(self) -> Iterator[Mount]:
         """Put each library on the default search path: a CDI variable would replace the image's own."""
         found: dict[str, str] = {}
-        for directory in _LIBRARY_DIRS:
+        for directory in LIBRARY_DIRS:
             try:
                 names = sorted(os.listdir(self._host.seen_at(directory)))
             except OSError:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from dra.errors import HardwareError
-from dra.files import write_atomically
+from dra.files import boot_id, write_atomically
 
 
 @dataclass(slots=True)
@@ -28,17 +28,10 @@ class Chips(dict[int, ChipState]):
         return self.setdefault(physical_id, ChipState())
 
 
-def _boot_id() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return ""
-
-
 class StateFile:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "simulated" / "hardware.json"
-        self._boot_id = _boot_id()
+        self._boot_id = boot_id()
 
     def read(self) -> Chips:
         """Nothing survives the machine's own reboot."""
