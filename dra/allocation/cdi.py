@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dra.allocation import records
+from dra.allocation.checkpoint import v1
 from dra.allocation.records import Record
 from dra.files import PARTIAL_SUFFIX, write_atomically
 from dra.model.edits import Edits
@@ -31,7 +31,7 @@ class CdiFiles:
             {"name": name, "containerEdits": _json(edits)}
             for name, edits in zip(names, by_share, strict=True)
         ]
-        copy = {"env": [_RECORD_VARIABLE + records.encode(record)]}
+        copy = {"env": [_RECORD_VARIABLE + v1.encode(record)]}
         devices.append({"name": f"{record.uid}-record", "containerEdits": copy})
         spec = {
             "cdiVersion": CDI_VERSION,
@@ -58,7 +58,7 @@ class CdiFiles:
         for path in sorted(self._directory.glob(f"{self._prefix}*.json")):
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
                 copy = json.loads(path.read_bytes())["devices"][-1]["containerEdits"]["env"][0]
-                yield records.decode(copy.removeprefix(_RECORD_VARIABLE))
+                yield v1.decode(copy.removeprefix(_RECORD_VARIABLE))
 
     def remove_partial_writes(self) -> None:
         for path in self._directory.glob(f"{self._prefix}*{PARTIAL_SUFFIX}"):

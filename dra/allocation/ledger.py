@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from dra.allocation.cdi import CdiFiles
-from dra.allocation.checkpoint import Checkpoint
+from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.records import Record
 from dra.model.claims import Api, Claim, Share
 from dra.model.reports import Notice, Step

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
-from dra.allocation.checkpoint import Checkpoint
+from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.ledger import Ledger
 from dra.allocation.soft import SoftFiles
 from dra.errors import InputError, UserError

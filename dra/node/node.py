@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dra.allocation.checkpoint import Checkpoint
+from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.ledger import Ledger
 from dra.allocation.soft import SoftFiles
 from dra.hardware import vendors

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from dra.allocation.cdi import CdiFiles
-from dra.allocation.checkpoint import read_records
+from dra.allocation.checkpoint.files import read_records
 from dra.allocation.records import Record
 from dra.errors import HardwareError, UnsupportedError
 from dra.kube.client import RESOURCE_API, ApiError, Json, object_path

@@ -8,7 +8,7 @@ from unittest import mock
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
-from dra.allocation.checkpoint import Checkpoint
+from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.ledger import Ledger
 from dra.allocation.soft import SoftFiles
 from dra.hardware.ascend.vendor import Ascend

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dra.allocation import records
+from dra.allocation.checkpoint import v1
 from tests.support import simulation
 from tests.support.direct import Direct
 from tests.support.site import Site
@@ -17,17 +17,17 @@ SAVED = sorted((HERE / "checkpoint-v1").iterdir())
 
 
 def test_every_format_version_has_a_saved_copy():
-    assert all((HERE / f"checkpoint-v{version}").is_dir() for version in range(1, records.FORMAT_VERSION + 1))
+    assert all((HERE / f"checkpoint-v{version}").is_dir() for version in range(1, v1.VERSION + 1))
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem[-1])
 def test_version_1_opens_whole_also_with_fields_from_the_future(path):
     stored = json.loads(path.read_text())
-    record = records.decode(path.read_bytes())
-    assert json.loads(records.encode(record)) == stored
+    record = v1.decode(path.read_bytes())
+    assert json.loads(v1.encode(record)) == stored
     stored |= {"version": 2, "novel": {"a": [1]}}
     stored["claim"]["novel"] = stored["claim"]["shares"][0]["novel"] = 1
-    assert records.decode(json.dumps(stored)) == record
+    assert v1.decode(json.dumps(stored)) == record
 
 
 def test_a_node_carries_on_from_version_1():
@@ -53,6 +53,6 @@ def test_a_node_carries_on_from_version_1():
 
 
 def test_an_unknown_size_stays_unknown():
-    record = records.decode(SAVED[2].read_bytes())
+    record = v1.decode(SAVED[2].read_bytes())
     record = record.with_claim(shares=(dataclasses.replace(record.claim.shares[0], core_ratio=None),))
-    assert records.decode(records.encode(record)) == record
+    assert v1.decode(v1.encode(record)) == record

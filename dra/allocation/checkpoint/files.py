@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from dra.allocation import records
+from dra.allocation.checkpoint import v1
 from dra.allocation.records import Record
 from dra.files import PARTIAL_SUFFIX, sync_directory, write_atomically
 
@@ -15,7 +15,7 @@ class Checkpoint:
         self.directory = state_dir / "checkpoint"
 
     def write(self, record: Record) -> None:
-        write_atomically(self._path(record.uid), records.encode(record).encode(), durable=True, mode=0o600)
+        write_atomically(self._path(record.uid), v1.encode(record).encode(), durable=True, mode=0o600)
 
     def remove(self, uid: str) -> None:
         try:
@@ -28,7 +28,7 @@ class Checkpoint:
         """Yield each file with its record, or with what is wrong with it."""
         for path in sorted(self.directory.glob("*.json")):
             try:
-                record = records.decode(path.read_bytes())
+                record = v1.decode(path.read_bytes())
             except (ValueError, OSError) as error:
                 yield path, str(error)
             else:

@@ -1,0 +1,1 @@
+"""The stored form of the claims that this node has prepared."""
