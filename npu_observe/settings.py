@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra.hardware.backend import HardwareOptions
-from dra.node.options import NodeOptions
+from dra.model.options import NodeOptions
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -6,30 +6,30 @@ The scheduler is not trusted: under bursts 1.34 gives one device to two claims.
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from dra.allocation.ledger import Ledger
-from dra.errors import RefusedError
+from dra.allocation.store import ClaimStore
 from dra.model.allocations import (
     AI_CORE_CAPACITY,
     AI_CPU_CAPACITY,
     CORE_CAPACITY,
     MEMORY_CAPACITY,
     PLACEHOLDER_PREFIX,
+    AllocatableDevice,
     Allocation,
-    Hold,
-    Offer,
-    Result,
-    Setting,
+    AllocationResult,
+    SharingMode,
+    TaintReason,
 )
 from dra.model.claims import Claim, Share
 from dra.model.devices import MIB, Device, Mode, Partitioning, Template
 from dra.model.readings import Partitions
+from dra.util.errors import RefusedError
 
-Offers = Callable[[str], Offer | None]
+Offers = Callable[[str], AllocatableDevice | None]
 _Holders = Sequence[tuple[Claim, Share]]
 _AGAIN = "delete the pod so that it is scheduled again"
 
 
-def offer_for(name: str, offers: Offers) -> Offer:
+def offer_for(name: str, offers: Offers) -> AllocatableDevice:
     if name.startswith(PLACEHOLDER_PREFIX):
         raise RefusedError(
             f"{name} is a placeholder, not a chip: use one of the driver's DeviceClasses, or make yours "
@@ -42,23 +42,23 @@ def offer_for(name: str, offers: Offers) -> Offer:
 
 
 def admit(
-    allocation: Allocation, offers: Offers, ledger: Ledger, partitions: Mapping[str, Partitions]
+    allocation: Allocation, offers: Offers, store: ClaimStore, partitions: Mapping[str, Partitions]
 ) -> tuple[Share, ...]:
     """`partitions` is what the chips with hard results say now."""
     claim = allocation.claim
-    returning = claim.ref.uid in ledger.foreign_of(claim.api)  # another driver prepared it before
+    returning = claim.ref.uid in store.foreign_of(claim.api)  # another driver prepared it before
     shares: list[Share] = []
     for result in allocation.results:
         offer = offer_for(result.device, offers)
         if result.admin:
-            shares.append(dataclasses.replace(describe(result, offer.device), mode=offer.setting.mode))
+            shares.append(dataclasses.replace(describe(result, offer.device), mode=offer.sharing.mode))
             continue
-        excused = (offer.hold in (Hold.UNHEALTHY, Hold.SILENT) and result.tolerant) or (
-            offer.hold is Hold.FOREIGN_CLAIMS and returning
+        excused = (offer.taint in (TaintReason.UNHEALTHY, TaintReason.SILENT) and result.tolerant) or (
+            offer.taint is TaintReason.FOREIGN_CLAIMS and returning
         )
-        if offer.hold and not excused:
-            raise RefusedError(f"{result.device} takes no new claims: {offer.hold_reason}")
-        holders = [held for held in ledger.holders(result.device) if held[0].ref.uid != claim.ref.uid]
+        if offer.taint and not excused:
+            raise RefusedError(f"{result.device} takes no new claims: {offer.taint_message}")
+        holders = [held for held in store.holders(result.device) if held[0].ref.uid != claim.ref.uid]
         own = [share for share in shares if share.device == result.device and not share.admin]
         holders += [(claim, share) for share in own]
         setting = _setting(result, offer, holders)
@@ -75,7 +75,7 @@ def admit(
     return tuple(shares)
 
 
-def describe(result: Result, device: Device) -> Share:
+def describe(result: AllocationResult, device: Device) -> Share:
     """The share that a result stands for, unchecked. For another driver's claims this is all we know."""
     share = Share(
         request=result.request,
@@ -105,19 +105,19 @@ def _sized(share: Share, template: Template, chip: Partitioning) -> Share:
     )
 
 
-def _setting(result: Result, offer: Offer, holders: _Holders) -> Setting:
+def _setting(result: AllocationResult, offer: AllocatableDevice, holders: _Holders) -> SharingMode:
     _refuse_if_held(result.device, [held for held in holders if held[1].mode is not result.mode])
     if result.vnpu_id is not None:
-        return Setting(Mode.HARD)
-    candidates = [each for each in (offer.setting, offer.former) if each and each.mode is result.mode]
+        return SharingMode(Mode.HARD)
+    candidates = [each for each in (offer.sharing, offer.former) if each and each.mode is result.mode]
     if candidates:
         return next((each for each in candidates if each.policy is result.policy), candidates[0])
     if result.mode is Mode.FULL:
         raise RefusedError(
-            f"{result.device} is in {offer.setting.mode} mode, but was allocated with no quota: enable the "
+            f"{result.device} is in {offer.sharing.mode} mode, but was allocated with no quota: enable the "
             f"DRAConsumableCapacity feature gate on the API server and scheduler, then {_AGAIN}"
         )
-    raise RefusedError(f"{result.device} is now in {offer.setting.mode} mode, not {result.mode}; {_AGAIN}")
+    raise RefusedError(f"{result.device} is now in {offer.sharing.mode} mode, not {result.mode}; {_AGAIN}")
 
 
 def _names(holders: Iterable[tuple[Claim, Share]]) -> str:
@@ -129,7 +129,7 @@ def _refuse_if_held(what: str, holders: _Holders) -> None:
         raise RefusedError(f"{what} is already held by {_names(holders)}; {_AGAIN}")
 
 
-def _soft(share: Share, offer: Offer, holders: _Holders, own: Sequence[Share]) -> Share:
+def _soft(share: Share, offer: AllocatableDevice, holders: _Holders, own: Sequence[Share]) -> Share:
     if (
         not share.core_ratio
         or not share.memory_bytes
@@ -153,14 +153,14 @@ def _soft(share: Share, offer: Offer, holders: _Holders, own: Sequence[Share]) -
     return dataclasses.replace(share, slot=slot)
 
 
-def _wanted_cpus(result: Result, chip: Partitioning) -> int:
+def _wanted_cpus(result: AllocationResult, chip: Partitioning) -> int:
     """0 is any. The scheduler turns an omitted or zero request into the least that a template has."""
     consumed = result.consumed.get(AI_CPU_CAPACITY, 0)
     least = min((template.ai_cpus for template in chip.templates), default=0)
     return consumed if result.asked.get(AI_CPU_CAPACITY) or consumed > least else 0
 
 
-def _matching(result: Result, chip: Partitioning) -> list[Template]:
+def _matching(result: AllocationResult, chip: Partitioning) -> list[Template]:
     cores, cpus = result.consumed.get(AI_CORE_CAPACITY), _wanted_cpus(result, chip)
     return [
         template
@@ -171,7 +171,9 @@ def _matching(result: Result, chip: Partitioning) -> list[Template]:
     ]
 
 
-def _hard(result: Result, device: Device, holders: _Holders, own: Sequence[Share], now: Partitions) -> Share:
+def _hard(
+    result: AllocationResult, device: Device, holders: _Holders, own: Sequence[Share], now: Partitions
+) -> Share:
     chip = device.partitioning or Partitioning(0, 0, ())
     matching = _matching(result, chip)
     if not matching:

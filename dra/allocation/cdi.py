@@ -8,8 +8,8 @@ from typing import Any
 
 from dra.allocation.checkpoint import v1
 from dra.allocation.records import Record
-from dra.files import PARTIAL_SUFFIX, write_atomically
-from dra.model.edits import Edits
+from dra.model.container_edits import ContainerEdits
+from dra.util.files import PARTIAL_SUFFIX, write_atomically
 
 CDI_VERSION = "0.5.0"  # the least that has hostPath, so that containerd 1.7 reads it
 # A second copy of the checkpoint's record, in a device that no container names. Annotations would
@@ -22,9 +22,9 @@ class CdiFiles:
         self._directory = directory
         self._kind = f"k8s.{driver_name}/npu"
         self._prefix = f"k8s.{driver_name}-npu_"
-        self._common: tuple[Edits, dict[str, Any]] = Edits(), {}
+        self._common: tuple[ContainerEdits, dict[str, Any]] = ContainerEdits(), {}
 
-    def write(self, record: Record, common: Edits, by_share: Sequence[Edits]) -> list[str]:
+    def write(self, record: Record, common: ContainerEdits, by_share: Sequence[ContainerEdits]) -> list[str]:
         """Return each share's CDI id."""
         names = [f"{record.uid}-{share.device}-{index}" for index, share in enumerate(record.claim.shares)]
         devices = [
@@ -42,7 +42,7 @@ class CdiFiles:
         write_atomically(self.path(record.uid), json.dumps(spec, ensure_ascii=False).encode())
         return [f"{self._kind}={name}" for name in names]
 
-    def _common_json(self, common: Edits) -> dict[str, Any]:
+    def _common_json(self, common: ContainerEdits) -> dict[str, Any]:
         """A real driver has dozens of libraries, and they are the same for every claim."""
         if self._common[0] is not common:
             self._common = common, _json(common)
@@ -65,7 +65,7 @@ class CdiFiles:
             path.unlink()
 
 
-def _json(edits: Edits) -> dict[str, Any]:
+def _json(edits: ContainerEdits) -> dict[str, Any]:
     parts = {
         "env": [f"{name}={value}" for name, value in edits.env],
         "deviceNodes": [

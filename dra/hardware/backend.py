@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dra.errors import UnsupportedError
 from dra.model.devices import Address, Device
 from dra.model.readings import Links, Partitions, Reading
+from dra.util.errors import UnsupportedError
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,16 +3,16 @@
 import importlib
 from dataclasses import dataclass
 
-from dra.errors import InputError
-from dra.hardware.ascend import install
 from dra.hardware.backend import Backend, HardwareOptions
+from dra.util.errors import InputError
+from dra.vendors.ascend import install
 
 SIMULATED = "simulated"
 SEARCHES = {"auto": ("dcmi", "npu-smi", "rbln"), "ascend": ("dcmi", "npu-smi")}
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class BackendSpec:
     name: str
     factory: str  # module:class
     slowness: float = 1.0  # scales time limits: a command-line tool takes seconds when all is well
@@ -21,15 +21,15 @@ class Source:
 SOURCES = {
     source.name: source
     for source in (
-        Source("dcmi", "dra.hardware.ascend.dcmi:DcmiBackend"),
-        Source("npu-smi", "dra.hardware.ascend.smi:SmiBackend", slowness=2),
-        Source("rbln", "dra.hardware.rebellions.backend:RblnBackend", slowness=2),
-        Source(SIMULATED, "dra.hardware.simulated.backend:SimulatedBackend"),
+        BackendSpec("dcmi", "dra.vendors.ascend.dcmi:DcmiBackend"),
+        BackendSpec("npu-smi", "dra.vendors.ascend.smi:SmiBackend", slowness=2),
+        BackendSpec("rbln", "dra.vendors.rebellions.backend:RblnBackend", slowness=2),
+        BackendSpec(SIMULATED, "dra.vendors.simulated.backend:SimulatedBackend"),
     )
 }
 
 
-def candidates(options: HardwareOptions) -> tuple[Source, ...]:
+def candidates(options: HardwareOptions) -> tuple[BackendSpec, ...]:
     """The backends to try, in order."""
     if options.backend not in SEARCHES | SOURCES:
         raise InputError(f"--backend: {options.backend!r} is unknown; use {', '.join(SEARCHES | SOURCES)}")
@@ -40,12 +40,12 @@ def candidates(options: HardwareOptions) -> tuple[Source, ...]:
     return tuple(SOURCES[name] for name in SEARCHES.get(options.backend, (options.backend,)))
 
 
-def environment(source: Source, options: HardwareOptions) -> dict[str, str]:
+def environment(source: BackendSpec, options: HardwareOptions) -> dict[str, str]:
     """What a worker must be started with: the dynamic loader reads its search path only once."""
     return install.environment(options) if source.name == "dcmi" else {}
 
 
-def build(source: Source, options: HardwareOptions) -> Backend:
+def build(source: BackendSpec, options: HardwareOptions) -> Backend:
     module, name = source.factory.split(":")
     backend: Backend = getattr(importlib.import_module(module), name)(options)
     return backend

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from dra.model.container_edits import ContainerEdits, DeviceNode, Mount
 from dra.model.devices import Device
-from dra.model.edits import DeviceNode, Edits, Mount
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +52,12 @@ class Vendor(Protocol):
     def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
         """Its id under the device plugin API."""
 
-    def common_edits(self) -> Edits:
+    def common_edits(self) -> ContainerEdits:
         """What every container with any of these chips needs. Looks at the host's files."""
 
-    def device_edits(self, device: Device, vnpu_id: int | None = None) -> Edits: ...
+    def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits: ...
 
-    def set_edits(self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None) -> Edits:
+    def set_edits(
+        self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None
+    ) -> ContainerEdits:
         """What depends on all the chips or vNPUs that a container gets together."""

@@ -13,8 +13,8 @@ from urllib.request import getproxies_environment
 
 import aiohttp
 
-from dra.errors import InputError, UserError
-from dra.text import read_text
+from dra.util.errors import InputError, UserError
+from dra.util.text import read_text
 
 Json = dict[str, Any]
 RESOURCE_API = "/apis/resource.k8s.io/v1"

@@ -6,19 +6,19 @@ import logging
 from datetime import UTC, datetime
 
 from dra.kube.client import ApiError, Client, Json
-from dra.model.reports import Notice
+from dra.model.reports import Event
 
 log = logging.getLogger(__name__)
 _LONGEST_MESSAGE = 1024
 
 
-class Events:
+class EventRecorder:
     def __init__(self, client: Client, node: str) -> None:
         self._client = client
         self._node = node
         self._queue: asyncio.Queue[Json] = asyncio.Queue(256)
 
-    def add(self, notice: Notice) -> None:
+    def add(self, notice: Event) -> None:
         # `kubectl describe node` looks for the name in place of the UID, as kubelet writes it.
         subjects = [{"kind": "Node", "name": self._node, "uid": self._node}]
         subjects += [

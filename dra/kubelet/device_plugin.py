@@ -9,14 +9,14 @@ from typing import Protocol
 
 import grpc
 
-from dra.errors import UserError
 from dra.kubelet import sockets
-from dra.kubelet.calls import Calls, Feed
 from dra.kubelet.protos import device_plugin_pb2 as pb
-from dra.kubelet.sockets import Context, Listener
-from dra.model.allocations import Grant
+from dra.kubelet.rpc import Broadcast, RpcRunner
+from dra.kubelet.sockets import Context, SocketServer
+from dra.model.allocations import PreparedDevice
 from dra.model.claims import ClaimRef
-from dra.model.reports import Call, Kind, Operation, Step
+from dra.model.reports import Operation, OperationKind, RpcCall, Step
+from dra.util.errors import UserError
 
 log = logging.getLogger(__name__)
 SOCKET_PREFIX = "npu-observe-"
@@ -27,18 +27,18 @@ _OPTIONS = pb.Options(pre_start_required=True, get_preferred_allocation_availabl
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class PluginDevice:
     id: str
     healthy: bool
     numa_node: int | None
 
 
-class Dispenser(Protocol):
+class DevicePluginHandler(Protocol):
     def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]: ...
 
     async def allocate(
         self, resource: str, ids: Sequence[str], trace_id: str, operation: Operation
-    ) -> list[Grant]: ...
+    ) -> list[PreparedDevice]: ...
 
     async def restore(self, resource: str, ids: Sequence[str], operation: Operation) -> bool:
         """Whether the claim had to be made anew."""
@@ -50,14 +50,16 @@ def claim_uid(resource: str, ids: Sequence[str] | frozenset[str]) -> str:
 
 
 class DevicePlugin:
-    def __init__(self, kubelet_dir: Path, resource: str, dispenser: Dispenser, calls: Calls) -> None:
+    def __init__(
+        self, kubelet_dir: Path, resource: str, dispenser: DevicePluginHandler, calls: RpcRunner
+    ) -> None:
         self._resource = resource
         self._dispenser = dispenser
         self._calls = calls
         self._kubelet = kubelet_dir / "device-plugins" / "kubelet.sock"
         self._registered_with: tuple[int, int] | None = None
-        self._devices: Sequence[Listed] = ()
-        self._feed = Feed()
+        self._devices: Sequence[PluginDevice] = ()
+        self._feed = Broadcast()
         functions = {
             "GetDevicePluginOptions": self._options,
             "ListAndWatch": self._list_and_watch,
@@ -66,10 +68,10 @@ class DevicePlugin:
             "PreStartContainer": self._pre_start,
         }
         name = f"{SOCKET_PREFIX}{resource.rpartition('/')[2]}.sock"
-        self._listener = Listener(self._kubelet.with_name(name), [(_PLUGIN, functions)])
+        self._listener = SocketServer(self._kubelet.with_name(name), [(_PLUGIN, functions)])
         self.problem = f"kubelet has not registered {resource} yet"
 
-    def show(self, devices: Sequence[Listed]) -> None:
+    def show(self, devices: Sequence[PluginDevice]) -> None:
         self._devices = devices
         self._feed.set(devices)
 
@@ -128,11 +130,13 @@ class DevicePlugin:
         ids = {claim_uid(self._resource, each.ids): list(each.ids) for each in request.containers}
         trace_id = uuid.uuid4().hex
 
-        async def allocate(ref: ClaimRef, operation: Operation) -> list[Grant]:
+        async def allocate(ref: ClaimRef, operation: Operation) -> list[PreparedDevice]:
             return await self._dispenser.allocate(self._resource, ids[ref.uid], trace_id, operation)
 
-        call = Call(f"{_PLUGIN.full_name}/Allocate", Step("Allocate"))
-        operations = [Operation(Kind.ALLOCATE, Step("allocate"), ClaimRef("", "", uid)) for uid in ids]
+        call = RpcCall(f"{_PLUGIN.full_name}/Allocate", Step("Allocate"))
+        operations = [
+            Operation(OperationKind.ALLOCATE, Step("allocate"), ClaimRef("", "", uid)) for uid in ids
+        ]
         answers = dict(zip(ids, await self._calls.run(call, operations, allocate, context), strict=True))
         response = pb.AllocateResponse()
         for container in request.containers:
@@ -148,9 +152,9 @@ class DevicePlugin:
         async def restore(ref: ClaimRef, operation: Operation) -> bool:
             return await self._dispenser.restore(self._resource, list(request.ids), operation)
 
-        call = Call(f"{_PLUGIN.full_name}/PreStartContainer", Step("PreStartContainer"))
+        call = RpcCall(f"{_PLUGIN.full_name}/PreStartContainer", Step("PreStartContainer"))
         operation = Operation(
-            Kind.ALLOCATE, Step("allocate"), ClaimRef("", "", claim_uid(self._resource, request.ids))
+            OperationKind.ALLOCATE, Step("allocate"), ClaimRef("", "", claim_uid(self._resource, request.ids))
         )
         (answer,) = await self._calls.run(call, [operation], restore, context)
         if isinstance(answer, UserError):

@@ -5,14 +5,14 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from dra.errors import UserError
-from dra.kubelet.calls import Calls, Feed
 from dra.kubelet.protos import dra_pb2, health_pb2
 from dra.kubelet.registration import Registration
-from dra.kubelet.sockets import Context, Listener
-from dra.model.allocations import Grant
+from dra.kubelet.rpc import Broadcast, RpcRunner
+from dra.kubelet.sockets import Context, SocketServer
+from dra.model.allocations import PreparedDevice
 from dra.model.claims import ClaimRef
-from dra.model.reports import Call, Kind, Operation, Step
+from dra.model.reports import Operation, OperationKind, RpcCall, Step
+from dra.util.errors import UserError
 
 _DRA = dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"]
 _HEALTH = health_pb2.DESCRIPTOR.services_by_name["DRAResourceHealth"]
@@ -21,7 +21,7 @@ _RESEND_SECONDS = 10.0  # kubelet forgets health after 30
 
 
 class Preparer(Protocol):
-    async def prepare(self, ref: ClaimRef, operation: Operation) -> list[Grant]: ...
+    async def prepare(self, ref: ClaimRef, operation: Operation) -> list[PreparedDevice]: ...
 
     async def unprepare(self, ref: ClaimRef, operation: Operation) -> None: ...
 
@@ -31,13 +31,15 @@ def socket_path(kubelet_dir: Path, driver: str) -> Path:
 
 
 class DraPlugin:
-    def __init__(self, kubelet_dir: Path, driver: str, pool: str, preparer: Preparer, calls: Calls) -> None:
+    def __init__(
+        self, kubelet_dir: Path, driver: str, pool: str, preparer: Preparer, calls: RpcRunner
+    ) -> None:
         self._pool = pool
         self._preparer = preparer
         self._calls = calls
         self._health: Mapping[str, tuple[bool | None, str]] = {}
-        self._feed = Feed()
-        self._listener = Listener(
+        self._feed = Broadcast()
+        self._listener = SocketServer(
             socket_path(kubelet_dir, driver),
             [
                 (_DRA, {"NodePrepareResources": self._prepare, "NodeUnprepareResources": self._unprepare}),
@@ -64,7 +66,7 @@ class DraPlugin:
 
     async def _prepare(self, request: dra_pb2.ClaimsRequest, context: Context) -> dra_pb2.PrepareResponse:
         call, refs = _begin("NodePrepareResources", request)
-        operations = [Operation(Kind.PREPARE, Step("prepare"), ref) for ref in refs]
+        operations = [Operation(OperationKind.PREPARE, Step("prepare"), ref) for ref in refs]
         answers = await self._calls.run(call, operations, self._preparer.prepare, context)
         response = dra_pb2.PrepareResponse()
         for ref, answer in zip(refs, answers, strict=True):
@@ -84,7 +86,7 @@ class DraPlugin:
 
     async def _unprepare(self, request: dra_pb2.ClaimsRequest, context: Context) -> dra_pb2.UnprepareResponse:
         call, refs = _begin("NodeUnprepareResources", request)
-        operations = [Operation(Kind.UNPREPARE, Step("unprepare"), ref) for ref in refs]
+        operations = [Operation(OperationKind.UNPREPARE, Step("unprepare"), ref) for ref in refs]
         answers = await self._calls.run(call, operations, self._preparer.unprepare, context)
         results = (dra_pb2.UnprepareResult(error=str(answer or "")) for answer in answers)
         return dra_pb2.UnprepareResponse(
@@ -106,6 +108,6 @@ class DraPlugin:
             yield response
 
 
-def _begin(method: str, request: dra_pb2.ClaimsRequest) -> tuple[Call, list[ClaimRef]]:
+def _begin(method: str, request: dra_pb2.ClaimsRequest) -> tuple[RpcCall, list[ClaimRef]]:
     refs = {claim.uid: ClaimRef(claim.namespace, claim.name, claim.uid) for claim in request.claims}
-    return Call(f"{_DRA.full_name}/{method}", Step(method)), list(refs.values())
+    return RpcCall(f"{_DRA.full_name}/{method}", Step(method)), list(refs.values())

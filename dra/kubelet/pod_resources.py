@@ -7,9 +7,9 @@ from pathlib import Path
 
 import grpc
 
-from dra.errors import UserError
 from dra.kubelet import sockets
 from dra.kubelet.protos import pod_resources_pb2 as pb
+from dra.util.errors import UserError
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["PodResourcesLister"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dra.kubelet.protos import registration_pb2 as pb
-from dra.kubelet.sockets import Context, Listener
+from dra.kubelet.sockets import Context, SocketServer
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 30.0
@@ -19,7 +19,7 @@ class Registration:
         )
         functions = {"GetInfo": self._get_info, "NotifyRegistrationStatus": self._notify}
         service = pb.DESCRIPTOR.services_by_name["Registration"]
-        self._listener = Listener(
+        self._listener = SocketServer(
             kubelet_dir / "plugins_registry" / f"{driver}-reg.sock", [(service, functions)]
         )
         self._offered_at = 0.0

@@ -11,7 +11,7 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message_factory import GetMessageClass
 
-from dra.errors import InputError, UserError
+from dra.util.errors import InputError, UserError
 
 Service = tuple[ServiceDescriptor, Mapping[str, Any]]  # with its handlers by method name
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -51,7 +51,7 @@ def dial(path: Path) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(f"unix:{path}", options)
 
 
-class Listener:
+class SocketServer:
     def __init__(self, path: Path, services: Sequence[Service]) -> None:
         if len(os.fsencode(path)) > _LONGEST_PATH:
             raise InputError(f"{path} is too long for a socket; use a shorter --kubelet-dir")

@@ -17,12 +17,12 @@ PLACEHOLDER_PREFIX = "placeholder-"
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class SharingMode:
     mode: Mode = Mode.FULL
     policy: Policy | None = None  # soft mode only
 
 
-class Hold(StrEnum):
+class TaintReason(StrEnum):
     """Why a chip takes no new pods."""
 
     UNUSABLE = "unusable"  # its mode cannot work here
@@ -33,18 +33,18 @@ class Hold(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Offer:
+class AllocatableDevice:
     device: Device
-    setting: Setting
+    sharing: SharingMode
     share_count: int
     room: Partitioning | None = None  # hard mode: the chip less the vNPUs that no claim stands for
-    hold: Hold | None = None
-    hold_reason: str = ""
-    former: Setting | None = None  # while idle after a change: the scheduler may have acted on it
+    taint: TaintReason | None = None
+    taint_message: str = ""
+    former: SharingMode | None = None  # while idle after a change: the scheduler may have acted on it
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Result:
+class AllocationResult:
     """One device that the scheduler gave to a request."""
 
     request: str  # the main request's name
@@ -69,15 +69,15 @@ class Result:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Allocation:
     claim: Claim  # without shares
-    results: tuple[Result, ...]  # on this node, of this driver
+    results: tuple[AllocationResult, ...]  # on this node, of this driver
     pods: tuple[Pod, ...] = ()  # those of its pods that could be read
     # By name: the other claims that share a container with it, where that matters.
-    neighbours: Mapping[str, tuple[Result, ...]] = field(default_factory=dict)
+    neighbours: Mapping[str, tuple[AllocationResult, ...]] = field(default_factory=dict)
     config_error: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Grant:
+class PreparedDevice:
     """Our answer for one result."""
 
     request: str

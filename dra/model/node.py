@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dra.model.claims import Claim
 from dra.model.devices import Device, Mode, Policy
+from dra.model.options import DriverMode
 from dra.model.pods import Pod
 from dra.model.readings import Links, Reading
 
@@ -33,7 +34,7 @@ class NodeState:
     name: str
     taken_at: float  # Unix seconds
     interval: float  # seconds between samples
-    driver: str  # "dra", "device-plugin" or "none"
+    driver: DriverMode
     backend: str | None = None
     searched: bool = False  # the first discovery has ended, whatever it found
     devices: tuple[DeviceState, ...] = ()

@@ -46,7 +46,7 @@ class Step:
             self.end_ns = max(time.time_ns(), self.start_ns)
 
 
-class Kind(StrEnum):
+class OperationKind(StrEnum):
     PREPARE = "prepare"
     UNPREPARE = "unprepare"  # also when we release a claim that kubelet forgot, or a device plugin's
     ALLOCATE = "allocate"  # one container of a device plugin's Allocate call
@@ -59,7 +59,7 @@ class Kind(StrEnum):
 
 @dataclass(slots=True)
 class Operation:
-    kind: Kind
+    kind: OperationKind
     work: Step  # its times, error and steps
     ref: ClaimRef | None = None  # None for RESET
     # None if it could not be fetched, or was unknown to UNPREPARE. After a refusal it may lack shares.
@@ -68,7 +68,7 @@ class Operation:
 
 
 @dataclass(slots=True)
-class Call:
+class RpcCall:
     """One gRPC call from kubelet. Its operations are reported through it, not separately."""
 
     method: str  # "<package>.<Service>/<Method>"
@@ -78,7 +78,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Notice:
+class Event:
     """Something that an operator should hear of once: a log line, a count and an Event."""
 
     reason: str  # CamelCase, from a small fixed set: "DeviceUnhealthy", "ConfigInvalid", …
@@ -89,7 +89,7 @@ class Notice:
 
 
 # A NodeState follows each round of samples; a Pod, each change of one of this node's pods.
-Report = Call | Operation | Notice | NodeState | Pod
+Report = RpcCall | Operation | Event | NodeState | Pod
 
 
 class Observer(Protocol):

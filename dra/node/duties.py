@@ -6,30 +6,30 @@ from collections.abc import Iterable, Mapping
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint.files import Checkpoint
-from dra.allocation.ledger import Ledger
-from dra.allocation.soft import SoftFiles
-from dra.errors import InputError, UserError
-from dra.hardware.pool import Hardware
-from dra.kube import slices
+from dra.allocation.store import ClaimStore
+from dra.hardware.workers.client import HardwareClient
 from dra.model.claims import Api, Claim
+from dra.model.options import DriverMode, NodeOptions
 from dra.model.pods import Pod
-from dra.node import exclusion
-from dra.node.bindings import Bindings
-from dra.node.cluster import Cluster, Reporter
-from dra.node.dra_driver import DraDriver
-from dra.node.foreign import ForeignClaims
-from dra.node.leftovers import Leftovers
-from dra.node.options import NodeOptions
-from dra.node.plugin_driver import PluginDriver
+from dra.node import locks
+from dra.node.controllers.claim_gc import Leftovers
+from dra.node.controllers.foreign_claims import ForeignClaims
+from dra.node.controllers.pod_resources import PodResourcesController
+from dra.node.controllers.reset import EvictionController, ResetController, ResetHistory
+from dra.node.drivers.device_plugin import DevicePluginDriver
+from dra.node.drivers.dra import DraDriver
+from dra.node.kube import slice_publisher
+from dra.node.kube.informers import NodeInformers, Reporter
 from dra.node.problem import Problem
-from dra.node.remedies import Attempts, Evictions, Resets
 from dra.node.sampler import Sampler
 from dra.node.stock import Stock
-from dra.node.verdicts import Verdict
-from dra.tasks import Tasks
+from dra.policy.health import HealthTracker
+from dra.util.errors import InputError, UserError
+from dra.util.tasks import Tasks
+from dra.vendors.ascend.vcannrt import SoftFiles
 
 
-def pods_of(claim: Claim, cluster: Cluster | None) -> list[Pod]:
+def pods_of(claim: Claim, cluster: NodeInformers | None) -> list[Pod]:
     """Its unfinished pods on this node."""
     if cluster is None:
         return []
@@ -40,9 +40,9 @@ def pods_of(claim: Claim, cluster: Cluster | None) -> list[Pod]:
 
 
 def tenants(
-    device: str, ledger: Ledger, cluster: Cluster | None, waiting: Iterable[Claim] = ()
+    device: str, store: ClaimStore, cluster: NodeInformers | None, waiting: Iterable[Claim] = ()
 ) -> list[tuple[Claim, Pod]]:
-    claims = [*(claim for claim, _ in ledger.holders(device)), *waiting]
+    claims = [*(claim for claim, _ in store.holders(device)), *waiting]
     return list({pod.uid: (claim, pod) for claim in claims for pod in pods_of(claim, cluster)}.values())
 
 
@@ -51,13 +51,13 @@ class Duties:
         self,
         *,
         options: NodeOptions,
-        hardware: Hardware,
+        hardware: HardwareClient,
         sampler: Sampler,
         stock: Stock,
-        ledger: Ledger,
+        store: ClaimStore,
         soft: SoftFiles,
-        verdicts: Mapping[str, Verdict],
-        cluster: Cluster | None,
+        verdicts: Mapping[str, HealthTracker],
+        cluster: NodeInformers | None,
         tasks: Tasks,
         report: Reporter,
     ) -> None:
@@ -66,60 +66,60 @@ class Duties:
         self._stock = stock
         self._lock: int | None = None
         self._problem = Problem()
-        self.driver: DraDriver | PluginDriver | None = None
+        self.driver: DraDriver | DevicePluginDriver | None = None
         allocator = None
-        if options.driver != "none":
-            cdi = self._take_over(stock.vendor.driver_name, ledger, report)
+        if options.driver != DriverMode.OBSERVE_ONLY:
+            cdi = self._take_over(stock.vendor.driver_name, store, report)
             allocator = Allocator(
                 stock=stock,
                 hardware=hardware,
-                ledger=ledger,
+                store=store,
                 cdi=cdi,
                 soft=soft,
-                runtime_vnpus=options.vnpu_creator == "runtime" and options.driver == "dra",
+                runtime_vnpus=options.vnpu_creator == "runtime" and options.driver == DriverMode.DRA,
                 notify=report,
             )
-        self.foreign = ForeignClaims(cluster, stock, ledger, report) if cluster else None
+        self.foreign = ForeignClaims(cluster, stock, store, report) if cluster else None
         if self.foreign:
             tasks.keep_running("following foreign claims", self.foreign.run())
-        bindings = Bindings(options, stock, sampler, ledger, allocator, cluster, report)
+        bindings = PodResourcesController(options, stock, sampler, store, allocator, cluster, report)
         tasks.keep_running("following device holders", bindings.run())
         if allocator is None:
             return
-        if options.driver == "dra" and cluster and self.foreign:
+        if options.driver == DriverMode.DRA and cluster and self.foreign:
             self.driver = DraDriver(options, stock, allocator, cluster, self.foreign, tasks, report)
         else:
-            self.driver = PluginDriver(options, stock, allocator, ledger, bindings, tasks, report)
+            self.driver = DevicePluginDriver(options, stock, allocator, store, bindings, tasks, report)
             if cluster:
                 tasks.spawn(
                     "withdrawing slices",
-                    slices.withdraw(cluster.client, stock.vendor.driver_name, options.node_name),
+                    slice_publisher.withdraw(cluster.client, stock.vendor.driver_name, options.node_name),
                 )
         withheld, waiting_for = self.driver.withholds, self.driver.waiting_for
         tasks.repeat("looking for rivals", self._look_for_rival, max(options.interval, 1.0))
         tasks.repeat(
             "releasing leftovers",
-            Leftovers(allocator, ledger, sampler, cluster, report).sweep,
+            Leftovers(allocator, store, sampler, cluster, report).sweep,
             options.interval,
         )
         if options.evict_from_failed and cluster:
-            evictions = Evictions(
+            evictions = EvictionController(
                 cluster,
                 verdicts,
                 sampler,
-                lambda name: tenants(name, ledger, cluster, waiting_for(name)),
+                lambda name: tenants(name, store, cluster, waiting_for(name)),
                 withheld,
                 report,
             )
             tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
         if options.reset_failed:
-            resets = Resets(
+            resets = ResetController(
                 hardware=hardware,
                 stock=stock,
-                ledger=ledger,
+                store=store,
                 sampler=sampler,
                 verdicts=verdicts,
-                attempts=Attempts(options.state_dir),
+                attempts=ResetHistory(options.state_dir),
                 interval=options.interval,
                 withheld=withheld,
                 tasks=tasks,
@@ -127,22 +127,22 @@ class Duties:
             )
             tasks.repeat("resetting", resets.sweep, options.interval)
 
-    def _take_over(self, driver_name: str, ledger: Ledger, report: Reporter) -> CdiFiles:
+    def _take_over(self, driver_name: str, store: ClaimStore, report: Reporter) -> CdiFiles:
         options = self._options
-        if rival := exclusion.rival(options.kubelet_dir, driver_name, ours=None):
+        if rival := locks.rival(options.kubelet_dir, driver_name, ours=None):
             raise UserError(f"{rival}; stop it, or watch beside it with --driver none")
-        stored = Checkpoint(options.state_dir).readable() if options.driver != "dra" else []
+        stored = Checkpoint(options.state_dir).readable() if options.driver != DriverMode.DRA else []
         left = [str(each.claim.ref) for each in stored if each.claim.api is Api.DRA and not each.releasing]
         if left:  # only the DRA driver can let their pods finish
             raise UserError(
                 f"DRA claims remain ({', '.join(left[:5])}); run --driver dra until their pods have ended"
             )
-        directory = f"plugins/{driver_name}" if options.driver == "dra" else "device-plugins"
-        self._lock = exclusion.lock(options.kubelet_dir / directory, "--kubelet-dir")
+        directory = f"plugins/{driver_name}" if options.driver == DriverMode.DRA else "device-plugins"
+        self._lock = locks.lock(options.kubelet_dir / directory, "--kubelet-dir")
         cdi = CdiFiles(options.cdi_dir, driver_name)
         try:
             options.cdi_dir.mkdir(parents=True, exist_ok=True)
-            notices = ledger.load(cdi)
+            notices = store.load(cdi)
         except OSError as error:
             self.unlock()
             raise InputError(
@@ -155,7 +155,7 @@ class Duties:
     async def _look_for_rival(self) -> None:
         """After a reboot the vendor's plugin can start later than we do."""
         stock, options = self._stock, self._options
-        stock.rival = exclusion.rival(options.kubelet_dir, stock.vendor.driver_name, ours=Api(options.driver))
+        stock.rival = locks.rival(options.kubelet_dir, stock.vendor.driver_name, ours=Api(options.driver))
 
     async def keep_sockets(self) -> None:
         with self._problem.attempt():

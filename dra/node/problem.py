@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from dra.errors import UserError
+from dra.util.errors import UserError
 
 log = logging.getLogger(__name__)
 

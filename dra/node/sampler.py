@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dra.errors import HardwareError, UnsupportedError
-from dra.hardware.pool import Hardware
+from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import Device, Inventory
 from dra.model.readings import Links, Reading, Vnpu
-from dra.tasks import Signal, Tasks
+from dra.util.errors import HardwareError, UnsupportedError
+from dra.util.tasks import Signal, Tasks
 
 log = logging.getLogger(__name__)
 _LASTING = ("uuid", "memory_total_bytes", "pci_bus_id", "numa_node", "pcie_root", "partitioning")
@@ -37,7 +37,7 @@ def _completed(device: Device, before: Device | None) -> Device:
 
 
 class Sampler:
-    def __init__(self, hardware: Hardware, tasks: Tasks, interval: float, link_interval: float) -> None:
+    def __init__(self, hardware: HardwareClient, tasks: Tasks, interval: float, link_interval: float) -> None:
         self._hardware = hardware
         self._tasks = tasks
         self._interval = interval

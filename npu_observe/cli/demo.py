@@ -5,8 +5,8 @@ import argparse
 import dataclasses
 
 from dra.hardware.backend import HardwareOptions
-from dra.node.options import NodeOptions
-from npu_observe import logs
+from dra.model.options import NodeOptions
+from npu_observe import logging_setup
 from npu_observe.cli import options, values
 from npu_observe.settings import Settings, WebOptions
 
@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    logs.configure(args.log_format, args.log_level)
-    from npu_observe import daemon
-    from npu_observe.demo import stage
+    logging_setup.configure(args.log_format, args.log_level)
+    from npu_observe.daemon import main
+    from npu_observe.demo import run
 
     def settings_for(node: NodeOptions, hardware: HardwareOptions) -> Settings:
         return Settings(
@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
             compat=args.compat,
         )
 
-    daemon.run_until_signalled(stage.play(settings_for, args.duration))
+    main.run_until_signalled(run.play(settings_for, args.duration))
     return 0

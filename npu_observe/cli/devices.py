@@ -8,14 +8,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dra import text
-from dra.errors import HardwareError, InputError
-from dra.hardware.ascend import chips, smi_info
-from dra.hardware.ascend.smi_text import ParseError
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.pool import Hardware
+from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import MIB, Device
 from dra.model.readings import Health, Reading
+from dra.util import text
+from dra.util.errors import HardwareError, InputError
+from dra.vendors.ascend import chips, smi_info
+from dra.vendors.ascend.smi_text import ParseError
 from npu_observe.cli.options import add_hardware_options, hardware_options
 from npu_observe.terminal import UNKNOWN, printable, table
 
@@ -99,7 +99,7 @@ def _from_text(name: str) -> tuple[list[Listed], list[str]]:
     return listed, [f"{source}: {note}" for note in notes]
 
 
-def _physical_ids(rows: Sequence[smi_info.Row]) -> list[int | None]:
+def _physical_ids(rows: Sequence[smi_info.InfoRow]) -> list[int | None]:
     """A whole server of 910B modules numbers cards and chips alike. Fewer cards may sit in any slots."""
     places = [(row.series, row.card_id, row.chip_id) for row in rows]
     if len(rows) in _MODULES_IN_A_SERVER and places == [("910B", card, 0) for card in range(len(rows))]:
@@ -108,7 +108,7 @@ def _physical_ids(rows: Sequence[smi_info.Row]) -> list[int | None]:
 
 
 async def _from_hardware(options: HardwareOptions) -> tuple[list[Listed], list[str]]:
-    hardware = Hardware(options)
+    hardware = HardwareClient(options)
     try:
         inventory = await hardware.discover()
         if not inventory.devices:

@@ -9,10 +9,11 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 
+from dra.model.options import DriverMode
 from npu_observe.cli import options
-from npu_observe.diagnose.checks import Check, Status
-from npu_observe.diagnose.doctor import examine
-from npu_observe.diagnose.reader import find_kubeconfig
+from npu_observe.cluster.reader import find_kubeconfig
+from npu_observe.doctor.result import Check, Status
+from npu_observe.doctor.run import examine
 from npu_observe.terminal import printable
 
 
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Unlike the daemon, it is of use on a machine that is in no cluster yet.
     args.node_name = args.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
-    if args.driver != "none":
+    if args.driver != DriverMode.OBSERVE_ONLY:
         args.kubeconfig = find_kubeconfig(args.kubeconfig)
     settings = options.settings(args)
     if settings.node.kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:

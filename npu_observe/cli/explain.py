@@ -6,9 +6,10 @@ import dataclasses
 import json
 
 from npu_observe.cli.values import add_option, path
-from npu_observe.diagnose import reader, wording
-from npu_observe.diagnose.explaining import explain
-from npu_observe.diagnose.findings import Explanation, Verdict
+from npu_observe.cluster import reader
+from npu_observe.explain import render
+from npu_observe.explain.result import Explanation, Verdict
+from npu_observe.explain.workload import explain
 
 CANNOT_TELL_STATUS = 3
 _KINDS = {"pods": "pod", "po": "pod", "jobs": "job"}
@@ -43,5 +44,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(dataclasses.asdict(explanation), indent=2))
     else:
-        print(wording.as_text(explanation, everything=args.all))
+        print(render.as_text(explanation, everything=args.all))
     return CANNOT_TELL_STATUS if explanation.verdict is Verdict.CANNOT_TELL else 0

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from dra.errors import InputError, UserError
+from dra.util.errors import InputError, UserError
 from npu_observe import __version__
 from npu_observe.terminal import printable
 

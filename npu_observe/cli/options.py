@@ -7,9 +7,9 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from dra.errors import InputError
 from dra.hardware.backend import HardwareOptions
-from dra.node.options import NodeOptions
+from dra.model.options import DriverMode, NodeOptions
+from dra.util.errors import InputError
 from npu_observe.cli import values
 from npu_observe.cli.values import add_choice, add_option, add_switch, path, seconds
 from npu_observe.settings import Settings, WebOptions
@@ -44,7 +44,7 @@ def add_watching_options(parser: argparse.ArgumentParser, listen: str, interval:
 def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Every option is also a variable: --share-count is NPU_OBSERVE_SHARE_COUNT."
     group = parser.add_argument_group("driver")
-    add_choice(group, "--driver", ("dra", "device-plugin", "none"), "dra", "none only observes")
+    add_choice(group, "--driver", tuple(map(str, DriverMode)), "dra", "none only observes")
     add_option(group, "--node-name", "NAME", values.node_name, None, "this node; else NODE_NAME")
     add_option(group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, else the pod's service account")
     add_option(group, "--config", "FILE", path, None, "modes by chip, soft-share mounts, fault levels")
@@ -90,16 +90,17 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
     listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
     kubeconfig = args.kubeconfig or next((file for file in listed if file.exists()), next(iter(listed), None))
     is_given = kubeconfig is not None or "KUBERNETES_SERVICE_HOST" in os.environ
-    use_api = args.driver == "dra" or args.kubeconfig is not None or (is_given and bool(name))
+    use_api = args.driver == DriverMode.DRA or args.kubeconfig is not None or (is_given and bool(name))
     if use_api and not name:
-        alone = "leave out --kubeconfig" if args.driver != "dra" else "use --driver none"
+        alone = "leave out --kubeconfig" if args.driver != DriverMode.DRA else "use --driver none"
         raise InputError(f"give --node-name or NODE_NAME; without Kubernetes, {alone}")
     for flag in ("evict_from_failed", "reset_failed", "label_node"):
-        if vars(args)[flag] and args.driver == "none":
+        if vars(args)[flag] and args.driver == DriverMode.OBSERVE_ONLY:
             raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")
         if vars(args)[flag] and not use_api and flag != "reset_failed":
             raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
     derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower(), "kubeconfig": kubeconfig}
+    derived["driver"] = DriverMode(args.driver)
     return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
 
 

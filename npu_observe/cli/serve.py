@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 
-from npu_observe import logs
+from npu_observe import logging_setup
 from npu_observe.cli import options
 from npu_observe.settings import Settings
 
@@ -12,12 +12,12 @@ add_arguments = options.add_daemon_options
 
 def run(args: argparse.Namespace) -> int:
     settings = options.settings(args)
-    logs.configure(settings.log_format, settings.log_level)
-    from npu_observe import daemon  # a second of imports that `--help` and a bad option are spared
+    logging_setup.configure(settings.log_format, settings.log_level)
+    from npu_observe.daemon import main  # a second of imports that `--help` and a bad option are spared
 
     async def serve(settings: Settings) -> None:
-        async with daemon.running(settings):
+        async with main.running(settings):
             await asyncio.Event().wait()
 
-    daemon.run_until_signalled(serve(settings))
+    main.run_until_signalled(serve(settings))
     return 0

@@ -6,11 +6,11 @@ import shutil
 import sys
 import time
 
-from dra.errors import UserError
-from npu_observe.cli import values
-from npu_observe.page import client, screen
-from npu_observe.page.figures import Document, gib, holder, percent
-from npu_observe.page.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
+from dra.util.errors import UserError
+from npu_observe.api import client
+from npu_observe.cli import screen, values
+from npu_observe.cli.figures import Document, gib, holder, percent
+from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
 from npu_observe.terminal import UNKNOWN, clip, printable, table, width
 
 _HEADER = ("CHIP / TENANT", "MODE", "CORES", "MEMORY GiB", "TEMP", "POWER", "STATE")
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = client.Client(args)
+    daemon = client.DaemonClient(args)
 
     def fetch() -> Document:
         node = daemon.get("node", "chips")

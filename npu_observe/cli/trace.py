@@ -9,10 +9,11 @@ import time
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from dra.errors import UserError
-from npu_observe.page import client, screen
-from npu_observe.page.figures import Document, duration, gib, holder, percent
-from npu_observe.page.screen import BOLD, DIM, PLAIN, RED, Line
+from dra.util.errors import UserError
+from npu_observe.api import client
+from npu_observe.cli import screen
+from npu_observe.cli.figures import Document, duration, gib, holder, percent
+from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, Line
 from npu_observe.terminal import clip, printable, table, width
 
 _KINDS = {"pod": "pod", "pods": "pod", "po": "pod", "claim": "claim", "resourceclaim": "claim"}
@@ -30,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = client.Client(args)
+    daemon = client.DaemonClient(args)
     recent = daemon.get("allocations", "allocations")["allocations"]
     recent = [each for each in recent if args.namespace in (None, each["namespace"])]
     name = "/".join(args.name).strip()  # so `trace pod NAME` works as `explain pod NAME` does
@@ -72,7 +73,7 @@ def _is_named(held: Document, name: str) -> bool:
     )
 
 
-def _why_missing(daemon: client.Client, name: str, namespace: str | None) -> str:
+def _why_missing(daemon: client.DaemonClient, name: str, namespace: str | None) -> str:
     node = daemon.get("node", "chips")
     for chip in node["chips"]:
         for held in chip["tenants"]:

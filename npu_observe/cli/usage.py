@@ -6,12 +6,12 @@ import sys
 import time
 from pathlib import Path
 
-from dra.errors import InputError
+from dra.util.errors import InputError
+from npu_observe.billing import formats, prometheus
+from npu_observe.billing.period import DEFAULT_LENGTH, parse_period
+from npu_observe.billing.report import Report, build_report
 from npu_observe.cli.values import add_option
 from npu_observe.terminal import printable
-from npu_observe.usage import formats, prometheus
-from npu_observe.usage.period import DEFAULT_LENGTH, parse_period
-from npu_observe.usage.report import Report, build_report
 from npu_observe.web.credentials import read_token
 
 _MOST_IDLEST = 1000

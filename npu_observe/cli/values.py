@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dra.errors import InputError
+from dra.util.errors import InputError
 
 Parse = Callable[[str], Any]
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dra.files import write_atomically
 from dra.kube.client import Json
 from dra.model.node import NodeState
+from dra.util.files import write_atomically
 from npu_observe.demo import objects
-from npu_observe.demo.api import ApiStandIn
-from npu_observe.demo.kubelet import KubeletStandIn
+from npu_observe.demo.fake_apiserver import FakeApiServer
+from npu_observe.demo.fake_kubelet import FakeKubelet
 
 NODE = "demo-node"
 _MODES = ("full", "full", "full", "soft elastic", "soft fixed-share", "soft best-effort", "hard", "hard")
@@ -80,7 +80,7 @@ class Scene:
 
 class Tenants:
     def __init__(
-        self, api: ApiStandIn, kubelet: KubeletStandIn, scene: Scene, state: Callable[[], NodeState]
+        self, api: FakeApiServer, kubelet: FakeKubelet, scene: Scene, state: Callable[[], NodeState]
     ) -> None:
         self._api = api
         self._kubelet = kubelet

@@ -15,20 +15,20 @@ from typing import NamedTuple
 from prometheus_client import ProcessCollector
 
 from dra.model.node import NodeState
-from dra.model.reports import Call, Kind, Notice, Operation, Report
-from npu_observe import tenants
-from npu_observe.metrics import capacity, claims, devices, links, status, vnpus
-from npu_observe.metrics.chargeback import Chargeback
+from dra.model.reports import Event, Operation, OperationKind, Report, RpcCall
+from npu_observe.attribution.claims import ClaimUsage, Work, by_device, holdings, sees_claims
+from npu_observe.attribution.snapshot import use_in
+from npu_observe.metrics.chargeback.collector import Chargeback
+from npu_observe.metrics.collectors import capacity, claims, devices, links, status, vnpus
+from npu_observe.metrics.collectors.busy_energy import Integrals
+from npu_observe.metrics.collectors.operations import Operations
 from npu_observe.metrics.compat.chips import NpuExporterNames
-from npu_observe.metrics.integrals import Integrals
-from npu_observe.metrics.operations import Operations
-from npu_observe.metrics.sheet import Kept, Sheet
+from npu_observe.metrics.exposition import CachedLines, MetricWriter
 from npu_observe.settings import Settings
 from npu_observe.tracing.sampling import export_ratio
-from npu_observe.use import use_in
 
-_BEGINNINGS = (Kind.PREPARE, Kind.ALLOCATE, Kind.BIND, Kind.ADOPT)
-_ENDINGS = (Kind.UNPREPARE, Kind.LAPSE)
+_BEGINNINGS = (OperationKind.PREPARE, OperationKind.ALLOCATE, OperationKind.BIND, OperationKind.ADOPT)
+_ENDINGS = (OperationKind.UNPREPARE, OperationKind.LAPSE)
 _WANTED_SECONDS = 150  # how long after a scrape its form is kept ready
 _PAGE_INTERVALS = 1.5  # a page outlives its round by this little, should the rounds stop
 
@@ -56,9 +56,9 @@ class Exporter:
         self._chargeback = Chargeback(settings.node, clock())
         self._process = ProcessCollector(registry=None)
         self._process_sheet = status.process_sheet(settings.node.node_name, self._process)
-        self._links = Kept(links.add_links)
+        self._links = CachedLines(links.add_links)
         self._compat = NpuExporterNames() if settings.compat else None
-        self._work: tenants.Work = {}
+        self._work: Work = {}
         self._saving: asyncio.Task[None] | None = None
         self._pages: dict[Form, bytes] = {}
         self._rendered_at = 0.0
@@ -81,17 +81,17 @@ class Exporter:
             await self._saving
 
     def observe(self, report: Report) -> None:
-        if isinstance(report, Call) and not report.operations:
+        if isinstance(report, RpcCall) and not report.operations:
             return
         self._pages = {}
         if isinstance(report, NodeState):
             self._sampled(report)
-        elif isinstance(report, Call):
+        elif isinstance(report, RpcCall):
             for operation in report.operations:
                 self._record(operation)
         elif isinstance(report, Operation):
             self._record(report)
-        elif isinstance(report, Notice):
+        elif isinstance(report, Event):
             self._operations.count(report)
 
     def scrape(self, form: Form) -> bytes:
@@ -100,7 +100,7 @@ class Exporter:
         current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
         if not current or self._revision() != self._rendered_revision or form not in self._pages:
             state = self._state()
-            self._render(state, tenants.holdings(state, self._work), now)
+            self._render(state, holdings(state, self._work), now)
         self._chargeback.scraped(now)
         return self._pages[form]
 
@@ -132,7 +132,7 @@ class Exporter:
         gap = min((later - earlier for earlier, later in itertools.pairwise(self._scrapes)), default=0)
         return bool(self._scrapes) and self._scrapes[-1] + gap < now + 1.1 * self._settings.node.interval
 
-    def _render(self, state: NodeState, everything: Sequence[tenants.Holding], now: float) -> None:
+    def _render(self, state: NodeState, everything: Sequence[ClaimUsage], now: float) -> None:
         wanted = [form for form, at in self._asked_at.items() if now - at < _WANTED_SECONDS]
         if not wanted:
             return
@@ -149,17 +149,17 @@ class Exporter:
         }
         self._rendered_at, self._rendered_revision = now, self._revision()
 
-    def _sheet(self, state: NodeState, everything: Sequence[tenants.Holding]) -> Sheet:
-        sheet = Sheet(state.name)
-        held = tenants.by_device(everything)
-        sees_claims = tenants.sees_claims(state, has_api=self._settings.node.use_api)
+    def _sheet(self, state: NodeState, everything: Sequence[ClaimUsage]) -> MetricWriter:
+        sheet = MetricWriter(state.name)
+        held = by_device(everything)
+        claims_known = sees_claims(state, has_api=self._settings.node.use_api)
         for chip in state.devices:
             name = chip.device.name
             subject, own = sheet.about(device=name), held.get(name, ())
             devices.add_device(subject, chip, state.backend)
-            if sees_claims:
+            if claims_known:
                 capacity.add_allocation(subject, chip, own, state.driver)
-            if sees_claims and chip.reading is not None:
+            if claims_known and chip.reading is not None:
                 claims.add_unexplained(subject, chip.reading, own)
             if chip.reading is not None and chip.reading.partitions is not None:
                 vnpus.add_vnpus(subject, chip.reading.partitions, own, state.driver)
@@ -167,7 +167,7 @@ class Exporter:
                 sheet.include(self._links.lines(state.name, name, {"device": name}, chip.links))
         devices.add_cards(sheet, state.devices)
         self._integrals.add_to(sheet, state.devices)
-        if sees_claims:
+        if claims_known:
             capacity.add_free_devices(sheet, state, held)
         capacity.add_resources(sheet, state)
         claims.add_claims(sheet, everything)

@@ -5,10 +5,10 @@ import random
 import re
 
 from dra.model.claims import Claim, trace_id_for
-from dra.model.reports import Kind, Operation
+from dra.model.reports import Operation, OperationKind
 
 RANDOM_DIGITS = 14  # the last 56 bits: random in a UUID, and the ones that W3C Trace Context samples on
-_OWN_TRACE = (Kind.UNPREPARE, Kind.LAPSE, Kind.EVICT, Kind.RESET)
+_OWN_TRACE = (OperationKind.UNPREPARE, OperationKind.LAPSE, OperationKind.EVICT, OperationKind.RESET)
 _TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
 
@@ -37,9 +37,9 @@ def trace_id_of(operation: Operation) -> str:
 
 def span_id_of(operation: Operation) -> str:
     uid = operation.ref.uid if operation.ref else ""
-    if operation.kind is Kind.ADOPT and operation.claim:
+    if operation.kind is OperationKind.ADOPT and operation.claim:
         return root_span_id(operation.claim.trace_id)
-    if operation.kind is Kind.ALLOCATE and operation.claim and not operation.work.error:
+    if operation.kind is OperationKind.ALLOCATE and operation.claim and not operation.work.error:
         return container_span_id(operation.claim)
     return _digest(f"{uid}/{operation.kind}/{operation.devices}/{operation.work.start_ns}")[:16]
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dra.model.claims import Api, PodRef
-from dra.model.reports import Call, Kind, Operation
+from dra.model.reports import Operation, OperationKind, RpcCall
 from npu_observe.tracing import ids
 from npu_observe.tracing.spans import (
     ESTIMATED,
@@ -19,14 +19,14 @@ from npu_observe.tracing.spans import (
 )
 
 _NAMES = {
-    Kind.PREPARE: "npu.prepare",
-    Kind.UNPREPARE: "npu.unprepare",
-    Kind.ALLOCATE: "allocateContainer",
-    Kind.BIND: "npu.pod.bind",
-    Kind.ADOPT: "npu.adopt",  # never exported: it only carries the claim to its root
-    Kind.LAPSE: "npu.unprepare",
-    Kind.EVICT: "npu.evict",
-    Kind.RESET: "npu.reset",
+    OperationKind.PREPARE: "npu.prepare",
+    OperationKind.UNPREPARE: "npu.unprepare",
+    OperationKind.ALLOCATE: "allocateContainer",
+    OperationKind.BIND: "npu.pod.bind",
+    OperationKind.ADOPT: "npu.adopt",  # never exported: it only carries the claim to its root
+    OperationKind.LAPSE: "npu.unprepare",
+    OperationKind.EVICT: "npu.evict",
+    OperationKind.RESET: "npu.reset",
 }
 
 
@@ -41,7 +41,7 @@ def operation_spans(operation: Operation, pods: Sequence[PodRef], bus_ids: Mappi
     if operation.devices:
         attributes.pop("npu.device.bus_ids", None)
         attributes |= device_attributes(operation.devices, bus_ids)
-    if kind is Kind.LAPSE:
+    if kind is OperationKind.LAPSE:
         attributes[ESTIMATED] = True
     span = Span(
         _NAMES[kind],
@@ -58,14 +58,14 @@ def operation_spans(operation: Operation, pods: Sequence[PodRef], bus_ids: Mappi
     if allocation != span.trace_id:
         if allocation and claim:
             span.links = (link_to_root(allocation),)
-    elif kind is Kind.BIND and claim and claim.api is Api.DEVICE_PLUGIN:
+    elif kind is OperationKind.BIND and claim and claim.api is Api.DEVICE_PLUGIN:
         span.parent_id = ids.container_span_id(claim)
-    elif kind is not Kind.ALLOCATE:  # whose parent is its call
+    elif kind is not OperationKind.ALLOCATE:  # whose parent is its call
         span.parent_id = ids.root_span_id(span.trace_id)
     return [span, *step_spans(work.steps, span, bus_ids)]
 
 
-def call_span(call: Call, served: Sequence[Span]) -> Span:
+def call_span(call: RpcCall, served: Sequence[Span]) -> Span:
     """The server span, given those of the call's operations. `Allocate` becomes their parent."""
     attributes: Attributes = {
         "rpc.system.name": "grpc",

@@ -4,9 +4,9 @@ import math
 import os
 from collections.abc import Mapping
 
-from dra.errors import InputError
-from npu_observe.tracing.destination import find_destination
+from dra.util.errors import InputError
 from npu_observe.tracing.ids import RANDOM_DIGITS
+from npu_observe.tracing.otlp_config import find_destination
 
 
 def is_exported(trace_id: str, ratio: float) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dra.errors import UserError
 from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
 from dra.model.reports import Step
+from dra.util.errors import UserError
 from npu_observe.tracing import ids
 
 Attributes = dict[str, str | bool | int | float | tuple[str, ...]]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from dra.errors import InputError
-from dra.text import read_text
+from dra.util.errors import InputError
+from dra.util.text import read_text
 from npu_observe.settings import WebOptions
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dra.errors import InputError
+from dra.util.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import signal
 import sys
 
 from tests.support import simulation
-from tests.support.direct import Direct, dying_at
-from tests.support.site import Site, hard, soft
+from tests.support.allocator_harness import Direct, dying_at
+from tests.support.node_env import Site, hard, soft
 
 SHAPES = {"full": ((0,), {}), "soft": ((1, 1), soft(10)), "hard": ((2, 2, 3), hard())}
 

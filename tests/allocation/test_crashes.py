@@ -8,10 +8,10 @@ import pytest
 from hypothesis import settings, strategies
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from dra.errors import RefusedError
+from dra.util.errors import RefusedError
 from tests.support import simulation
-from tests.support.direct import Direct, dying_at
-from tests.support.site import Site, hard, soft
+from tests.support.allocator_harness import Direct, dying_at
+from tests.support.node_env import Site, hard, soft
 from tests.support.tools import REPOSITORY
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from dra.kube.client import RESOURCE_API
 from npu_observe.demo import objects
-from npu_observe.demo.api import ApiStandIn
+from npu_observe.demo.fake_apiserver import FakeApiServer
 from tests.benchmarks.figures import check
 
 NAMESPACES = ("research", "serving", "speech", "vision")
@@ -74,7 +74,7 @@ class StandInApi:
 
     def __init__(self, kubeconfig):
         self.kubeconfig = kubeconfig
-        self._api = ApiStandIn()
+        self._api = FakeApiServer()
 
     async def start(self):
         await self._api.start(self.kubeconfig)

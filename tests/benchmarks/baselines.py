@@ -10,10 +10,10 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.openmetrics.exposition import CONTENT_TYPE_LATEST
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from dra.files import sync_directory, write_atomically
 from dra.kube.client import RESOURCE_API
 from dra.kubelet.protos import dra_pb2
-from dra.kubelet.sockets import Listener
+from dra.kubelet.sockets import SocketServer
+from dra.util.files import sync_directory, write_atomically
 from tests.benchmarks import apis
 
 
@@ -73,7 +73,7 @@ async def floor(directory, kubeconfig, cdi_file, checkpoint_file):
         return dra_pb2.UnprepareResponse(claims={ref.uid: dra_pb2.UnprepareResult()})
 
     handlers = {"NodePrepareResources": prepare, "NodeUnprepareResources": unprepare}
-    listener = Listener(
+    listener = SocketServer(
         directory / "dra.sock", [(dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"], handlers)]
     )
     await listener.listen()

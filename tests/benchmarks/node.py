@@ -11,7 +11,7 @@ import time
 from dra.kubelet import sockets
 from dra.kubelet.protos import health_pb2
 from npu_observe.demo import objects
-from npu_observe.demo.kubelet import KubeletStandIn
+from npu_observe.demo.fake_kubelet import FakeKubelet
 from tests.benchmarks.apis import Tenant
 from tests.benchmarks.figures import check, each, eventually, timed
 from tests.benchmarks.scraper import Scraper
@@ -95,7 +95,7 @@ class Node(Driver):
             return sockets.is_live(self.root / "k/plugins_registry" / f"{objects.DRIVER}-reg.sock")
 
         await eventually(listens, "the daemon's socket")
-        self.kubelet = await KubeletStandIn.register(self.root / "k", objects.DRIVER)
+        self.kubelet = await FakeKubelet.register(self.root / "k", objects.DRIVER)
         lab.push_async_callback(self.kubelet.channel.close)
         await eventually(lambda: self.probe("/readyz"), "the daemon to be ready")
         lab.callback(asyncio.create_task(self._watch_health()).cancel)

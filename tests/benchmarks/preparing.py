@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from dra.kubelet import sockets
-from npu_observe.demo.kubelet import KubeletStandIn
+from npu_observe.demo.fake_kubelet import FakeKubelet
 from tests.benchmarks.figures import Figure, check, each, in_turns, p99, timed
 from tests.benchmarks.node import CHIPS, Driver, Node
 
@@ -25,7 +25,7 @@ async def _floor(lab, node):
     lab.push_async_callback(channel.close)
     await node.unprepare(tenant)
     await tenant.end()
-    return Driver(directory.name, api, KubeletStandIn(channel))
+    return Driver(directory.name, api, FakeKubelet(channel))
 
 
 async def prepare(lab):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from dra.allocation.config import FaultLevel, load_config, load_templates
 from dra.model.devices import Mode, Policy
+from dra.policy.config import FaultLevel, load_config, load_templates
 from npu_observe.cli import options
 from tests.support.chart import of_kind, render
 

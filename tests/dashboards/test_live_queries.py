@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from dra.files import write_atomically
+from dra.util.files import write_atomically
 from tests.support import prometheus_server
 from tests.support.daemon import Daemon
+from tests.support.node_env import hard, soft
 from tests.support.real_node import until
-from tests.support.site import hard, soft
 from tests.support.tools import REPOSITORY, require
 
 GIB = 1024**3

@@ -4,8 +4,9 @@ import asyncio
 import json
 import re
 
-from npu_observe.diagnose import reader, wording
-from npu_observe.diagnose.explaining import explain
+from npu_observe.cluster import reader
+from npu_observe.explain import render
+from npu_observe.explain.workload import explain
 from tests.support import kueue
 from tests.support.cluster import NODE
 from tests.support.manifests import claim, pod, request, share, vnpu, whole
@@ -80,7 +81,7 @@ def compare(cluster, table):
     for name, (manifests, expected) in table.items():
         has_claim(cluster, f"{name}-idle")
         explanation = explanations[name] = explained(cluster, f"{name}-idle")
-        text = wording.as_text(explanation)
+        text = render.as_text(explanation)
         assert (explanation.verdict, causes(explanation)) == ("blocked" if expected else "fits", expected), (
             text
         )

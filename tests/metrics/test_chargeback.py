@@ -7,7 +7,7 @@ import pytest
 from dra.model.claims import ClaimRef
 from dra.model.devices import Mode
 from dra.model.readings import Reading
-from dra.model.reports import Kind
+from dra.model.reports import OperationKind
 from npu_observe.metrics.exporter import Exporter, Form
 from tests.support import snapshots as s
 from tests.support.scrapes import Rig
@@ -61,19 +61,19 @@ async def test_a_new_counter_shows_zero_until_it_is_scraped_even_across_a_restar
 
 async def test_a_claim_between_two_samples_counts(tmp_path):
     rig = await Rig(s.node([CHIP]), tmp_path).start()
-    rig.exporter.observe(s.operation(Kind.PREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, HELD))
     rig.now += 1
-    rig.exporter.observe(s.operation(Kind.PREPARE, HELD))
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD, error=OSError()))
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD, error=OSError()))
     rig.now += 1
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
     await rig.run(90)
     assert totals(rig) == [2, 0, 2]
 
 
 async def test_refused_and_admin_claims_cost_nothing(tmp_path):
     rig = await Rig(s.node([CHIP], [s.claim("admin", s.whole(admin=True))]), tmp_path).start()
-    rig.exporter.observe(s.operation(Kind.PREPARE, HELD, error=OSError()))
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, HELD, error=OSError()))
     await rig.run(90)
     assert not rig.page().series(COUNTERS[0])
 
@@ -97,19 +97,19 @@ async def test_a_claim_released_right_after_a_restart_is_charged_for_the_downtim
     rig.now += 300
     rig.change(claims=())
     await rig.start()
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
     assert (await settled(rig))[0] == 400
 
 
 async def test_a_foreign_claim_that_lapses_and_returns_is_not_charged_twice(rig):
-    rig.exporter.observe(s.operation(Kind.LAPSE, HELD))
-    rig.exporter.observe(s.operation(Kind.ADOPT, HELD))
+    rig.exporter.observe(s.operation(OperationKind.LAPSE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.ADOPT, HELD))
     await rig.run(10)
     assert (await settled(rig))[0] == 110
 
 
 async def test_a_standalone_claim_is_free_between_two_uses(rig):
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
     rig.now += 500
     rig.change(claims=(dataclasses.replace(HELD, prepared_at=rig.now),))
     await rig.run(10)
@@ -135,7 +135,7 @@ async def test_a_device_plugin_claim_is_charged_from_allocate_once_it_is_named(t
 
 async def test_an_idle_counter_expires_but_not_before_it_was_scraped(rig):
     rig.change(claims=())
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, HELD))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
     await rig.sample(7200)
     assert totals(rig)[0] == 100
     await rig.sample()
@@ -201,8 +201,8 @@ async def test_claim_cycles_leave_nothing_behind(rig):
     async def cycles(first, count):
         for number in range(first, first + count):
             claim = s.claim(f"c{number}", s.soft(), prepared_at=rig.now)
-            rig.exporter.observe(s.operation(Kind.PREPARE, claim))
-            rig.exporter.observe(s.operation(Kind.UNPREPARE, claim))
+            rig.exporter.observe(s.operation(OperationKind.PREPARE, claim))
+            rig.exporter.observe(s.operation(OperationKind.UNPREPARE, claim))
             if number % 200 == 0:
                 await rig.sample()
                 rig.exporter.scrape(Form())

@@ -12,9 +12,9 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 from dra.model.claims import ClaimRef
 from dra.model.devices import Mode
 from dra.model.readings import Reading
-from dra.model.reports import Call, Kind, Notice, Step
+from dra.model.reports import Event, OperationKind, RpcCall, Step
 from npu_observe.metrics.exporter import Form
-from npu_observe.metrics.sheet import Family
+from npu_observe.metrics.exposition import Family
 from npu_observe.tracing.ids import trace_id_of
 from tests.support import snapshots as s
 from tests.support.scrapes import Rig
@@ -26,8 +26,8 @@ GOLDEN = Path(__file__).with_name("names.txt")
 @pytest.fixture
 async def rig(tmp_path):
     rig = await Rig(s.busy_node(), tmp_path).start()
-    rig.exporter.observe(s.operation(Kind.PREPARE, rig.state.claims[0]))
-    rig.exporter.observe(Notice("DeviceUnhealthy", "npu-3 reports an alarm"))
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, rig.state.claims[0]))
+    rig.exporter.observe(Event("DeviceUnhealthy", "npu-3 reports an alarm"))
     await rig.sample()
     return rig
 
@@ -50,7 +50,7 @@ async def test_names_and_labels_are_the_golden_ones(rig):
 
 def test_the_golden_list_misses_no_declared_metric():
     modules = [
-        m for name, m in sys.modules.items() if re.fullmatch(r"npu_observe\.metrics\.(?!compat)\w+", name)
+        m for name, m in sys.modules.items() if re.fullmatch(r"npu_observe\.metrics\.(?!compat)[\w.]+", name)
     ]
     declared = {value.name for m in modules for value in vars(m).values() if isinstance(value, Family)}
     assert len(declared) > 50
@@ -88,7 +88,7 @@ async def test_every_series_has_the_node_and_none_is_repeated(rig):
 
 
 async def test_openmetrics_has_the_same_series_and_exemplars(rig):
-    release = s.operation(Kind.UNPREPARE, rig.state.claims[1])
+    release = s.operation(OperationKind.UNPREPARE, rig.state.claims[1])
     rig.exporter.observe(release)
     text = gzip.decompress(rig.exporter.scrape(Form(openmetrics=True, gzipped=True))).decode()
     samples = [sample for family in parse_openmetrics(text) for sample in family.samples]
@@ -156,10 +156,12 @@ async def test_a_claims_series_begin_and_end_with_it_between_samples(rig):
     others, new = rig.state.claims, s.claim("new", s.soft(1, slot=2))
     rig.page()
     rig.change(claims=(*others, new))
-    rig.exporter.observe(Call("prepare", Step("call"), operations=[s.operation(Kind.PREPARE, new)]))
+    rig.exporter.observe(
+        RpcCall("prepare", Step("call"), operations=[s.operation(OperationKind.PREPARE, new)])
+    )
     assert rig.page().value("npu_claim_core_quota_ratio", claim="new") == 0.25
     rig.change(claims=others)
-    rig.exporter.observe(s.operation(Kind.UNPREPARE, new))
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, new))
     assert not [sample for sample in rig.page().samples if sample.labels.get("claim") == "new"]
 
 
@@ -168,7 +170,7 @@ async def test_neither_a_prepare_nor_a_scrape_after_a_round_looks_at_the_node(ri
     await rig.sample()
     views = rig.views
     assert rig.exporter.scrape(Form()) is rig.exporter.scrape(Form())
-    rig.exporter.observe(s.operation(Kind.PREPARE, s.claim("new", s.soft(1))))
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, s.claim("new", s.soft(1))))
     assert rig.views == views
 
 
@@ -176,10 +178,10 @@ async def test_operations_are_counted_from_zero(tmp_path):
     rig = await Rig(s.node([s.chip()]), tmp_path, reset_failed=True, evict_from_failed=True).start()
     mixed = s.claim("a", s.soft(0), s.whole(1))
     reports = {
-        ("prepare", "mixed", "success"): s.operation(Kind.PREPARE, mixed),
-        ("prepare", "none", "error"): s.operation(Kind.PREPARE, error=OSError()),
-        ("evict", "mixed", "success"): s.operation(Kind.EVICT, mixed),
-        ("reset", "none", "error"): s.operation(Kind.RESET, error=OSError()),
+        ("prepare", "mixed", "success"): s.operation(OperationKind.PREPARE, mixed),
+        ("prepare", "none", "error"): s.operation(OperationKind.PREPARE, error=OSError()),
+        ("evict", "mixed", "success"): s.operation(OperationKind.EVICT, mixed),
+        ("reset", "none", "error"): s.operation(OperationKind.RESET, error=OSError()),
     }
     for (kind, mode, outcome), report in reports.items():
         labels = {"operation": kind, "mode": mode, "outcome": outcome}

@@ -2,8 +2,8 @@ import json
 import time
 
 from tests.support.daemon import Daemon
+from tests.support.node_env import soft
 from tests.support.real_node import until
-from tests.support.site import soft
 
 
 def test_busy_shares_of_a_chip_get_the_same_estimates_in_metrics_and_on_the_page():

@@ -11,7 +11,7 @@ from prometheus_client.openmetrics import parser as openmetrics_parser
 
 from npu_observe.metrics import exporter
 from npu_observe.metrics.compat.gauges import gauge
-from npu_observe.metrics.sheet import Family, Sheet
+from npu_observe.metrics.exposition import Family, MetricWriter
 
 PIECES = ("", "a", " ", "\\", '"', "\n", "\\n", "\r", "\t", "{", "}", ",", "=", "#", "昇腾", "😀", "# EOF")
 PACKAGE = exporter.__package__
@@ -43,7 +43,7 @@ def written(openmetrics, names, values):
         return "".join(chance.choices(PIECES, k=chance.randrange(6)))
 
     node = 'n"\\\n'
-    sheet, library = Sheet(node), Library()
+    sheet, library = MetricWriter(node), Library()
     for family in FAMILIES:
         kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
         library.append(kind(family.name, family.help, labels=("node", *names)))

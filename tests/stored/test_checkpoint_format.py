@@ -9,8 +9,8 @@ import pytest
 
 from dra.allocation.checkpoint import v1
 from tests.support import simulation
-from tests.support.direct import Direct
-from tests.support.site import Site
+from tests.support.allocator_harness import Direct
+from tests.support.node_env import Site
 
 HERE = Path(__file__).parent
 SAVED = sorted((HERE / "checkpoint-v1").iterdir())
@@ -34,7 +34,7 @@ def test_a_node_carries_on_from_version_1():
     site = Site(count=4)
     shutil.copytree(HERE / "checkpoint-v1", site.state_dir / "checkpoint")
     driver = Direct(site)
-    held = {claim.ref.name: claim.shares for claim in driver.ledger.claims()}
+    held = {claim.ref.name: claim.shares for claim in driver.store.claims()}
     assert (set(held), driver.notices) == ({"whole", "share", "vnpu", "train/main"}, [])
     assert [(s.slot, s.core_ratio, s.memory_bytes) for s in held["share"]] == [(0, 0.2, 2 * 1024**3)] * 2
     claim = site.tenant("vnpu", 2, namespace="team")
@@ -43,9 +43,9 @@ def test_a_node_carries_on_from_version_1():
     result = {**site.result(2, aiCore=10, aiCPU=3), "shareID": share.share_id}
     claim["status"]["allocation"]["devices"]["results"] = [result]
     driver.prepare(claim)
-    assert driver.ledger.records[SAVED[2].stem].claim.shares == (share,)
+    assert driver.store.records[SAVED[2].stem].claim.shares == (share,)
     assert (
-        driver.ledger.records[SAVED[2].stem].claim.prepared_at
+        driver.store.records[SAVED[2].stem].claim.prepared_at
         == json.loads(SAVED[2].read_text())["claim"]["prepared_at"]
     )
     assert simulation.vnpus(site.state_dir) == {"npu-2": {132: "vir10_3c_16g"}}

@@ -11,12 +11,12 @@ import pytest
 
 from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint import v1
-from dra.node.options import NodeOptions
-from dra.node.remedies import Attempts
-from npu_observe.metrics.chargeback import Chargeback
-from npu_observe.tracing.journal import Journal
-from tests.support.direct import Direct
-from tests.support.site import Site
+from dra.model.options import NodeOptions
+from dra.node.controllers.reset import ResetHistory
+from npu_observe.metrics.chargeback.collector import Chargeback
+from npu_observe.tracing.root_journal import RootJournal
+from tests.support.allocator_harness import Direct
+from tests.support.node_env import Site
 
 STORED = Path(__file__).with_name("format-1")
 HELD = {
@@ -38,7 +38,7 @@ def test_either_copy_of_the_checkpoint_restores_every_claim(site, source):
     shutil.copytree(STORED / source, site.cdi_dir if source == "cdi" else site.state_dir / source)
     held = {
         claim.ref.name: (share.device, share.mode, share.core_ratio, share.vnpu_id)
-        for claim in Direct(site).ledger.claims()
+        for claim in Direct(site).store.claims()
         for share in claim.shares
     }
     assert held == HELD
@@ -66,11 +66,11 @@ def test_chargeback_goes_on_from_the_stored_counters(tmp_path):
 def test_resets_are_still_counted(tmp_path, monkeypatch):
     shutil.copy(STORED / "resets.json", tmp_path)
     monkeypatch.setattr("time.time", lambda: 1798195800.0)
-    assert Attempts(tmp_path).recent("npu-3") == [1798195748.3815634]
+    assert ResetHistory(tmp_path).recent("npu-3") == [1798195748.3815634]
 
 
 def test_trace_roots_are_still_open_or_closed(tmp_path):
-    journal = Journal(Path(shutil.copy(STORED / "trace-roots.jsonl", tmp_path)))
+    journal = RootJournal(Path(shutil.copy(STORED / "trace-roots.jsonl", tmp_path)))
     (root,) = journal.load()
     assert (root.trace_id, root.prepared_ns) == ("b7d049f426274332abb54df853e8757f", 1798195745945269584)
     assert (root.identity["k8s.pod.name"], root.attributes["npu.device.names"]) == ("vnpu", ("npu-2",))

@@ -19,11 +19,11 @@ import urllib.error
 import urllib.request
 
 from dra.kubelet import sockets
-from npu_observe.demo.kubelet import KubeletStandIn
+from npu_observe.demo.fake_kubelet import FakeKubelet
 from npu_observe.demo.objects import DRIVER
+from tests.support.node_env import Site
 from tests.support.real_node import until
 from tests.support.scrapes import Page
-from tests.support.site import Site
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _loop = asyncio.new_event_loop()  # one for all: grpc.aio does not like loops that come and go in threads
@@ -95,7 +95,7 @@ class Daemon:
         if "--driver" not in self.flags:
             socket = self.site.kubelet_dir / "plugins_registry" / f"{DRIVER}-reg.sock"
             self._until(lambda: socket.exists() and "through the" in self.log and sockets.is_live(socket))
-            self.kubelet = wait(KubeletStandIn.register(self.site.kubelet_dir, DRIVER))
+            self.kubelet = wait(FakeKubelet.register(self.site.kubelet_dir, DRIVER))
             self._until(lambda: self.get("/readyz")[0] == 200)
         return self
 

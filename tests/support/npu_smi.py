@@ -4,8 +4,8 @@ import contextlib
 import json
 from pathlib import Path
 
-from dra.files import write_atomically
 from dra.hardware.backend import HardwareOptions
+from dra.util.files import write_atomically
 from tests.support import hosts
 
 _SCRIPT = Path(__file__).with_name("npu_smi_stand_in.py")

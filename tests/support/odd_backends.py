@@ -4,13 +4,13 @@ import os
 import subprocess
 import sys
 
-from dra.errors import HardwareError
-from dra.hardware.backends import Source
-from dra.hardware.simulated.backend import SimulatedBackend
+from dra.hardware.backends import BackendSpec
+from dra.util.errors import HardwareError
+from dra.vendors.simulated.backend import SimulatedBackend
 
 
 def source(name, factory):
-    return Source(name, f"tests.support.odd_backends:{factory}")
+    return BackendSpec(name, f"tests.support.odd_backends:{factory}")
 
 
 def absent(options):

@@ -21,8 +21,8 @@ class Kubelet:
         registration = pb.DESCRIPTOR.services_by_name["Registration"], {"Register": self._register}
         lister = pod_resources_pb2.DESCRIPTOR.services_by_name["PodResourcesLister"], {"List": self._list}
         self.listeners = [
-            sockets.Listener(self.directory / "kubelet.sock", [registration]),
-            sockets.Listener(core.kubelet_dir / "pod-resources/kubelet.sock", [lister]),
+            sockets.SocketServer(self.directory / "kubelet.sock", [registration]),
+            sockets.SocketServer(core.kubelet_dir / "pod-resources/kubelet.sock", [lister]),
         ]
 
     async def start(self):

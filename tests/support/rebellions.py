@@ -22,8 +22,8 @@ from pathlib import Path
 
 import grpc
 
-from dra.files import write_atomically
 from dra.hardware.backend import HardwareOptions
+from dra.util.files import write_atomically
 from tests.support import hosts
 
 MEMORY_BYTES = 16877879296

@@ -4,7 +4,7 @@ import dataclasses
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from dra.node.options import NodeOptions
+from dra.model.options import NodeOptions
 from npu_observe.metrics.exporter import Exporter, Form
 from npu_observe.settings import Settings
 

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from dra.files import write_atomically
-from dra.hardware.simulated.state import StateFile
+from dra.util.files import write_atomically
+from dra.vendors.simulated.state import StateFile
 
 
 def write_scenario(path, **scenario):

@@ -8,7 +8,7 @@ from dra.model.devices import Device, Mode, Policy
 from dra.model.node import DeviceState, NodeState
 from dra.model.pods import ClaimUse, Container, Pod
 from dra.model.readings import Health, Process, Reading
-from dra.model.reports import Call, Kind, Operation, Step
+from dra.model.reports import Operation, OperationKind, RpcCall, Step
 
 GIB = 1 << 30
 SECOND = 10**9
@@ -102,21 +102,23 @@ def prepare(clock, of, error=None):
     if not error:
         steps += [step(clock, "cdi.write"), step(clock, "checkpoint.write")]
     held = dataclasses.replace(of, prepared_at=None) if error else of
-    return call(PREPARE, Operation(Kind.PREPARE, step(clock, "prepare", error, steps=steps), of.ref, held))
+    return call(
+        PREPARE, Operation(OperationKind.PREPARE, step(clock, "prepare", error, steps=steps), of.ref, held)
+    )
 
 
 def unfetched(clock, of, error):
     work = step(clock, "prepare", error, steps=[step(clock, "claim.fetch", error)])
-    return call(PREPARE, Operation(Kind.PREPARE, work, of.ref))
+    return call(PREPARE, Operation(OperationKind.PREPARE, work, of.ref))
 
 
 def unprepare(clock, of, error=None):
-    return call(UNPREPARE, operation(clock, Kind.UNPREPARE, of, error))
+    return call(UNPREPARE, operation(clock, OperationKind.UNPREPARE, of, error))
 
 
 def call(method, *operations, status="OK"):
     work = Step("call", start_ns=operations[0].work.start_ns, end_ns=operations[-1].work.end_ns)
-    return Call(method, work, status, list(operations))
+    return RpcCall(method, work, status, list(operations))
 
 
 def chip(clock, name="npu-0", processes=None, **changes):

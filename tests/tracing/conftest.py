@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from dra.node.options import NodeOptions
+from dra.model.options import NodeOptions
 from npu_observe.settings import Settings
-from npu_observe.tracing.tracer import Tracer
+from npu_observe.tracing.observer import TraceObserver
 from tests.support import otlp, traced
 
 
@@ -28,13 +28,13 @@ def receiver():
 @pytest.fixture
 async def start(tmp_path, clock, receiver, monkeypatch):
     """Starts tracers on one state directory. Stopping one delivers all its spans."""
-    monkeypatch.setattr("npu_observe.tracing.tracer.DRAIN_SECONDS", 20)
-    monkeypatch.setattr("npu_observe.tracing.tracer.TICK_SECONDS", 3600)
+    monkeypatch.setattr("npu_observe.tracing.observer.DRAIN_SECONDS", 20)
+    monkeypatch.setattr("npu_observe.tracing.observer.TICK_SECONDS", 3600)
     started = []
 
     async def start(endpoint=receiver.grpc_endpoint, state_dir=tmp_path / "state"):
         node = NodeOptions(node_name="node-1", state_dir=state_dir)
-        tracer = Tracer(Settings(node=node, otlp_endpoint=endpoint), clock)
+        tracer = TraceObserver(Settings(node=node, otlp_endpoint=endpoint), clock)
         await tracer.start()
         tracer.observe(traced.node(clock))
         started.append(tracer)

@@ -8,10 +8,10 @@ import uuid
 
 import pytest
 
-from dra.errors import InputError
-from dra.model.reports import Kind
+from dra.model.reports import OperationKind
+from dra.util.errors import InputError
 from npu_observe.tracing import ids, sampling
-from npu_observe.tracing.destination import find_destination
+from npu_observe.tracing.otlp_config import find_destination
 from tests.support import certificates, otlp, traced
 
 ENDPOINT, PROTOCOL = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"
@@ -94,9 +94,10 @@ async def test_a_bad_setting_is_logged_and_the_store_still_works(
 
 def test_opentelemetry_is_not_imported_while_export_is_off():
     script = (
-        "import asyncio, sys; from dra.node.options import NodeOptions;"
-        "from npu_observe import logs, settings; from npu_observe.page.routes import Tracer;"
-        "asyncio.run(Tracer(settings.Settings(node=NodeOptions(node_name='n'))).start());"
+        "import asyncio, sys; from dra.model.options import NodeOptions;"
+        "from npu_observe import logging_setup, settings;"
+        "from npu_observe.api.routes import TraceObserver;"
+        "asyncio.run(TraceObserver(settings.Settings(node=NodeOptions(node_name='n'))).start());"
         "print([name for name in sys.modules if name.startswith('opentelemetry')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
@@ -132,7 +133,7 @@ async def test_both_protocols_carry_headers_and_the_resource(
 
 
 async def test_a_root_is_exported_while_the_daemon_runs(start, clock, receiver, monkeypatch):
-    monkeypatch.setattr("npu_observe.tracing.tracer.TICK_SECONDS", 0.01)
+    monkeypatch.setattr("npu_observe.tracing.observer.TICK_SECONDS", 0.01)
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "10")
     tracer, claim = await start(), traced.claim()
     tracer.observe(traced.prepare(clock, claim))
@@ -147,7 +148,7 @@ async def test_a_silent_collector_does_not_hold_up_shutdown(start, clock, monkey
     before = set(threading.enumerate())
     with socket.create_server(("127.0.0.1", 0)) as silent:
         tracer = await start(form.format(silent.getsockname()[1]))
-        monkeypatch.setattr("npu_observe.tracing.tracer.DRAIN_SECONDS", 0.05)
+        monkeypatch.setattr("npu_observe.tracing.observer.DRAIN_SECONDS", 0.05)
         for _ in range(30):
             cycle(tracer, clock)
         await asyncio.wait_for(tracer.stop(), 15)
@@ -180,7 +181,7 @@ async def test_a_claims_spans_are_sampled_together_with_its_release(start, clock
     ]
     assert len(receiver.spans) == 11
     assert len(tracer.find(dropped.trace_id).spans) == 9
-    assert sampling.is_exported(ids.trace_id_of(traced.operation(clock, Kind.EVICT, kept)), 0.5)
+    assert sampling.is_exported(ids.trace_id_of(traced.operation(clock, OperationKind.EVICT, kept)), 0.5)
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,13 @@ import grpc
 import pytest
 
 from dra.kubelet.protos import device_plugin_pb2
-from dra.node import node, remedies
-from dra.node.options import NodeOptions
+from dra.model.options import NodeOptions
+from dra.node import agent
+from npu_observe.api import allocations
 from npu_observe.metrics.exporter import Exporter, Form
-from npu_observe.page import allocations
 from npu_observe.settings import Settings
-from npu_observe.tracing.tracer import Tracer
-from tests.support.core import Core, eventually
+from npu_observe.tracing.observer import TraceObserver
+from tests.support.node_harness import Core, eventually
 from tests.support.plugin_kubelet import WHOLE, Kubelet, ids
 from tests.support.scrapes import Page
 
@@ -21,7 +21,7 @@ class Watched(Core):
     async def watch(self, endpoint, **options):
         node_options = NodeOptions(node_name=self.name, state_dir=self.state_dir, interval=0.1, **options)
         settings = Settings(node=node_options, otlp_endpoint=endpoint)
-        self.tracer, self.exporter = Tracer(settings), Exporter(settings, lambda: self.node.state())
+        self.tracer, self.exporter = TraceObserver(settings), Exporter(settings, lambda: self.node.state())
         for part in (self.tracer, self.exporter):
             await part.start()
             self.stack.push_async_callback(part.stop)
@@ -40,8 +40,8 @@ class Watched(Core):
 async def core(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
-    monkeypatch.setattr(node, "TICK_SECONDS", 0.05)
-    monkeypatch.setattr(remedies, "LEAST_NOTICE_SECONDS", 0.3)
+    monkeypatch.setattr(agent, "TICK_SECONDS", 0.05)
+    monkeypatch.setattr("dra.node.controllers.reset.LEAST_NOTICE_SECONDS", 0.3)
     core = Watched()
     async with contextlib.AsyncExitStack() as core.stack:
         core.stack.callback(core.remove)

@@ -2,10 +2,10 @@ import dataclasses
 
 import pytest
 
-from dra.errors import HardwareError, RefusedError, UserError
 from dra.model.claims import ClaimRef, PodRef
 from dra.model.pods import Container
-from dra.model.reports import Kind, Operation
+from dra.model.reports import Operation, OperationKind
+from dra.util.errors import HardwareError, RefusedError, UserError
 from npu_observe import __version__
 from npu_observe.tracing import ids
 from tests.support import traced
@@ -230,7 +230,7 @@ async def test_releasing_a_claim_that_never_prepared_ends_its_root(start, clock,
     tracer, claim = await start(), traced.claim(trace_id="ab" * 16, from_template=False)
     tracer.observe(traced.prepare(clock, claim, RefusedError("no")))
     for _ in range(2):
-        tracer.observe(Operation(Kind.UNPREPARE, traced.step(clock, "unprepare"), claim.ref))
+        tracer.observe(Operation(OperationKind.UNPREPARE, traced.step(clock, "unprepare"), claim.ref))
     await tracer.stop()
 
     first, repeated = receiver.find("npu.unprepare")
@@ -245,8 +245,8 @@ async def test_another_drivers_claim_is_traced_from_what_the_api_shows(start, cl
     tracer, claim = await start(), traced.claim(foreign=True, prepared_at=T0 + 3)
     clock.advance(1000)
     tracer.observe(traced.pod(claim, T0 + 3))
-    tracer.observe(traced.operation(clock, Kind.ADOPT, claim))
-    tracer.observe(traced.operation(clock, Kind.LAPSE, claim))
+    tracer.observe(traced.operation(clock, OperationKind.ADOPT, claim))
+    tracer.observe(traced.operation(clock, OperationKind.LAPSE, claim))
     await tracer.stop()
 
     assert {span.name: seconds(span) for span in receiver.find(trace_id=claim.trace_id)} == {
@@ -260,9 +260,9 @@ async def test_another_drivers_claim_is_traced_from_what_the_api_shows(start, cl
 
 async def test_evictions_and_resets_are_traces_of_their_own(start, clock, receiver):
     tracer, claim = await start(), traced.claim()
-    tracer.observe(traced.operation(clock, Kind.EVICT, claim, devices=("npu-0",)))
+    tracer.observe(traced.operation(clock, OperationKind.EVICT, claim, devices=("npu-0",)))
     tracer.observe(
-        traced.operation(clock, Kind.RESET, None, HardwareError("-8005"), devices=("npu-0", "npu-9"))
+        traced.operation(clock, OperationKind.RESET, None, HardwareError("-8005"), devices=("npu-0", "npu-9"))
     )
     await tracer.stop()
 
@@ -276,14 +276,14 @@ async def test_evictions_and_resets_are_traces_of_their_own(start, clock, receiv
 async def test_the_device_plugins_trace_learns_its_pod_even_after_a_restart(start, clock, receiver):
     tracer = await start()
     claims = [traced.plugin_claim("cd" * 16, "rbln1", group_id=3), traced.plugin_claim("cd" * 16)]
-    allocations = [traced.operation(clock, Kind.ALLOCATE, claim) for claim in claims]
+    allocations = [traced.operation(clock, OperationKind.ALLOCATE, claim) for claim in claims]
     tracer.observe(traced.call(traced.ALLOCATE, *allocations))
     await tracer.stop()
     tracer = await start()
     ref = ClaimRef("team-a", "serve/main", claims[0].ref.uid)
     bound = dataclasses.replace(claims[0], ref=ref, pods=(PodRef("serve", ""),))
     tracer.observe(traced.pod(bound, uid="pod-uid"))
-    tracer.observe(traced.operation(clock, Kind.BIND, bound))
+    tracer.observe(traced.operation(clock, OperationKind.BIND, bound))
     await tracer.stop()
 
     root, bind = one(receiver, "Allocate"), one(receiver, "npu.pod.bind")
@@ -300,7 +300,9 @@ async def test_the_device_plugins_trace_learns_its_pod_even_after_a_restart(star
 
 async def test_a_failed_allocate_records_its_cause_on_both_spans(start, clock, receiver):
     tracer = await start()
-    failed = traced.operation(clock, Kind.ALLOCATE, traced.plugin_claim("cd" * 16), RefusedError("no rbln0"))
+    failed = traced.operation(
+        clock, OperationKind.ALLOCATE, traced.plugin_claim("cd" * 16), RefusedError("no rbln0")
+    )
     tracer.observe(traced.call(traced.ALLOCATE, failed, status="INVALID_ARGUMENT"))
     await tracer.stop()
 
@@ -315,7 +317,7 @@ async def test_a_containers_restart_is_not_taken_for_its_start_up(start, clock, 
     clock.advance(90000)
     restarted = traced.container(claim, started_at=T0 + 86400, restarted=True)
     tracer.observe(traced.pod(claim, containers=(restarted,)))
-    tracer.observe(traced.operation(clock, Kind.ADOPT, claim))
+    tracer.observe(traced.operation(clock, OperationKind.ADOPT, claim))
     await tracer.stop()
 
     assert {span.name: seconds(span) for span in receiver.spans} == {
@@ -328,10 +330,12 @@ async def test_a_containers_restart_is_not_taken_for_its_start_up(start, clock, 
 async def test_allocating_the_same_devices_again_never_repeats_a_span_id(start, clock, receiver):
     tracer, claim = await start(), traced.plugin_claim("cd" * 16, prepared_at=T0)
     for _ in range(2):
-        refused = Operation(Kind.ALLOCATE, traced.step(clock, "allocate", RefusedError("no")), claim.ref)
+        refused = Operation(
+            OperationKind.ALLOCATE, traced.step(clock, "allocate", RefusedError("no")), claim.ref
+        )
         tracer.observe(traced.call(traced.ALLOCATE, refused, status="INVALID_ARGUMENT"))
-    tracer.observe(traced.call(traced.ALLOCATE, traced.operation(clock, Kind.ALLOCATE, claim)))
-    restored = traced.operation(clock, Kind.ALLOCATE, dataclasses.replace(claim, prepared_at=T0 + 9))
+    tracer.observe(traced.call(traced.ALLOCATE, traced.operation(clock, OperationKind.ALLOCATE, claim)))
+    restored = traced.operation(clock, OperationKind.ALLOCATE, dataclasses.replace(claim, prepared_at=T0 + 9))
     tracer.observe(traced.call("v1beta1.DevicePlugin/PreStartContainer", restored))
     await tracer.stop()
 

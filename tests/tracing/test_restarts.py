@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from dra.model.reports import Kind
-from npu_observe.tracing import journal, store
-from npu_observe.tracing.tracer import JOURNAL_NAME
+from dra.model.reports import OperationKind
+from npu_observe.tracing import recent, root_journal
+from npu_observe.tracing.observer import JOURNAL_NAME
 from tests.support import traced
 from tests.support.traced import SECOND, T0
 
@@ -72,7 +72,7 @@ async def test_a_claim_adopted_again_is_shown_but_not_exported_again(
     for _ in range(3):
         tracer = await start()
         clock.advance(100)
-        tracer.observe(traced.operation(clock, Kind.ADOPT, claim))
+        tracer.observe(traced.operation(clock, OperationKind.ADOPT, claim))
         tracer.observe(traced.pod(claim, T0 + 3))
         await tracer.stop()
 
@@ -100,12 +100,12 @@ async def test_damaged_lines_cost_only_themselves(start, clock, receiver, tmp_pa
 async def test_churn_is_forgotten_but_held_and_open_claims_are_not(
     start, clock, receiver, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(journal, "SLACK_LINES", 10)
-    monkeypatch.setattr(journal, "KEPT_BEYOND_HELD", 5)
-    monkeypatch.setattr(store, "MAX_ALLOCATIONS", 8)
+    monkeypatch.setattr(root_journal, "SLACK_LINES", 10)
+    monkeypatch.setattr(root_journal, "KEPT_BEYOND_HELD", 5)
+    monkeypatch.setattr(recent, "MAX_ALLOCATIONS", 8)
     tracer, held = await start(), traced.claim("held", foreign=True)
     tracer.observe(traced.pod(held, T0))
-    tracer.observe(traced.operation(clock, Kind.ADOPT, held))
+    tracer.observe(traced.operation(clock, OperationKind.ADOPT, held))
     clock.advance(100)
     for _ in range(50):
         brief = traced.claim(prepared_at=clock.seconds)
@@ -120,7 +120,7 @@ async def test_churn_is_forgotten_but_held_and_open_claims_are_not(
     assert len(tracer.recent()) == 8
 
     tracer = await start()
-    tracer.observe(traced.operation(clock, Kind.ADOPT, held))
+    tracer.observe(traced.operation(clock, OperationKind.ADOPT, held))
     clock.advance(100)
     await tracer.tick()
     await tracer.stop()

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from dra.errors import InputError
+from dra.util.errors import InputError
 from npu_observe.settings import WebOptions
 from npu_observe.web import credentials, listener
 from npu_observe.web.server import WebServer

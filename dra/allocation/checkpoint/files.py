@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dra.allocation.checkpoint import v1
 from dra.allocation.records import Record
-from dra.files import PARTIAL_SUFFIX, sync_directory, write_atomically
+from dra.util.files import PARTIAL_SUFFIX, sync_directory, write_atomically
 
 
 class Checkpoint:

@@ -9,11 +9,11 @@ from dra.model.node import DeviceState, NodeState
 from dra.model.pods import Pod
 from dra.model.readings import Health, Reading
 from npu_observe import __version__
+from npu_observe.attribution.claims import ClaimUsage, users, vnpu_holders
+from npu_observe.metrics.collectors.devices import card_meters, memory_total
 from npu_observe.metrics.compat.gauges import add_info, gauge, in_units
 from npu_observe.metrics.compat.links import add_links
-from npu_observe.metrics.devices import card_meters, memory_total
-from npu_observe.metrics.sheet import Kept, Sheet, Subject
-from npu_observe.tenants import Holding, users, vnpu_holders
+from npu_observe.metrics.exposition import CachedLines, LabelScope, MetricWriter
 
 _PERCENT = 0.01
 _MAX_CODES = 10
@@ -33,7 +33,7 @@ class _User(NamedTuple):
         return f"{self.namespace}_{self.pod}_{self.container}" if self.pod else ""
 
 
-def _users(holding: Holding, pods: Mapping[str, Pod]) -> set[_User]:
+def _users(holding: ClaimUsage, pods: Mapping[str, Pod]) -> set[_User]:
     claim = holding.claim
     known = {
         _User(pod.namespace, pod.name, container.name, container.id or "")
@@ -63,9 +63,9 @@ def _healthy(chip: DeviceState) -> bool | None:
 
 class NpuExporterNames:
     def __init__(self) -> None:
-        self._links = Kept(add_links)
+        self._links = CachedLines(add_links)
 
-    def add_to(self, sheet: Sheet, state: NodeState, held: Mapping[str, Sequence[Holding]]) -> None:
+    def add_to(self, sheet: MetricWriter, state: NodeState, held: Mapping[str, Sequence[ClaimUsage]]) -> None:
         chips = [chip for chip in state.devices if chip.device.vendor == "huawei"]
         _add_machine(sheet, chips)
         power = {
@@ -108,7 +108,7 @@ class NpuExporterNames:
                 subject.add(gauge("container_npu_used_memory"), in_units(reading.memory_used_bytes, MIB))
 
 
-def _add_machine(node: Subject, chips: Sequence[DeviceState]) -> None:
+def _add_machine(node: LabelScope, chips: Sequence[DeviceState]) -> None:
     node.add(gauge("npu_exporter_version_info"), 1, exporterVersion=__version__)
     driver = next((chip.device.driver_version for chip in chips), None)
     node.add(gauge("node_base_info"), 1, exporterVersion=__version__, driverVersion=driver)
@@ -119,7 +119,7 @@ def _add_machine(node: Subject, chips: Sequence[DeviceState]) -> None:
         node.add(gauge(f"machine_{name}_npu_nums"), health[verdict])
 
 
-def _add_reading(subject: Subject, chip: DeviceState, reading: Reading) -> None:
+def _add_reading(subject: LabelScope, chip: DeviceState, reading: Reading) -> None:
     add_info(subject, "health_status", _healthy(chip))
     for index, code in enumerate((reading.fault_codes or ())[:_MAX_CODES]):
         add_info(subject, f"error_code_{index}" if index else "error_code", code)
@@ -151,7 +151,7 @@ def _add_reading(subject: Subject, chip: DeviceState, reading: Reading) -> None:
         add_info(subject, "hbm_ecc_double_bit_isolated_pages_cnt", ecc.double_bit_isolated_pages)
 
 
-def _add_processes(chip: Subject, reading: Reading, everyone: set[_User]) -> None:
+def _add_processes(chip: LabelScope, reading: Reading, everyone: set[_User]) -> None:
     """Summed by container: a series for each PID would never stop growing."""
     if reading.processes is None:
         return
@@ -164,7 +164,9 @@ def _add_processes(chip: Subject, reading: Reading, everyone: set[_User]) -> Non
         add_info(chip, "process_info", size, MIB, **labels)
 
 
-def _add_vnpus(chip: Subject, reading: Reading, owners: Sequence[Holding], pods: Mapping[str, Pod]) -> None:
+def _add_vnpus(
+    chip: LabelScope, reading: Reading, owners: Sequence[ClaimUsage], pods: Mapping[str, Pod]
+) -> None:
     vnpus = reading.partitions.vnpus if reading.partitions else ()
     holders = vnpu_holders(owners, vnpus) if vnpus else {}
     for vnpu in vnpus:

@@ -2,7 +2,7 @@
 
 import functools
 
-from npu_observe.metrics.sheet import Family, Subject
+from npu_observe.metrics.exposition import Family, LabelScope
 
 
 @functools.cache
@@ -11,7 +11,7 @@ def gauge(name: str) -> Family:
 
 
 def add_info(
-    subject: Subject, suffix: str, value: float | None, unit: float = 1, /, **labels: object
+    subject: LabelScope, suffix: str, value: float | None, unit: float = 1, /, **labels: object
 ) -> None:
     subject.add(gauge(f"npu_chip_info_{suffix}"), in_units(value, unit), **labels)
 

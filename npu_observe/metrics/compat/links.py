@@ -3,7 +3,7 @@
 from dra.model.devices import MIB
 from dra.model.readings import Links
 from npu_observe.metrics.compat.gauges import add_info, gauge, in_units
-from npu_observe.metrics.sheet import Subject
+from npu_observe.metrics.exposition import LabelScope
 
 _GIB = 1024 * MIB
 _MILLI = 1e-3
@@ -26,7 +26,7 @@ _COUNTERS = {
 }
 
 
-def add_links(subject: Subject, links: Links) -> None:
+def add_links(subject: LabelScope, links: Links) -> None:
     _add_hccs(subject, links)
     for way, errors in links.sio_crc_errors.items():
         add_info(subject, f"sio_crc_{way}_err_cnt", errors)
@@ -50,7 +50,7 @@ def add_links(subject: Subject, links: Links) -> None:
         subject.add(gauge(f"npu_chip_optical_{way}_power_{lane}"), in_units(watts, _MILLI))
 
 
-def _add_hccs(subject: Subject, links: Links) -> None:
+def _add_hccs(subject: LabelScope, links: Links) -> None:
     for link in links.hccs:
         for kind, count in (("tx", link.tx_packets), ("rx", link.rx_packets), ("crc_err", link.crc_errors)):
             add_info(subject, f"hccs_statistic_info_{kind}_cnt_{link.index}", count)

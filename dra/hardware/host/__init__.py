@@ -1,0 +1,1 @@
+"""Access to the host's files and programs."""

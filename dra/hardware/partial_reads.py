@@ -1,0 +1,39 @@
+"""Vendor calls whose failure costs one value, not the whole answer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dra.util.errors import HardwareError, UnsupportedError
+
+_T = TypeVar("_T")
+
+
+def optional(call: Callable[..., _T], *arguments: Any) -> _T | None:
+    try:
+        return call(*arguments)
+    except HardwareError:
+        return None
+
+
+class PartialRead:
+    """Notes the calls that failed. One that the chip does not support is no failure."""
+
+    def __init__(self, excused: tuple[type[HardwareError], ...] = (UnsupportedError,)) -> None:
+        self.failures: dict[str, HardwareError] = {}
+        self.answered = False
+        self._excused = excused
+
+    def __call__(self, label: str, call: Callable[..., _T], *arguments: Any) -> _T | None:
+        try:
+            result = call(*arguments)
+        except self._excused:
+            return None
+        except HardwareError as error:
+            self.failures.setdefault(label, error)
+            return None
+        self.answered = True
+        return result
+
+    def require_an_answer(self) -> None:
+        if not self.answered:
+            raise HardwareError(f"nothing could be read: {next(iter(self.failures.values()), 'unsupported')}")

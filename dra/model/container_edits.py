@@ -1,0 +1,32 @@
+"""What a container is given."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceNode:
+    path: str
+    host_path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Mount:
+    path: str
+    host_path: str
+    options: tuple[str, ...] = ("ro", "rbind", "nosuid", "nodev")
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerEdits:
+    env: tuple[tuple[str, str], ...] = ()
+    nodes: tuple[DeviceNode, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    cdi_devices: tuple[str, ...] = ()  # ids from specs that the vendor's own tools write
+
+    def __add__(self, other: "ContainerEdits") -> "ContainerEdits":
+        return ContainerEdits(
+            self.env + other.env,
+            self.nodes + other.nodes,
+            self.mounts + other.mounts,
+            self.cdi_devices + other.cdi_devices,
+        )

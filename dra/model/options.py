@@ -1,0 +1,34 @@
+"""The options of the node agent."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class DriverMode(StrEnum):
+    """The value of `--driver`: the API through which the daemon hands out chips."""
+
+    DRA = "dra"
+    DEVICE_PLUGIN = "device-plugin"
+    OBSERVE_ONLY = "none"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeOptions:
+    node_name: str
+    driver: DriverMode = DriverMode.DRA
+    use_api: bool = True  # derived, not a flag: False when no API server is to be contacted
+    kubeconfig: Path | None = None
+    config: Path | None = None
+    templates: Path | None = None
+    share_count: int = 16
+    kubelet_dir: Path = Path("/var/lib/kubelet")
+    cdi_dir: Path = Path("/var/run/cdi")
+    state_dir: Path = Path("/var/lib/npu-observe")
+    interval: float = 5.0
+    link_interval: float = 60.0  # 0 turns link readings off
+    placeholders: str = "auto"  # or "on", "off"
+    vnpu_creator: str = "driver"  # or "runtime"
+    evict_from_failed: bool = False
+    reset_failed: bool = False
+    label_node: bool = False

@@ -1,0 +1,1 @@
+"""Background loops that each keep one thing on this node correct."""

@@ -1,0 +1,1 @@
+"""One implementation for each value of `--driver`."""

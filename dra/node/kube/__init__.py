@@ -1,0 +1,1 @@
+"""The API objects that belong to this node."""

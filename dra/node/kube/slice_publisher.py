@@ -1,0 +1,221 @@
+"""Keeps this node's ResourceSlices as we want them, whoever changes or deletes them."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+from dra.hardware.vendor import Vendor
+from dra.kube import formats
+from dra.kube.client import RESOURCE_API, ApiError, Client, Json, object_path
+from dra.kube.informer import Backoff, Reflector
+from dra.kube.objects import resourceslice
+from dra.model.allocations import AllocatableDevice, TaintReason
+from dra.model.devices import Mode
+from dra.model.reports import Event
+from dra.node.kube.own_node import OwnNode
+from dra.util.tasks import Signal
+
+log = logging.getLogger(__name__)
+SHARING_GATE = "DRAConsumableCapacity"
+TAINT_GATE = "DRADeviceTaints"
+_GATED_FIELDS = {SHARING_GATE: "allowMultipleAllocations", TAINT_GATE: "taints"}
+_CONSEQUENCES = {
+    SHARING_GATE: "chips in hard or soft mode are not offered; enable it on every Kubernetes component",
+    TAINT_GATE: "a withheld chip leaves the slice instead of being tainted",
+}
+_PATH = f"{RESOURCE_API}/resourceslices"
+_FIRST_FIXED_MINOR = 35
+
+
+class SlicePublisher:
+    def __init__(
+        self,
+        client: Client,
+        node: OwnNode,
+        vendor: Vendor,
+        placeholders: str,
+        notify: Callable[[Event], None],
+    ) -> None:
+        self._client = client
+        self._node = node
+        self._vendor = vendor
+        self._placeholders = placeholders
+        self._notify = notify
+        self._selector = _selector(vendor.driver_name, node.name)
+        self._wanted: Sequence[AllocatableDevice] | None = None
+        self._stored: Sequence[AllocatableDevice] | None = None
+        self._versions: dict[str, str] = {}  # of the slices as we left them
+        self._is_old_server: bool | None = None
+        self._probed = False
+        self._wake = Signal()
+        self.gates_off: set[str] = set()
+        self.problem = "the ResourceSlice is not published yet"
+        self.watch = Reflector(client, _PATH, self._selector, self._listed, self._changed)
+
+    def want(self, offers: Sequence[AllocatableDevice]) -> None:
+        if offers != self._wanted:
+            self._wanted = offers
+            self._wake()
+
+    def withholds(self, name: str) -> bool:
+        """Whether the scheduler has been told to keep new pods off the chip."""
+        return any(offer.device.name == name and offer.taint for offer in self._stored or ())
+
+    def _listed(self, _: list[Json]) -> None:
+        self._is_old_server, self._probed = None, False  # a restarted server may be newer, or gated otherwise
+        self._wake()
+
+    def _changed(self, item: Json, deleted: bool) -> None:
+        known = self._versions.get(item["metadata"]["name"])
+        if known is not None if deleted else known != item["metadata"]["resourceVersion"]:
+            self._wake()
+
+    async def run(self) -> None:
+        backoff = Backoff()
+        retry_in = None
+        while True:
+            await self._wake.wait(retry_in)
+            if (offers := self._wanted) is None:
+                continue
+            try:
+                await self._publish(offers)
+            except ApiError as error:
+                problem = f"cannot publish the ResourceSlice: {error}"
+                if error.status == 404:
+                    problem += "; DRA needs Kubernetes 1.34, so on older clusters use --driver device-plugin"
+                if error.status != 409 and problem != self.problem:
+                    log.warning("%s", problem)
+                    self.problem = problem
+                retry_in = backoff.pause()
+            else:
+                self._stored, self.problem, retry_in = offers, "", None
+                backoff.reset()
+                await asyncio.sleep(0.1)  # never a tight loop against another writer
+
+    async def _publish(self, offers: Sequence[AllocatableDevice]) -> None:
+        is_shared = any(offer.sharing.mode is not Mode.FULL for offer in offers)
+        if not self._probed and (
+            is_shared or any(offer.taint not in (None, TaintReason.UNUSABLE) for offer in offers)
+        ):
+            await self._probe()
+        if SHARING_GATE in self.gates_off:
+            offers = [offer for offer in offers if offer.sharing.mode is Mode.FULL]
+        placeholders = is_shared and await self._needs_placeholders()
+        wanted = resourceslice.slices(
+            offers, self._vendor, taints=TAINT_GATE not in self.gates_off, placeholders=placeholders
+        )
+        items = (await self._client.get(_PATH, {"fieldSelector": self._selector})).get("items") or []
+        await self._reconcile(wanted, items, await self._node.uid())
+
+    async def _reconcile(self, wanted: list[list[Json]], items: list[Json], node_uid: str) -> None:
+        generation = max((item["spec"]["pool"]["generation"] for item in items), default=0)
+        items.sort(key=lambda item: (-item["spec"]["pool"]["generation"], item["metadata"]["name"]))
+        kept = [item for item in items if item["spec"]["pool"]["name"] == self._node.name][: len(wanted)]
+        bodies = [self._body(devices, generation, len(wanted), node_uid) for devices in wanted]
+        unmatched = [body for body in bodies if not any(_same(body, item) for item in kept)]
+        if unmatched and (
+            len(wanted) > 1 or len(kept) < len(wanted)
+        ):  # the scheduler must not mix old and new
+            unmatched = bodies = [
+                self._body(devices, generation + 1, len(wanted), node_uid) for devices in wanted
+            ]
+        self._versions = {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in kept}
+        for item in items:
+            if item not in kept:
+                await self._delete(item["metadata"])
+        for index, body in enumerate(unmatched):
+            await self._write(body, kept[index]["metadata"] if index < len(kept) else None)
+
+    async def _write(self, body: Json, existing: Json | None) -> None:
+        if existing:
+            body["metadata"] = {**existing, **body["metadata"]}
+            stored = await self._client.request(
+                "PUT", object_path(RESOURCE_API, "resourceslices", existing["name"]), body
+            )
+        else:
+            stored = await self._client.request("POST", _PATH, body)
+        self._versions[stored["metadata"]["name"]] = stored["metadata"]["resourceVersion"]
+        if stripped := _stripped(body, stored):  # one server of several can differ from the one we probed
+            self._learn(self.gates_off | stripped)
+            raise ApiError("the API server dropped a field", 409)
+
+    async def _delete(self, metadata: Json) -> None:
+        options = {"preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}}
+        try:
+            await self._client.request(
+                "DELETE", object_path(RESOURCE_API, "resourceslices", metadata["name"]), options
+            )
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def _body(self, devices: list[Json], generation: int, count: int, node_uid: str) -> Json:
+        node, driver = self._node.name, self._vendor.driver_name
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid, "controller": True}
+        pool = {"name": node, "generation": generation, "resourceSliceCount": count}
+        return {
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceSlice",
+            "metadata": {"generateName": f"{node[:180].rstrip('.-')}-{driver}-", "ownerReferences": [owner]},
+            "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": devices},
+        }
+
+    async def _probe(self) -> None:
+        """A dry run shows what the server would strip, without offering a sick or unquoted chip meanwhile."""
+        taint = {"key": resourceslice.taint_key(self._vendor.driver_name), "effect": "NoSchedule"}
+        body = self._body(
+            [{"name": "probe", "allowMultipleAllocations": True, "taints": [taint]}],
+            1,
+            1,
+            await self._node.uid(),
+        )
+        self._learn(_stripped(body, await self._client.request("POST", _PATH, body, query={"dryRun": "All"})))
+        self._probed = True
+
+    def _learn(self, gates_off: set[str]) -> None:
+        is_shared = any(offer.sharing.mode is not Mode.FULL for offer in self._wanted or ())
+        for gate in sorted(gates_off - self.gates_off):
+            message = f"the API server strips `{_GATED_FIELDS[gate]}` because feature gate {gate} is off: "
+            self._notify(
+                Event("FeatureGateOff", message + _CONSEQUENCES[gate], gate == SHARING_GATE and is_shared)
+            )
+        self.gates_off = gates_off
+
+    async def _needs_placeholders(self) -> bool:
+        if self._placeholders != "auto":
+            return self._placeholders == "on"
+        if self._is_old_server is None:
+            self._is_old_server = (
+                formats.minor_version(await self._client.get("/version")) < _FIRST_FIXED_MINOR
+            )
+        return self._is_old_server
+
+
+async def withdraw(client: Client, driver: str, node: str) -> None:
+    """Remove what a DRA driver left. Where we may not, kubelet does it 30 s after that driver ended."""
+    with contextlib.suppress(ApiError):
+        for item in (await client.get(_PATH, {"fieldSelector": _selector(driver, node)})).get("items") or ():
+            await client.request(
+                "DELETE", object_path(RESOURCE_API, "resourceslices", item["metadata"]["name"])
+            )
+
+
+def _selector(driver: str, node: str) -> str:
+    return f"spec.driver={driver},spec.nodeName={node}"
+
+
+def _same(body: Json, item: Json) -> bool:
+    return bool(
+        body["spec"]["pool"] == item["spec"]["pool"]
+        and body["metadata"]["ownerReferences"] == item["metadata"].get("ownerReferences")
+        and resourceslice.comparable(body["spec"]["devices"])
+        == resourceslice.comparable(item["spec"].get("devices", []))
+    )
+
+
+def _stripped(sent: Json, stored: Json) -> set[str]:
+    def has(item: Json, field: str) -> bool:
+        return any(device.get(field) for device in item["spec"].get("devices", ()))
+
+    return {gate for gate, field in _GATED_FIELDS.items() if has(sent, field) and not has(stored, field)}

@@ -1,0 +1,41 @@
+"""One driver for a node's chips."""
+
+import fcntl
+import os
+from pathlib import Path
+
+from dra.kubelet import dra_plugin, sockets
+from dra.kubelet.device_plugin import SOCKET_PREFIX
+from dra.model.claims import Api
+from dra.util.errors import InputError, UserError
+
+# How the sockets of device plugins for these chips begin, in lower case.
+_PLUGIN_SOCKETS = {"npu.huawei.com": ("ascend",), "npu.rebellions.ai": ("rbln", "rebellions")}
+
+
+def lock(directory: Path, option: str) -> int:
+    """Held until the descriptor closes, which the kernel sees to however we end."""
+    path = directory / "npu-observe.lock"
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise InputError(f"{option}: cannot write in {directory}: {error.strerror}") from error
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError as error:
+        os.close(descriptor)
+        raise UserError(f"another npu-observe is using {directory}; stop it first") from error
+    return descriptor
+
+
+def rival(kubelet_dir: Path, driver: str, ours: Api | None) -> str:
+    """Who else serves these chips, through either API. `ours` is the API whose sockets we have made."""
+    prefixes = _PLUGIN_SOCKETS.get(driver, ()) + (() if ours is Api.DEVICE_PLUGIN else (SOCKET_PREFIX,))
+    plugins = (kubelet_dir / "device-plugins").glob("*.sock")
+    candidates = [path for path in plugins if path.name.lower().startswith(prefixes)]
+    own_socket = dra_plugin.socket_path(kubelet_dir, driver)
+    candidates += (
+        path for path in own_socket.parent.glob("*.sock") if ours is not Api.DRA or path != own_socket
+    )
+    return next((f"another driver is serving {path}" for path in candidates if sockets.is_live(path)), "")

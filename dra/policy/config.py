@@ -1,0 +1,155 @@
+"""The operator's two files: openFuyao's `dra.config` and `capabilities.yaml`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from dra.model.allocations import SharingMode
+from dra.model.container_edits import Mount
+from dra.model.devices import MIB, Mode, Partitioning, Policy, Template
+from dra.util.yaml_schema import Value, load_document, parse_document
+
+MODE_LABEL = "vnpu-mode"
+POLICY_LABEL = "schedulingPolicy"
+MAX_TEMPLATES = 10  # a capacity takes ten valid values
+
+
+class FaultLevel(StrEnum):
+    IGNORE = "ignore"
+    CORDON = "cordon"  # no new pods; running ones stay
+    FAIL = "fail"  # also evict and reset, where the operator asked for that
+
+
+@dataclass(frozen=True, slots=True)
+class HealthRules:
+    unhealthy_after: int = 2  # samples in a row
+    healthy_after: int = 3
+    fault_levels: Mapping[int, FaultLevel] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ChipEntry:
+    mode: Mode
+    policy: Policy | None
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    chips: Mapping[int, ChipEntry] = field(default_factory=dict)  # this node's, by physical id
+    soft_mounts: tuple[Mount, ...] = ()
+    health: HealthRules = HealthRules()
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """What the node's labels choose for chips that the config file leaves out."""
+
+    mode: Mode = Mode.FULL
+    policy: Policy = Policy.ELASTIC
+
+
+def setting_for(physical_id: int, config: Config, defaults: Defaults) -> SharingMode:
+    entry = config.chips.get(physical_id) or ChipEntry(defaults.mode, None)
+    return SharingMode(entry.mode, (entry.policy or defaults.policy) if entry.mode is Mode.SOFT else None)
+
+
+def read_labels(labels: Mapping[str, str]) -> Defaults:
+    mode, policy = (
+        Value.of_text("node label", key, labels.get(key, "")) for key in (MODE_LABEL, POLICY_LABEL)
+    )
+    return Defaults(
+        Mode.FULL if mode.absent else mode.choice(Mode),
+        Policy.ELASTIC if policy.absent else policy.choice(Policy),
+    )
+
+
+def _document(path: Path, config_map_key: str) -> Value:
+    """The file itself, or the same text inside a saved ConfigMap."""
+    document = load_document(path)
+    top = document.entries()
+    if "kind" in top and "data" in top and (inner := top["data"].entries().get(config_map_key)):
+        return parse_document(inner.text(), f"{path}[{config_map_key}]")
+    return document
+
+
+def load_config(path: Path, node: str) -> Config:
+    """Every node's entry is checked, so that a mistake shows on the first node to read it."""
+    top = _document(path, "dra.config").fields("nodes", "softShareMounts", "health")
+    nodes = {name.lower(): _chips(value) for name, value in top["nodes"].entries().items()}
+    return Config(
+        nodes.get(node, {}), tuple(map(_mount, top["softShareMounts"].items())), _rules(top["health"])
+    )
+
+
+def _chips(value: Value) -> dict[int, ChipEntry]:
+    chips: dict[int, ChipEntry] = {}
+    for item in value.items():
+        entry = item.fields("physicalId", "vnpuMode", "schedulingPolicy")
+        physical_id = entry["physicalId"].integer(0, 1023)
+        if physical_id in chips:
+            entry["physicalId"].fail(f"chip {physical_id} is listed twice; keep one entry")
+        policy = entry["schedulingPolicy"]
+        is_blank = policy.absent or not policy.text()
+        chips[physical_id] = ChipEntry(
+            entry["vnpuMode"].choice(Mode), None if is_blank else policy.choice(Policy)
+        )
+    return chips
+
+
+def _mount(value: Value) -> Mount:
+    entry = value.fields("hostPath", "containerPath", "options")
+    for key in ("hostPath", "containerPath"):
+        if not entry[key].text().startswith("/") or not entry[key].text().isprintable():
+            entry[key].fail("write an absolute path, starting with /")
+    options = tuple(option.text() for option in entry["options"].items()) or ("ro",)
+    if not {"bind", "rbind"} & set(options):  # the runtime adds neither by itself
+        options += ("rbind",)
+    return Mount(entry["containerPath"].text(), entry["hostPath"].text(), options)
+
+
+def _rules(value: Value) -> HealthRules:
+    entry = value.fields("unhealthyAfter", "healthyAfter", "faultLevels")
+    levels = {}
+    for code, level in entry["faultLevels"].entries().items():
+        if not re.fullmatch(r"(0[xX])?[0-9a-fA-F]{1,16}", code):
+            level.fail("a fault code is hexadecimal, such as 80E18402")
+        levels[int(code, 16)] = level.choice(FaultLevel)
+    bad, good, usual = entry["unhealthyAfter"], entry["healthyAfter"], HealthRules()
+    return HealthRules(
+        usual.unhealthy_after if bad.absent else bad.integer(1, 1000),
+        usual.healthy_after if good.absent else good.integer(1, 1000),
+        levels,
+    )
+
+
+def load_templates(path: Path) -> dict[str, Partitioning]:
+    """By chip name, in lower case."""
+    chips: dict[str, Partitioning] = {}
+    for item in _document(path, "capabilities.yaml").fields("chips")["chips"].items():
+        chip = item.fields("chipName", "totalAiCore", "totalAiCpu", "totalMemoryMi", "templates")
+        name = chip["chipName"].text().lower()
+        if name in chips:
+            chip["chipName"].fail("this chip is listed twice; keep one entry")
+        cores, cpus = chip["totalAiCore"].integer(1, 1024), chip["totalAiCpu"].integer(1, 1024)
+        if not chip["totalMemoryMi"].absent:  # checked only: the chip's own figure is the true one
+            chip["totalMemoryMi"].integer(1, 2**24)
+        chips[name] = Partitioning(cores, cpus, _templates(chip["templates"], cores, cpus))
+    return chips
+
+
+def _templates(value: Value, cores: int, cpus: int) -> tuple[Template, ...]:
+    templates: dict[str, Template] = {}
+    for item in value.items():
+        entry = item.fields("name", "aiCore", "aiCpu", "memoryMi")
+        name = entry["name"].text()
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", name):
+            entry["name"].fail("use up to 31 letters, digits and underscores, such as vir05_1c_8g")
+        if name in templates:
+            entry["name"].fail(f"{name} is listed twice; keep one entry")
+        sizes = entry["aiCore"].integer(1, cores), entry["aiCpu"].integer(1, cpus)
+        templates[name] = Template(name, *sizes, entry["memoryMi"].integer(1, 2**24) * MIB)
+    if len(templates) > MAX_TEMPLATES:
+        value.fail(f"more than the limit of {MAX_TEMPLATES} templates a chip; remove some")
+    return tuple(templates.values())

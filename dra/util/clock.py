@@ -1,0 +1,15 @@
+"""The source of time for every rule that waits or expires, so that tests can move it."""
+
+import time
+
+
+class Clock:
+    """The system's clocks, in seconds."""
+
+    def monotonic(self) -> float:
+        """For durations within one process: it never steps."""
+        return time.monotonic()
+
+    def time(self) -> float:
+        """Unix time, for what is shown or stored: it can step either way."""
+        return time.time()

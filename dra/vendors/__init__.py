@@ -1,0 +1,1 @@
+"""Everything that knows a vendor, in one folder for each."""

@@ -1,0 +1,47 @@
+"""The flag that lets several containers open one chip. Callers hold the card's lock."""
+
+from collections.abc import Callable, Iterable
+
+from dra.allocation.records import Record
+from dra.allocation.store import ClaimStore
+from dra.hardware.workers.client import HardwareClient
+from dra.model.devices import Device
+from dra.model.reports import Step
+
+
+class ShareFlags:
+    """We turn a flag on for its first user and off after its last, unless it was on before we came."""
+
+    def __init__(
+        self, hardware: HardwareClient, store: ClaimStore, devices: Callable[[], Iterable[Device]]
+    ) -> None:
+        self._hardware = hardware
+        self._store = store
+        self._devices = devices
+
+    async def survey(self, device: Device) -> tuple[bool, bool]:
+        """Whether the flag is on, and whether turning it off will be up to us."""
+        is_on = await self._hardware.is_shared(device)
+        ours = any(
+            name in record.own_flags for name in self._scope(device) for record in self._store.on(name)
+        )
+        return is_on, ours or not is_on
+
+    async def turn_on(self, device: Device, step: Step) -> None:
+        with step.step("share_flag.set"):
+            await self._hardware.set_shared(device, True)
+
+    async def release(self, record: Record, device: Device, step: Step) -> None:
+        needed = any(
+            name in other.shared_devices and other.uid != record.uid and not other.releasing
+            for name in self._scope(device)
+            for other in self._store.on(name)
+        )
+        if not needed and await self._hardware.is_shared(device):
+            with step.step("share_flag.clear"):
+                await self._hardware.set_shared(device, False)
+
+    def _scope(self, device: Device) -> list[str]:
+        if device.series != "910C":
+            return [device.name]
+        return [other.name for other in self._devices() if other.card_id == device.card_id]  # one flag a card

@@ -1,0 +1,54 @@
+"""Physical ids, which npu-smi lists only for a 910C."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from dra.hardware.host import paths
+from dra.model.devices import Address
+from dra.util.errors import HardwareError, NoAnswerError
+from dra.vendors.ascend import chips, smi_text
+from dra.vendors.ascend.smi_tool import NpuSmi
+
+_MAX_CHIPS = 64
+
+
+def addresses(tool: NpuSmi, host_root: Path) -> tuple[Address, ...]:
+    listed = smi_text.mapping(tool.run("info", "-m"))
+    physical = {(each.card_id, each.chip_id): each.physical_id for each in listed}
+    if None in physical.values():
+        nodes = _device_nodes(host_root)
+        found = _ask(tool, nodes or range(_MAX_CHIPS), len(listed))
+        if not found and nodes == list(range(len(listed))) == sorted(each.logic_id for each in listed):
+            # The driver numbers the chips that we see in order, and we see all, without a gap.
+            found = {(each.card_id, each.chip_id): each.logic_id for each in listed}
+        physical = {ids: found.get(ids) for ids in physical}
+    places = (chips.address(physical_id, *ids) for ids, physical_id in physical.items())
+    return tuple(
+        sorted({place.name: place for place in places}.values(), key=lambda place: place.physical_id)
+    )
+
+
+def _device_nodes(host_root: Path) -> list[int]:
+    try:
+        names = os.listdir(paths.under_root(host_root, "/dev"))
+    except OSError:
+        return []
+    return sorted(int(match[1]) for name in names if (match := re.fullmatch(r"davinci(\d+)", name)))
+
+
+def _ask(tool: NpuSmi, candidates: Sequence[int], wanted: int) -> dict[tuple[int, int], int]:
+    """Physical ids by card and chip."""
+    found: dict[tuple[int, int], int] = {}
+    for physical_id in candidates:
+        try:
+            answer = smi_text.fields(tool.run("info", "-t", "phyid-remap", "-p", physical_id))
+            found[int(answer["NPU ID"]), int(answer["Chip ID"])] = physical_id
+        except NoAnswerError:
+            raise
+        except (HardwareError, KeyError, ValueError):
+            continue
+        if len(found) == wanted:
+            break
+    return found

@@ -1,0 +1,79 @@
+"""Rebellions' names in Kubernetes, and what its containers need."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from dra.hardware.vendor import Host
+from dra.model.container_edits import ContainerEdits
+from dra.model.devices import Device
+
+_PREFIX = "rebellions.ai"
+# Rebellions' container toolkit writes the specs of these two.
+_RUNTIME = f"{_PREFIX}/npu=runtime"
+_DIRECT_STORAGE = f"{_PREFIX}/rds=all"
+
+
+class Rebellions:
+    driver_name = "npu.rebellions.ai"
+    groups_devices = True
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def attributes(self, device: Device) -> Mapping[str, str | int]:
+        details = dict(device.details)
+        attributes = {
+            "type": "npu",
+            "productName": device.model,
+            "family": device.series.lower(),
+            "sid": details.get("serial_number"),
+            "uuid": device.uuid,
+            "pciDeviceID": details.get("pci_device_id"),
+            "pciLinkSpeed": details.get("pci_link_speed"),
+            "pciLinkWidth": details.get("pci_link_width"),
+            "firmwareVersion": details.get("firmware_version"),
+            "driverVersion": device.driver_version,
+            "resource.kubernetes.io/numaNode": device.numa_node,
+            "resource.kubernetes.io/pciBusID": device.pci_bus_id,
+            "resource.kubernetes.io/pcieRoot": device.pcie_root,
+        }
+        return {name: value for name, value in attributes.items() if isinstance(value, str | int)}
+
+    def capacity(self, device: Device) -> Mapping[str, int]:
+        return {"memory": device.memory_total_bytes} if device.memory_total_bytes else {}
+
+    def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]:
+        device = devices[0]
+        labels = {
+            "npu.present": "true",
+            "npu.count": str(len(devices)),
+            "npu.family": device.series.lower(),
+            "npu.product": device.model,
+            # A version such as 1.2.0~rc1 is no valid label value.
+            "driver-version.full": re.sub(r"[^-.\w]", "-", device.driver_version or "")[:63].strip("-._"),
+        }
+        return {f"{_PREFIX}/{name}": value for name, value in labels.items() if value}
+
+    def resource_name(self, device: Device, template: str | None = None) -> str:
+        return f"{_PREFIX}/npu"
+
+    def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
+        return device.name
+
+    def common_edits(self) -> ContainerEdits:
+        try:
+            has_storage = any(name.startswith("rblnfs") for name in os.listdir(self._host.seen_at("/dev")))
+        except OSError:
+            has_storage = False
+        return ContainerEdits(cdi_devices=(_RUNTIME, _DIRECT_STORAGE) if has_storage else (_RUNTIME,))
+
+    def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits:
+        return ContainerEdits(nodes=(self._host.node(f"/dev/{device.name}"),))
+
+    def set_edits(
+        self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None
+    ) -> ContainerEdits:
+        if group_id is None:
+            return ContainerEdits()
+        return ContainerEdits(nodes=(self._host.node(f"/dev/rsd{group_id}", "/dev/rsd0"),))

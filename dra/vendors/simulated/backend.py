@@ -1,0 +1,284 @@
+"""The simulated backend: the scenario says what happens to a chip, the state file what was done to it."""
+
+import contextlib
+import os
+import signal
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from dra.hardware.backend import Backend, HardwareOptions
+from dra.hardware.host import cgroups
+from dra.model.devices import Address, Device, Mode, Partitioning
+from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
+from dra.util.errors import HardwareError, InputError, UnsupportedError
+from dra.vendors.ascend.chips import with_limits
+from dra.vendors.simulated import fake_files, presets, readings, statistics
+from dra.vendors.simulated.containers import Containers
+from dra.vendors.simulated.scenario import Behaviour, DeclaredProcess, Mishap
+from dra.vendors.simulated.source import ScenarioSource, refuse_real_node
+from dra.vendors.simulated.state import Chips, ChipState, StateFile
+
+HANG_POLL_SECONDS = 0.1
+USABLE_VNPU_MEMORY = 7 / 8  # of the template's nominal size
+
+
+def _fault(behaviour: Behaviour) -> str:
+    return repr((behaviour.health.value, behaviour.fault_codes, sorted(behaviour.calls.items())))
+
+
+class SimulatedBackend(Backend):
+    name = "simulated"
+
+    def __init__(self, options: HardwareOptions) -> None:
+        try:
+            refuse_real_node(options.host_root)
+            self._source = ScenarioSource(options)
+        except InputError as error:
+            raise HardwareError(str(error)) from error
+        self._options = options
+        self._state = StateFile(options.state_dir)
+        self._containers = Containers(cgroups.proc_directory(options.host_root), options.stand_in_root)
+        with self._call("start"):
+            pass
+
+    def addresses(self) -> tuple[Address, ...]:
+        with self._call("addresses"):
+            scenario = self._scenario
+            self._lay_stand_ins()
+            return tuple(presets.address(scenario.preset, number) for number in range(scenario.count))
+
+    def describe(self, address: Address) -> Device:
+        with self._call("describe", address.physical_id):
+            return self._device(address.physical_id)
+
+    def connect(self, devices: Sequence[Device]) -> tuple[Device, ...]:
+        with self._call("connect"):
+            preset, count = self._scenario.preset, self._scenario.count
+            return tuple(
+                replace(
+                    device,
+                    hccs_group=presets.hccs_group(preset, count, device.physical_id),
+                    sio_group=device.card_id if preset.series == "910C" else None,
+                    reset_group=tuple(
+                        presets.address(preset, number).name
+                        for number in presets.reset_group(preset, count, device.physical_id)
+                    ),
+                )
+                for device in devices
+            )
+
+    def read(self, device: Device) -> Reading:
+        number = device.physical_id
+        with self._call("read", number):
+            card = [self._load(each) for each in self._card(number)] if device.chip_id == 0 else []
+            statistics.write(self._options.state_dir / "shm" / device.name, self._behaviour(number).processes)
+            return readings.reading(
+                self._scenario.preset,
+                self._behaviour(number),
+                load=self._load(number),
+                card_load=sum(card) / len(card) if card else None,
+                processes=self._processes(number),
+                partitions=self._partitions(number),
+            )
+
+    def read_links(self, device: Device) -> Links:
+        number = device.physical_id
+        with self._call("read_links", number):
+            sliced = bool(self._vnpus(number))
+            return readings.links(
+                self._scenario.preset, self._behaviour(number), self._load(number), sliced=sliced
+            )
+
+    def partitions(self, device: Device) -> Partitions:
+        with self._call("partitions", device.physical_id):
+            self._containers.by_device(fresh=True)
+            return self._partitions(device.physical_id)
+
+    def create_vnpu(self, device: Device, template: str) -> int:
+        number = device.physical_id
+        with self._call("create_vnpu", number), self._changing() as chips:
+            if reason := dict(self._device(number).unusable).get(Mode.HARD):
+                raise UnsupportedError(f"{device.name}: {reason}")
+            wanted = next((each for each in self._limits(number).templates if each.name == template), None)
+            if wanted is None:
+                raise HardwareError(f"{device.name}: the chip has no template {template}")
+            free = self._partitions(number)
+            if wanted.ai_cores > (free.free_ai_cores or 0) or wanted.ai_cpus > (free.free_ai_cpus or 0):
+                raise HardwareError(
+                    f"{device.name}: no room for {template}: "
+                    f"{free.free_ai_cores} AI cores and {free.free_ai_cpus} AI CPUs are free"
+                )
+            vnpu_id = next(each for each in presets.vnpu_ids(number) if each not in self._vnpus(number))
+            chips[number].vnpus[vnpu_id] = template
+            return vnpu_id
+
+    def destroy_vnpu(self, device: Device, vnpu_id: int) -> None:
+        number = device.physical_id
+        with self._call("destroy_vnpu", number), self._changing() as chips:
+            if vnpu_id not in self._vnpus(number):
+                raise HardwareError(f"{device.name}: there is no vNPU {vnpu_id}")
+            self._refuse_if_held(device, vnpu_id, f"vNPU {vnpu_id}")
+            if chips[number].vnpus.pop(vnpu_id, None) is None:
+                chips[number].destroyed.append(vnpu_id)
+
+    def is_shared(self, device: Device) -> bool:
+        with self._call("is_shared", device.physical_id):
+            return self._chips[device.physical_id].shared
+
+    def set_shared(self, device: Device, shared: bool) -> None:
+        number = device.physical_id
+        with self._call("set_shared", number), self._changing() as chips:
+            if chips[number].shared != shared:
+                self._refuse_if_held(device, number, "the chip")
+            for each in self._card(number) if device.series == "910C" else (number,):
+                chips[each].shared = shared
+
+    def reset(self, device: Device) -> None:
+        with self._call("reset", device.physical_id), self._changing() as chips:
+            self._containers.by_device(fresh=True)
+            for number in presets.reset_group(
+                self._scenario.preset, self._scenario.count, device.physical_id
+            ):
+                if self._processes(number):
+                    raise HardwareError(f"{device.name}: cannot reset while npu-{number} runs a process")
+                behaviour = self._scenario.behaviour(number, self._elapsed)
+                chips[number] = ChipState(
+                    destroyed=[vnpu.id for vnpu in behaviour.vnpus if vnpu.id],
+                    resets=chips[number].resets + 1,
+                    cured=_fault(behaviour) if behaviour.reset_cures else None,
+                )
+
+    @contextlib.contextmanager
+    def _call(self, name: str, number: int | None = None) -> Iterator[None]:
+        """Look at the scenario and the state, and suffer what is in store for this call."""
+        mishap = self._mishap(name, number)
+        time.sleep(mishap.delay)
+        if not mishap.after_effect:
+            self._suffer(name, number, self._mishap(name, number) if mishap.delay else mishap)
+        yield
+        if mishap.after_effect:
+            self._suffer(name, number, mishap)
+
+    def _mishap(self, name: str, number: int | None) -> Mishap:
+        loaded = self._source.current()
+        self._scenario, self._elapsed = loaded.scenario, loaded.elapsed
+        if number is None:
+            return self._scenario.calls.get(name, Mishap())
+        if number >= self._scenario.count:
+            raise HardwareError(f"npu-{number}: no such device")
+        self._chips = self._state.read()
+        if self._chips[number].cured not in (None, _fault(self._scenario.behaviour(number, self._elapsed))):
+            with self._changing() as chips:  # that fault has passed, so it can strike again
+                chips[number].cured = None
+        return self._behaviour(number).calls.get(name, Mishap())
+
+    def _suffer(self, name: str, number: int | None, mishap: Mishap) -> None:
+        while mishap.outcome == "hang":
+            time.sleep(HANG_POLL_SECONDS)
+            mishap = self._mishap(name, number)
+        what = name if number is None else f"npu-{number}: {name}"
+        if mishap.outcome == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)  # unlike a real segfault, it leaves no core file
+        if mishap.outcome == "error":
+            raise HardwareError(f"{what} failed: simulated error")
+        if mishap.outcome == "unsupported":
+            raise UnsupportedError(f"{what} is not supported by this simulated driver")
+
+    @contextlib.contextmanager
+    def _changing(self) -> Iterator[Chips]:
+        with self._state.changing() as self._chips:
+            yield self._chips
+
+    def _lay_stand_ins(self) -> None:
+        if not self._options.state_dir.is_dir():  # only a driver needs them, and it has made its directory
+            return
+        scenario = self._scenario
+        try:
+            with self._state.locked():
+                root = self._options.stand_in_root
+                fake_files.lay(root, scenario.count, scenario.driver_version, scenario.missing_files)
+        except HardwareError as error:
+            if os.access(self._options.state_dir, os.W_OK):
+                warnings.warn(f"{error}; pods cannot start on simulated chips", stacklevel=1)
+
+    def _refuse_if_held(self, device: Device, number: int, what: str) -> None:
+        if holders := self._containers.by_device(fresh=True).get(number):
+            raise HardwareError(f"{device.name}: resource occupied: process {holders[0].pid} holds {what}")
+
+    def _device(self, number: int) -> Device:
+        scenario = self._scenario
+        device = presets.device(scenario.preset, scenario.count, number, scenario.driver_version)
+        return with_limits(device, in_vm=False, single_dies=scenario.single_die, vnpus_for_vms=False)
+
+    def _limits(self, number: int) -> Partitioning:
+        limits = self._device(number).partitioning
+        assert limits is not None
+        return limits
+
+    def _card(self, number: int) -> range:
+        size = self._scenario.preset.chips_per_card
+        return range(number - number % size, min(number - number % size + size, self._scenario.count))
+
+    def _behaviour(self, number: int) -> Behaviour:
+        behaviour = self._scenario.behaviour(number, self._elapsed)
+        if self._chips[number].cured == _fault(behaviour):
+            return replace(behaviour, health=Health.OK, fault_codes=(), calls={})
+        return behaviour
+
+    def _vnpus(self, number: int) -> dict[int, str]:
+        chip = self._chips[number]
+        declared = self._behaviour(number).vnpus
+        return {
+            each.id: each.template for each in declared if each.id and each.id not in chip.destroyed
+        } | chip.vnpus
+
+    def _processes(self, number: int) -> list[DeclaredProcess]:
+        real = self._containers.by_device()
+        return [
+            *self._behaviour(number).processes,
+            *(DeclaredProcess(each.pid, each.memory_bytes) for each in real.get(number, ())),
+            *(
+                DeclaredProcess(each.pid, each.memory_bytes, vnpu_id=vnpu_id)
+                for vnpu_id in self._vnpus(number)
+                for each in real.get(vnpu_id, ())
+            ),
+        ]
+
+    def _load(self, number: int) -> float:
+        processes = self._processes(number)
+        load = readings.load_of([each for each in processes if each.vnpu_id is None])
+        for vnpu in self._partitions(number).vnpus:
+            inside = readings.load_of([each for each in processes if each.vnpu_id == vnpu.id])
+            load += inside * (vnpu.ai_cores or 0) / self._scenario.preset.ai_cores
+        return readings.chip_load(self._behaviour(number), number, load)
+
+    def _partitions(self, number: int) -> Partitions:
+        limits = self._limits(number)
+        templates = {template.name: template for template in limits.templates}
+        held = {vnpu.id for vnpu in self._behaviour(number).vnpus if vnpu.in_use}
+        measured = self._scenario.preset.series == "310P"
+        vnpus = []
+        for vnpu_id, name in sorted(self._vnpus(number).items()):
+            if name not in templates:
+                raise HardwareError(f"{self._state.path} holds another model's vNPUs; delete it")
+            inside = [each for each in self._processes(number) if each.vnpu_id == vnpu_id]
+            total = int(templates[name].memory_bytes * USABLE_VNPU_MEMORY)
+            vnpus.append(
+                Vnpu(
+                    id=vnpu_id,
+                    template=name,
+                    in_use=bool(inside) or vnpu_id in held,
+                    ai_cores=templates[name].ai_cores,
+                    ai_cpus=templates[name].ai_cpus,
+                    memory_total_bytes=total,
+                    memory_used_bytes=min(total, sum(p.memory_bytes for p in inside)) if measured else None,
+                    utilization_ratio=readings.load_of(inside) if measured else None,
+                )
+            )
+        return Partitions(
+            tuple(vnpus),
+            max(0, limits.ai_cores - sum(vnpu.ai_cores or 0 for vnpu in vnpus)),
+            max(0, limits.ai_cpus - sum(vnpu.ai_cpus or 0 for vnpu in vnpus)),
+        )

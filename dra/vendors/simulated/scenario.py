@@ -1,0 +1,88 @@
+"""What a simulated node is and does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dra.model.readings import Health
+from dra.vendors.simulated.presets import Preset
+
+NODE_CALLS = ("start", "addresses", "connect")
+CHIP_CALLS = (
+    *("describe", "read", "read_links", "partitions", "create_vnpu", "destroy_vnpu"),
+    *("is_shared", "set_shared", "reset"),
+)
+OUTCOMES = ("ok", "hang", "crash", "error", "unsupported")
+
+
+@dataclass(frozen=True, slots=True)
+class Mishap:
+    outcome: str = "ok"
+    delay: float = 0.0
+    after_effect: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredProcess:
+    pid: int
+    memory_bytes: int
+    pod_uid: str | None = None
+    container_id: str | None = None
+    load: float | None = None
+    vnpu_id: int | None = None
+    slot: int | None = None  # vCANN-RT's virtual-npu-id
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignVnpu:
+    template: str
+    id: int | None = None
+    in_use: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Behaviour:
+    """One chip's, at one time. None follows from the chip's processes."""
+
+    load: float | None = None
+    wobble: float = 0.0
+    temperature: float | None = None
+    memory_used_bytes: int | None = None
+    health: Health = Health.OK
+    fault_codes: tuple[int, ...] = ()
+    single_bit_errors: int = 0
+    double_bit_errors: int = 0
+    isolated_pages: int = 0
+    roce_up: bool = True
+    crc_errors: int = 0
+    processes: tuple[DeclaredProcess, ...] = ()
+    vnpus: tuple[ForeignVnpu, ...] = ()
+    calls: Mapping[str, Mishap] = field(default_factory=dict)
+    reset_cures: bool = False
+
+
+Overrides = Mapping[int, Mapping[str, Any]]  # Behaviour's fields, by physical id
+
+
+@dataclass(frozen=True, slots=True)
+class Phase:
+    after: float
+    chips: Overrides
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Scenario:
+    preset: Preset
+    count: int
+    driver_version: str
+    single_die: bool = True
+    missing_files: tuple[str, ...] = ()
+    calls: Mapping[str, Mishap] = field(default_factory=dict)
+    chips: Overrides = field(default_factory=dict)
+    phases: tuple[Phase, ...] = ()  # in order of time
+    repeat: float | None = None
+
+    def behaviour(self, physical_id: int, elapsed: float) -> Behaviour:
+        clock = elapsed % self.repeat if self.repeat else elapsed
+        phase = next((phase.chips for phase in reversed(self.phases) if phase.after <= clock), {})
+        return Behaviour(**{**self.chips.get(physical_id, {}), **phase.get(physical_id, {})})

@@ -1,0 +1,1 @@
+"""The daemon's read-only JSON API, and its client."""

@@ -1,0 +1,73 @@
+"""HTTP routes of the page and its API. All are GETs that change nothing."""
+
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from dra.model.node import NodeState
+from npu_observe.api import allocations
+from npu_observe.api.node import node_document
+from npu_observe.tracing.observer import TraceObserver
+
+_ASSETS = {
+    "index.html": "text/html",
+    "page.css": "text/css",
+    "page.js": "text/javascript",
+    "dom.js": "text/javascript",
+    "chips.js": "text/javascript",
+    "allocations.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
+_HEADERS = {
+    # Trusted Types makes the browser itself refuse to parse a string as markup.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@functools.cache
+def _asset(name: str) -> bytes:
+    return (Path(__file__).parents[1] / "web/static" / name).read_bytes()
+
+
+def _json(document: object, status: int = 200) -> web.Response:
+    text = json.dumps(document, separators=(",", ":"))
+    return web.json_response(text=text, status=status, headers=_HEADERS)
+
+
+def routes(state: Callable[[], NodeState], tracer: TraceObserver) -> list[web.RouteDef]:
+    async def asset(request: web.Request) -> web.Response:
+        name = request.match_info.get("name", "index.html")
+        if name not in _ASSETS:
+            raise web.HTTPNotFound
+        return web.Response(body=_asset(name), content_type=_ASSETS[name], charset="utf-8", headers=_HEADERS)
+
+    async def node(request: web.Request) -> web.Response:
+        return _json(node_document(state()))
+
+    async def recent(request: web.Request) -> web.Response:
+        limit = request.query.get("limit")
+        if limit is not None and not (limit.isascii() and limit.isdigit() and len(limit) < 10):
+            return _json({"error": "limit must be a whole number"}, 400)
+        listed = tracer.recent(None if limit is None else int(limit))
+        return _json({"allocations": [allocations.summary(each, tracer) for each in listed]})
+
+    async def allocation(request: web.Request) -> web.Response:
+        found = tracer.find(request.match_info["trace_id"].lower())
+        if found is None:
+            return _json({"error": "no recent allocation has that trace id"}, 404)
+        return _json(allocations.summary(found, tracer) | {"waterfalls": allocations.waterfalls(found)})
+
+    return [
+        web.get("/", asset),
+        web.get("/assets/{name}", asset),
+        web.get("/api/v1/node", node),
+        web.get("/api/v1/allocations", recent),
+        web.get("/api/v1/allocations/{trace_id}", allocation),
+    ]

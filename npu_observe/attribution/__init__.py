@@ -1,0 +1,1 @@
+"""Works out which claim uses how much of each chip."""

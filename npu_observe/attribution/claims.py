@@ -1,0 +1,278 @@
+"""What each claim holds and uses of each chip. Pure; whatever cannot be told is None."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dra.model.claims import Api, Claim, Share
+from dra.model.devices import Device, Mode, Policy
+from dra.model.node import DeviceState, NodeState
+from dra.model.options import DriverMode
+from dra.model.pods import Container, Pod
+from dra.model.readings import Process, Reading, Vnpu
+
+# Recent kernel time by device and vCANN-RT slot; only its proportions mean anything.
+Work = Mapping[str, Mapping[int, float]]
+
+
+class UsageSource(StrEnum):
+    MEASURED = "measured"  # a whole chip, a vNPU that reports itself, or a share with no process
+    SOLE_TENANT = "sole_tenant"  # the chip's figure, as no other share runs anything
+    ESTIMATED = "estimated"  # the chip's figure, split by vCANN-RT's statistics
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerUse:
+    pod: str
+    container: str
+    memory_used_bytes: int
+
+
+@dataclass(slots=True, kw_only=True)
+class ClaimUsage:
+    """All of one claim's shares of one chip. Core ratios are fractions of the whole chip."""
+
+    claim: Claim
+    device: str
+    shares: tuple[Share, ...]
+    mode: Mode
+    policy: Policy | None
+    template: str | None  # several are joined by "+"
+    admin: bool  # has no quota
+    core_quota_ratio: float | None
+    memory_quota_bytes: int | None
+    memory_used_bytes: int | None = None
+    containers: tuple[ContainerUse, ...] = ()
+    processes: tuple[Process, ...] = ()
+    core_used_ratio: float | None = None
+    core_source: UsageSource | None = None
+
+    def charge(self, device: Device) -> float | None:
+        """How many devices it counts as."""
+        if self.admin:
+            return 0.0
+        memory, total = self.memory_quota_bytes, device.memory_total_bytes
+        if self.mode is Mode.SOFT and self.core_quota_ratio is not None and memory and total:
+            return max(self.core_quota_ratio, memory / total)
+        return self.core_quota_ratio
+
+
+def holdings(state: NodeState, work: Work | None = None) -> tuple[ClaimUsage, ...]:
+    """Every claim's holdings, in the order of the claims. Without `work` nothing is estimated."""
+    everything = tuple(holding for claim in state.claims for holding in quotas(claim))
+    held = by_device(everything)
+    for chip in state.devices:
+        tenants = held.get(chip.device.name)
+        if tenants and chip.reading is not None:
+            _attribute_memory(tenants, chip.reading, state.pods)
+            _attribute_cores(tenants, chip.reading, (work or {}).get(chip.device.name))
+            _read_vnpus(tenants, chip.reading)
+            _forget_earlier_use(tenants, chip)
+    return everything
+
+
+def sees_claims(state: NodeState, *, has_api: bool) -> bool:
+    """An observer that cannot see claims must not call the chips free."""
+    return state.driver != DriverMode.OBSERVE_ONLY or bool(state.claims) or (has_api and not state.not_ready)
+
+
+def quotas(claim: Claim) -> list[ClaimUsage]:
+    """One claim's holdings, without their use."""
+    grouped: dict[str, list[Share]] = {}
+    for share in claim.shares:
+        grouped.setdefault(share.device, []).append(share)
+    return [_merged(claim, device, shares) for device, shares in grouped.items()]
+
+
+def by_device(everything: Iterable[ClaimUsage]) -> dict[str, list[ClaimUsage]]:
+    grouped: dict[str, list[ClaimUsage]] = {}
+    for holding in everything:
+        grouped.setdefault(holding.device, []).append(holding)
+    return grouped
+
+
+def _merged(claim: Claim, device: str, shares: list[Share]) -> ClaimUsage:
+    owned = [share for share in shares if not share.admin]
+    first = (owned or shares)[0]
+    core, memory, template = first.core_ratio, first.memory_bytes, first.template
+    if not owned:
+        core = memory = None
+    elif len(owned) > 1 and first.mode is not Mode.FULL:
+        cores = [share.core_ratio for share in owned if share.core_ratio is not None]
+        sizes = [share.memory_bytes for share in owned if share.memory_bytes is not None]
+        core = round(sum(cores), 9) if len(cores) == len(owned) else None
+        memory = sum(sizes) if len(sizes) == len(owned) else None
+        template = "+".join(sorted(share.template for share in owned if share.template)) or None
+    return ClaimUsage(
+        claim=claim,
+        device=device,
+        shares=tuple(owned or shares),
+        mode=first.mode,
+        policy=first.policy,
+        template=template,
+        admin=not owned,
+        core_quota_ratio=core,
+        memory_quota_bytes=memory,
+    )
+
+
+def _names(container: Container, holding: ClaimUsage) -> bool:
+    claim = holding.claim
+    if claim.api is Api.DEVICE_PLUGIN:
+        return claim.ref.name.partition("/")[2] == container.name
+    return any(
+        use.claim == claim.ref.name
+        and (use.request is None or any(use.request.partition("/")[0] == s.request for s in holding.shares))
+        for use in container.claims
+    )
+
+
+def users(holding: ClaimUsage, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
+    """The containers that name the holding's claim."""
+    own = [pods[uid] for uid in _pod_uids(holding.claim, pods) if uid in pods]
+    return [(pod, container) for pod in own for container in pod.containers if _names(container, holding)]
+
+
+def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
+    uids = [ref.uid for ref in claim.pods if ref.uid]
+    if len(uids) < len(claim.pods):
+        names = {ref.name for ref in claim.pods if not ref.uid}
+        uids += [p.uid for p in pods.values() if p.name in names and p.namespace == claim.ref.namespace]
+    return uids
+
+
+def _attribute_memory(tenants: Sequence[ClaimUsage], reading: Reading, pods: Mapping[str, Pod]) -> None:
+    # A busy chip that lists no process hides them from us, as it does from an unprivileged container.
+    if reading.processes is None or (not reading.processes and reading.utilization_ratio):
+        return
+    uids = [_pod_uids(holding.claim, pods) for holding in tenants]
+    of_pod: dict[str | None, list[int]] = {}
+    for index, own in enumerate(uids):
+        for uid in own:
+            of_pod.setdefault(uid, []).append(index)
+
+    doubtful: set[int] = set()
+    for process in reading.processes:
+        owners = of_pod.get(process.pod_uid, [])
+        pod = pods.get(process.pod_uid or "")
+        if pod is not None and process.container_id:
+            # The pod's status can lag behind a new container; the pod alone decides until then.
+            for container in pod.containers:
+                if container.id == process.container_id:
+                    owners = [index for index in owners if _names(container, tenants[index])]
+        if len(owners) > 1:
+            owners = [index for index in owners if not tenants[index].admin] or owners
+        if len(owners) == 1:
+            tenants[owners[0]].processes += (process,)
+        else:
+            doubtful.update(owners)
+
+    # A process whose cgroup names no pod may be anyone's, so having none then proves nothing.
+    all_placed = all(process.pod_uid for process in reading.processes)
+    for index, holding in enumerate(tenants):
+        # A 910B does not list the processes inside its vNPUs.
+        surely_none = holding.mode is not Mode.HARD and (
+            not reading.processes or (all_placed and bool(uids[index]))
+        )
+        if index not in doubtful and (holding.processes or surely_none):
+            holding.memory_used_bytes = sum(process.memory_bytes for process in holding.processes)
+            holding.containers = _containers(holding, pods)
+
+
+def _containers(holding: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
+    used: dict[str | None, int] = {}
+    for process in holding.processes:
+        used[process.container_id] = used.get(process.container_id, 0) + process.memory_bytes
+    named = [(pod, container) for pod, container in users(holding, pods) if container.id]
+    complete = used.keys() <= {container.id for _, container in named}
+    return tuple(
+        ContainerUse(pod.name, container.name, used.get(container.id, 0))
+        for pod, container in named
+        if container.id in used or (container.running and complete)
+    )
+
+
+def _attribute_cores(
+    tenants: Sequence[ClaimUsage], reading: Reading, work: Mapping[int, float] | None
+) -> None:
+    chip_ratio = reading.utilization_ratio
+    owners = [holding for holding in tenants if not holding.admin]
+    if chip_ratio is None or any(holding.mode is Mode.HARD for holding in owners):
+        return
+    processes = reading.processes or ()
+    if len(owners) == 1 and owners[0].mode is Mode.FULL:
+        owner = owners[0]
+        visited = owner.memory_used_bytes is not None and any(
+            process.pod_uid and process not in owner.processes for process in processes
+        )
+        if not visited:
+            owner.core_used_ratio, owner.core_source = chip_ratio, UsageSource.MEASURED
+        return
+    if len(owners) == 1 and not processes:
+        owners[0].core_used_ratio, owners[0].core_source = chip_ratio, UsageSource.SOLE_TENANT
+        return
+    if not processes and chip_ratio > 0:
+        return  # something runs that the list does not show
+
+    busy = [holding for holding in owners if holding.processes]
+    for holding in owners:
+        if holding.memory_used_bytes is not None and not holding.processes:
+            holding.core_used_ratio, holding.core_source = 0.0, UsageSource.MEASURED
+    if sum(len(holding.processes) for holding in busy) < len(processes):
+        return  # part of the chip's figure is a stranger's
+    if len(busy) == 1:
+        busy[0].core_used_ratio, busy[0].core_source = chip_ratio, UsageSource.SOLE_TENANT
+    elif work is not None:
+        _estimate(busy, chip_ratio, work)
+
+
+def _estimate(busy: Sequence[ClaimUsage], chip_ratio: float, work: Mapping[int, float]) -> None:
+    parts = [work[slot] for holding in busy if (slot := holding.shares[0].slot) is not None and slot in work]
+    total = sum(parts)
+    if len(parts) == len(busy) and (total > 0 or chip_ratio == 0):
+        for holding, part in zip(busy, parts, strict=True):
+            holding.core_used_ratio = round(chip_ratio * part / total, 6) if total else 0.0
+            holding.core_source = UsageSource.ESTIMATED
+
+
+def vnpu_holders(tenants: Sequence[ClaimUsage], vnpus: Sequence[Vnpu]) -> dict[int, ClaimUsage]:
+    """By vNPU id. One that the container runtime made is known only where its template leaves no choice."""
+    shares = [(h, share) for h in tenants if h.mode is Mode.HARD and not h.admin for share in h.shares]
+    holders = {share.vnpu_id: holding for holding, share in shares if share.vnpu_id is not None}
+    unnamed = [(holding, share) for holding, share in shares if share.vnpu_id is None]
+    for holding, share in unnamed:
+        rivals = [h for h, other in unnamed if other.template in (share.template, None)]
+        fitting = [vnpu for vnpu in vnpus if vnpu.template == share.template and vnpu.id not in holders]
+        if len(fitting) == len(rivals) and all(rival is holding for rival in rivals):
+            holders.update((vnpu.id, holding) for vnpu in fitting)
+    return holders
+
+
+def _read_vnpus(tenants: Sequence[ClaimUsage], reading: Reading) -> None:
+    if reading.partitions is None or not reading.partitions.vnpus:
+        return
+    holders = vnpu_holders(tenants, reading.partitions.vnpus)
+    for holding in tenants:
+        vnpus = [vnpu for vnpu in reading.partitions.vnpus if holders.get(vnpu.id) is holding]
+        if len(vnpus) != len(holding.shares):
+            continue
+        sizes = [vnpu.memory_used_bytes for vnpu in vnpus if vnpu.memory_used_bytes is not None]
+        if len(sizes) == len(vnpus):
+            holding.memory_used_bytes = sum(sizes)
+        size_of = {share.template: share.core_ratio for share in holding.shares}
+        cores = [
+            vnpu.utilization_ratio * size
+            for vnpu in vnpus
+            if vnpu.utilization_ratio is not None and (size := size_of.get(vnpu.template)) is not None
+        ]
+        if len(cores) == len(vnpus):
+            holding.core_used_ratio, holding.core_source = round(sum(cores), 6), UsageSource.MEASURED
+
+
+def _forget_earlier_use(tenants: Sequence[ClaimUsage], chip: DeviceState) -> None:
+    """A sample from before a claim began shows its predecessor."""
+    for holding in tenants:
+        began = holding.claim.prepared_at
+        if began is not None and chip.sampled_at is not None and chip.sampled_at < began:
+            holding.memory_used_bytes = holding.core_used_ratio = holding.core_source = None
+            holding.containers = ()

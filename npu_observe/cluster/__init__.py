@@ -1,0 +1,1 @@
+"""A snapshot of the cluster, read from the API server."""

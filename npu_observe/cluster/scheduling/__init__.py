@@ -1,0 +1,1 @@
+"""A model of how the Kubernetes scheduler allocates devices."""

@@ -1,0 +1,65 @@
+"""Extended resources, as device plugins offer them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from dra.kube.client import Json
+from dra.kube.formats import quantity
+from npu_observe.cluster.reader import full_name
+from npu_observe.explain.result import Cause, Finding
+
+CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
+NPU_PREFIXES = ("huawei.com/", "rebellions.ai/", CLASS_PREFIX)
+
+
+def _of_container(container: Json) -> Counter[str]:
+    resources = container.get("resources", {})
+    asked = resources.get("limits", {}) | resources.get("requests", {})
+    return Counter({name: quantity(each) for name, each in asked.items() if "/" in name})
+
+
+def requested(pod_spec: Json) -> Counter[str]:
+    """Init containers run one at a time, beside the sidecars that started before them."""
+    running: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for container in pod_spec.get("initContainers", ()):
+        peak |= running + _of_container(container)
+        if container.get("restartPolicy") == "Always":
+            running += _of_container(container)
+    return peak | sum(map(_of_container, pod_spec.get("containers", ())), running)
+
+
+def class_for(resource: str, classes: Iterable[Json]) -> Json | None:
+    """Of classes that answer to one name, the newest wins."""
+    answering = [
+        each
+        for each in classes
+        if resource
+        in (each.get("spec", {}).get("extendedResourceName"), CLASS_PREFIX + each["metadata"]["name"])
+    ]
+    return max(answering, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
+
+
+def allocatable(node: Json, resource: str) -> int:
+    return quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0))
+
+
+def shortfall(node: Json, resource: str, count: int, pods: Sequence[Json]) -> tuple[list[Finding], int]:
+    """The obstacles, and how many are free. `pods` are the node's that have not ended."""
+    healthy = allocatable(node, resource)
+    total = quantity(node.get("status", {}).get("capacity", {}).get(resource, 0))
+    held = {full_name(pod): amount for pod in pods if (amount := requested(pod["spec"])[resource])}
+    free = max(0, healthy - sum(held.values()))
+    if count <= free:
+        return [], free
+    if not total:
+        fix = (
+            "run a device plugin for it here, or map it to a DeviceClass with the DRAExtendedResource gate on"
+        )
+        return [Finding(Cause.RESOURCE, f"the node offers no {resource}", fix, resource)], 0
+    sick = f", {total - healthy} unhealthy" if total > healthy else ""
+    message = f"needs {count}; the node has {total}{sick}, {free} free"
+    holders = tuple(f"pod {name} ({amount})" for name, amount in held.items())
+    if count > healthy:
+        return [Finding(Cause.COUNT, message, "ask for fewer", resource, holders)], free
+    return [Finding(Cause.IN_USE, message, "wait for a holder to end", resource, holders)], free

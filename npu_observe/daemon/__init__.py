@@ -1,0 +1,1 @@
+"""The node daemon: the driver core together with its observers."""

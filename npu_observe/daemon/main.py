@@ -1,0 +1,53 @@
+"""The daemon: the core, with everything that watches it."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+from dra.kube import client
+from dra.node.agent import NodeAgent
+from npu_observe import __version__
+from npu_observe.api.routes import routes
+from npu_observe.logging_setup import LogObserver
+from npu_observe.metrics.exporter import Exporter
+from npu_observe.settings import Settings
+from npu_observe.tracing.observer import TraceObserver
+from npu_observe.web.server import WebServer
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServer]]:
+    client.skip_unused_imports()
+    node = NodeAgent(settings.node, settings.hardware)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(node.close)
+        await node.connect()
+        log.info(
+            "npu-observe %s on %s, driver %s", __version__, settings.node.node_name, settings.node.driver
+        )
+        tracer, exporter = TraceObserver(settings), Exporter(settings, node.state, revision=node.revision)
+        web = WebServer(settings.web, exporter, node.state, routes(node.state, tracer))
+        for part in (tracer, exporter, web):
+            await part.start()
+            stack.push_async_callback(part.stop)
+        stack.push_async_callback(node.stop)  # first to stop, so that its last reports are heard
+        await node.start([exporter, tracer, LogObserver()])
+        yield node, web
+
+
+def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM or SIGINT cancels the work, once: a second signal does not cut its clean-up short."""
+
+    async def main() -> None:
+        task = asyncio.create_task(work)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())

@@ -1,1 +1,0 @@
-"""Answers for whoever is on call."""

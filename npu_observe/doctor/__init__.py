@@ -1,0 +1,1 @@
+"""Checks that a node is set up correctly."""

@@ -1,0 +1,132 @@
+"""What the API server must offer the driver."""
+
+from collections.abc import Iterator
+
+from dra.kube.client import RESOURCE_API, ApiError, Json
+from dra.kube.objects import resourceslice
+from dra.model.allocations import AllocatableDevice, SharingMode
+from dra.model.devices import Mode, Policy
+from dra.node.kube.slice_publisher import SHARING_GATE, TAINT_GATE
+from npu_observe.cluster import snapshot
+from npu_observe.cluster.reader import Reader
+from npu_observe.cluster.scheduling import cel
+from npu_observe.cluster.scheduling.fit import FLAWED_MINOR
+from npu_observe.cluster.scheduling.node_filters import untolerated
+from npu_observe.cluster.scheduling.requests import unmet_selector
+from npu_observe.doctor.result import Check, Survey, fail, ok, skip, warn
+from npu_observe.explain import taint_advice
+from npu_observe.explain.result import counted, some
+
+_SLICES = f"{RESOURCE_API}/resourceslices"
+
+
+async def check_cluster(survey: Survey, reader: Reader) -> list[Check]:
+    if await reader.get(RESOURCE_API) is None:
+        fix = "use Kubernetes 1.34 or later, or --driver device-plugin"
+        return [fail("feature-gates", "the API server has no resource.k8s.io/v1", fix)]
+    checks: list[Check] = []
+    for name, check in (("feature-gates", _gates), ("slices", _slices), ("device-classes", _classes)):
+        try:
+            checks += await check(survey, reader)
+        except ApiError as error:
+            checks.append(skip(name, str(error), "run with a kubeconfig that may do this"))
+    return checks
+
+
+async def _gates(survey: Survey, reader: Reader) -> list[Check]:
+    """A dry run shows which fields the server drops."""
+    node, driver = survey.settings.node.node_name, survey.vendor.driver_name
+    taint = {"key": resourceslice.taint_key(driver), "effect": "NoSchedule"}
+    spec = {
+        "driver": driver,
+        "nodeName": node,
+        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
+        "devices": [{"name": "probe", "allowMultipleAllocations": True, "taints": [taint]}],
+    }
+    (kept,) = (await reader.dry_run(_SLICES, {"metadata": {"generateName": "probe-"}, "spec": spec}))["spec"][
+        "devices"
+    ]
+    checks = []
+    is_sliced = survey.in_mode(Mode.SOFT) or survey.in_mode(Mode.HARD)
+    if is_sliced and not kept.get("allowMultipleAllocations"):
+        fix = "enable it on the API server, scheduler and kubelets"
+        checks.append(fail("feature-gates", f"{SHARING_GATE} is off, so sliced chips are not offered", fix))
+    states = {SHARING_GATE: kept.get("allowMultipleAllocations"), TAINT_GATE: kept.get("taints")}
+    listed = ", ".join(f"{gate} {'on' if state else 'off'}" for gate, state in states.items())
+    return checks or [ok("feature-gates", f"the API server has {listed}")]
+
+
+async def _slices(survey: Survey, reader: Reader) -> list[Check]:
+    node = survey.settings.node.node_name
+    slices = await reader.items(
+        _SLICES, fieldSelector=f"spec.driver={survey.vendor.driver_name},spec.nodeName={node}"
+    )
+    if not slices:
+        return [fail("slices", f"{node} has no ResourceSlice", "start `npu-observe serve`, or read its log")]
+    entries = snapshot.survey(slices, ()).by_node[node]
+    offered = {entry.name: entry for entry in entries if not entry.is_placeholder}
+    checks = []
+    for name, mode in survey.modes.items():
+        entry = offered.get(name)
+        if entry is None:
+            fix = f"see the other findings, or the reason under the table of `npu-observe top` on {node}"
+            checks.append(warn("slices", f"{name} is not offered", fix))
+        elif taint := untolerated(entry.spec.get("taints", ()), ()):
+            checks.append(warn("slices", f"{name} is tainted {taint}", taint_advice.advice(taint)))
+        elif entry.text("vnpuMode") not in (None, mode):
+            message = f"{name} is offered in {entry.text('vnpuMode')} mode, but set to {mode}"
+            checks.append(
+                warn("slices", message, "wait for its claims to end, or give doctor the daemon's --config")
+            )
+    is_exposed = any(entry.shareable for entry in entries) and len(offered) == len(entries) > 1
+    if is_exposed and await reader.minor_version() == FLAWED_MINOR:
+        message = (
+            "shared chips are offered without placeholders, so the 1.34 scheduler leaves most of them idle"
+        )
+        checks.append(warn("slices", message, "use --placeholders auto, or upgrade to Kubernetes 1.35"))
+    return checks or [ok("slices", f"{counted(len(offered), 'chip')} offered")]
+
+
+async def _classes(survey: Survey, reader: Reader) -> list[Check]:
+    if not survey.inventory.devices:
+        return []
+    classes = await reader.items(f"{RESOURCE_API}/deviceclasses")
+    has_placeholders = survey.settings.node.placeholders == "on" or (
+        survey.settings.node.placeholders == "auto" and await reader.minor_version() == FLAWED_MINOR
+    )
+    return list(judge_classes(survey, classes, has_placeholders))
+
+
+def judge_classes(survey: Survey, classes: list[Json], has_placeholders: bool) -> Iterator[Check]:
+    """Against this node's chip in every mode, as a change of mode must not spring a surprise."""
+    settings = (SharingMode(), SharingMode(Mode.HARD), *(SharingMode(Mode.SOFT, policy) for policy in Policy))
+    chip, driver = survey.inventory.devices[0], survey.vendor.driver_name
+    offers = [AllocatableDevice(device=chip, sharing=setting, share_count=2) for setting in settings]
+    offers += (
+        AllocatableDevice(device=device, sharing=SharingMode(), share_count=2)
+        for device in survey.inventory.devices
+    )
+    entries = resourceslice.slices(offers, survey.vendor, taints=False, placeholders=True)[0]
+    placeholder, chips = entries[0], entries[resourceslice.PLACEHOLDERS :]
+    problems, usable = [], []
+    for each in classes:
+        name, spec = each["metadata"]["name"], each.get("spec", {})
+        try:
+            if has_placeholders and chip.vendor == "huawei" and not unmet_selector(spec, driver, placeholder):
+                fix = f'add a selector such as device.attributes["{driver}"].vnpuMode == "full"'
+                problems.append(
+                    warn("device-classes", f"{name} can select a placeholder, on which no pod starts", fix)
+                )
+            usable += [name] * any(not unmet_selector(spec, driver, entry) for entry in chips)
+        except cel.MissingKeyError as error:
+            message = f"{name} reads {error}, which some devices lack; the scheduler stops there"
+            problems.append(
+                warn("device-classes", message, "test device.driver and vnpuMode first, or use has()")
+            )
+        except cel.CannotTellError as error:
+            problems.append(skip("device-classes", f"cannot evaluate {name}: {error}"))
+    if not usable and not problems:
+        problems.append(
+            fail("device-classes", f"none selects a device of {driver}", "install the chart's classes")
+        )
+    yield from problems or [ok("device-classes", some(usable))]

@@ -1,0 +1,1 @@
+"""Explains why a pod or a Job is waiting for NPUs."""

@@ -1,0 +1,152 @@
+"""What Kueue's objects say about a Job or pod that it holds back."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from dra.kube.client import ApiError, Json, object_path
+from dra.kube.formats import quantity
+from npu_observe.cluster.reader import Reader, condition, full_name
+from npu_observe.cluster.scheduling import extended_resources
+from npu_observe.explain.result import Cause, Finding
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_APIS = ("/apis/kueue.x-k8s.io/v1beta2", "/apis/kueue.x-k8s.io/v1beta1")
+
+
+async def _workloads(reader: Reader, namespace: str) -> tuple[str, list[Json]] | None:
+    for api in _APIS:
+        try:
+            return api, await reader.items(f"{api}/namespaces/{namespace}/workloads")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    return None
+
+
+async def explain_queue(reader: Reader, owner: Json) -> list[Finding]:
+    """Empty if Kueue has no part in it."""
+    metadata = owner["metadata"]
+    queue = metadata.get("labels", {}).get(QUEUE_LABEL)
+    found = None
+    if queue:
+        found = await _workloads(reader, metadata["namespace"])
+    else:  # a namespace's default queue needs no label
+        with reader.if_allowed("list Kueue's workloads"):
+            found = await _workloads(reader, metadata["namespace"])
+    if found is None:
+        message = f"it names the queue {queue}, but Kueue is not installed"
+        return [Finding(Cause.QUEUE, message, "install Kueue, or resume it by hand")] if queue else []
+    api, workloads = found
+    own = [
+        w
+        for w in workloads
+        if any(o["uid"] == metadata["uid"] for o in w["metadata"].get("ownerReferences", ()))
+    ]
+    if not own:
+        return (
+            [Finding(Cause.QUEUE, "Kueue has made no Workload for it", "check Kueue's controller")]
+            if queue
+            else []
+        )
+    workload = max(own, key=lambda each: each["metadata"].get("creationTimestamp", ""))
+    findings = list(_conditions(workload))
+    if condition(workload, "QuotaReserved").get("status") != "True":
+        with reader.if_allowed("read Kueue's queues"):
+            findings += await _quota(reader, api, workload, workloads)
+    return findings
+
+
+def _conditions(workload: Json) -> Iterator[Finding]:
+    name, reserved = f"Workload {workload['metadata']['name']}", condition(workload, "QuotaReserved")
+    if workload["spec"].get("active") is False:
+        yield Finding(Cause.QUEUE, f"{name} is deactivated", "set its spec.active to true")
+    if (evicted := condition(workload, "Evicted")).get("status") == "True":
+        yield Finding(Cause.QUEUE, f"{name} was evicted: {evicted.get('message')}")
+    if not reserved:
+        yield Finding(Cause.QUEUE, f"{name} has not been considered yet; others may be ahead of it")
+    elif reserved["status"] != "True":
+        message = reserved.get("message", "")
+        yield Finding(
+            Cause.QUOTA if "quota" in message else Cause.QUEUE, f"{name} is not admitted: {message}"
+        )
+    elif checks := [c for c in workload["status"].get("admissionChecks", ()) if c.get("state") != "Ready"]:
+        for check in checks:
+            yield Finding(
+                Cause.QUEUE,
+                f"admission check {check['name']} is {check.get('state')}: {check.get('message')}",
+            )
+    else:
+        yield Finding(Cause.QUEUE, f"{name} has its quota, and is about to be let through")
+
+
+def _charged(workload: Json, cluster_queue: str, flavor: str, resource: str) -> int:
+    admission = workload.get("status", {}).get("admission") or {}
+    if (
+        admission.get("clusterQueue") != cluster_queue
+        or condition(workload, "Finished").get("status") == "True"
+    ):
+        return 0
+    assigned = (
+        each
+        for each in admission.get("podSetAssignments", ())
+        if each.get("flavors", {}).get(resource) == flavor
+    )
+    return sum(quantity(each.get("resourceUsage", {}).get(resource, 0)) for each in assigned)
+
+
+def _asked(workload: Json) -> Counter[str]:
+    """Kueue's own count includes the devices of claims; failing that, the pods' limits tell."""
+    asked: Counter[str] = Counter()
+    for pod_set in workload.get("status", {}).get("resourceRequests", ()):
+        asked.update({name: quantity(each) for name, each in pod_set.get("resources", {}).items()})
+    for pod_set in () if asked else workload["spec"].get("podSets", ()):
+        each_pod = extended_resources.requested(pod_set["template"].get("spec", {}))
+        asked.update({name: count * pod_set.get("count", 1) for name, count in each_pod.items()})
+    # Fractions and bytes are left to Kueue's own message.
+    return Counter(
+        {name: count for name, count in asked.items() if name not in ("cpu", "memory", "ephemeral-storage")}
+    )
+
+
+async def _quota(reader: Reader, api: str, workload: Json, neighbours: list[Json]) -> list[Finding]:
+    namespace, queue = workload["metadata"]["namespace"], workload["spec"].get("queueName")
+    local = await reader.get(object_path(api, "localqueues", queue, namespace)) if queue else None
+    if local is None:
+        return [
+            Finding(
+                Cause.QUEUE, f"there is no LocalQueue {queue} in {namespace}", "create it, or name another"
+            )
+        ]
+    name = local["spec"]["clusterQueue"]
+    cluster_queue = await reader.get(object_path(api, "clusterqueues", name))
+    if cluster_queue is None:
+        return [Finding(Cause.QUEUE, f"there is no ClusterQueue {name}", "create it")]
+    everyone = await reader.items_if_allowed(f"{api}/workloads", "all namespaces' workloads") or neighbours
+    spec = cluster_queue["spec"]
+    reserved = {
+        (flavor["name"], each["name"]): quantity(each.get("total", 0))
+        for flavor in cluster_queue.get("status", {}).get("flavorsReservation", ())
+        for each in flavor["resources"]
+    }
+    cohort = spec.get("cohortName") or spec.get("cohort")
+    findings = []
+    for resource, count in _asked(workload).items():
+        quotas = {
+            flavor["name"]: quantity(each["nominalQuota"])
+            for group in spec.get("resourceGroups", ())
+            for flavor in group["flavors"]
+            for each in flavor["resources"]
+            if each["name"] == resource
+        }
+        for flavor, quota in quotas.items():
+            held = {full_name(w): n for w in everyone if (n := _charged(w, name, flavor, resource))}
+            used = reserved.get((flavor, resource), sum(held.values()))
+            if count > quota - used:
+                message = (
+                    f"needs {count}; ClusterQueue {name} has a quota of {quota} in flavor {flavor}, "
+                    f"with {used} reserved and {max(0, quota - used)} unused"
+                ) + (f", not counting what it may borrow from the cohort {cohort}" if cohort else "")
+                fix = "raise nominalQuota, or ask for fewer" if count > quota else "wait for a holder to end"
+                holders = tuple(f"workload {holder} ({amount})" for holder, amount in held.items())
+                findings.append(Finding(Cause.QUOTA, message, fix, resource, holders))
+    return findings

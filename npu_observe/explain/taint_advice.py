@@ -1,0 +1,21 @@
+"""What to do about a chip that the driver has tainted."""
+
+from dra.model.allocations import TaintReason
+
+_ADVICE: dict[str, str] = {
+    TaintReason.UNHEALTHY: (
+        "`kubectl describe node` names the fault; the chip returns by itself once it is well"
+    ),
+    TaintReason.SILENT: (
+        "its health has long been unknown: read `dmesg` there; reset the chip, or reboot the node"
+    ),
+    TaintReason.RESETTING: "wait for the reset to end",
+    TaintReason.FOREIGN_CLAIMS: "wait for the pods that got it from another driver or API to end",
+}
+
+
+def advice(taint: str) -> str:
+    """`taint` is `key=value:effect`."""
+    key, _, value = taint.rpartition(":")[0].partition("=")
+    ours = _ADVICE.get(value) if key.endswith("/unavailable") else None
+    return ours or "remove the taint, or give the request a toleration"

@@ -1,0 +1,1 @@
+"""Counters of device time by namespace."""

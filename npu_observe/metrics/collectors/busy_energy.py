@@ -1,0 +1,51 @@
+"""Busy time and energy, summed from consecutive samples."""
+
+from dataclasses import dataclass
+
+from dra.model.node import DeviceState, NodeState
+from npu_observe.metrics.collectors.devices import card_meters
+from npu_observe.metrics.exposition import Family, LabelScope
+
+BUSY = Family("npu_device_busy_seconds_total", "AI core utilisation summed over sampled time.")
+ENERGY = Family("npu_card_energy_joules_total", "The card's power summed over sampled time.")
+
+# In intervals: two samples further apart than this have a missing one between them.
+_LONGEST_STEP = 1.75
+
+
+@dataclass(slots=True)
+class _Integral:
+    total: float = 0.0
+    at: float = 0.0
+    value: float | None = None
+
+    def advance(self, at: float, value: float | None, interval: float) -> None:
+        if self.value is not None and value is not None and 0 < at - self.at < _LONGEST_STEP * interval:
+            self.total += (self.value + value) / 2 * (at - self.at)
+        self.at, self.value = at, value
+
+
+class Integrals:
+    def __init__(self) -> None:
+        self._busy: dict[str, _Integral] = {}
+        self._energy: dict[int, _Integral] = {}
+
+    def advance(self, state: NodeState) -> None:
+        meters = card_meters(state.devices)
+        for chip in state.devices:
+            name, card = chip.device.name, chip.device.card_id
+            if chip.reading is None or chip.sampled_at is None:
+                continue
+            if chip.reading.utilization_ratio is not None or name in self._busy:
+                busy = self._busy.setdefault(name, _Integral())
+                busy.advance(chip.sampled_at, chip.reading.utilization_ratio, state.interval)
+            if meters.get(card) is chip:
+                energy = self._energy.setdefault(card, _Integral())
+                energy.advance(chip.sampled_at, chip.reading.card_power_watts, state.interval)
+
+    def add_to(self, node: LabelScope, chips: tuple[DeviceState, ...]) -> None:
+        for chip in chips:
+            if busy := self._busy.get(chip.device.name):
+                node.add(BUSY, round(busy.total, 6), device=chip.device.name)
+        for card in sorted({chip.device.card_id for chip in chips} & self._energy.keys()):
+            node.add(ENERGY, round(self._energy[card].total, 3), card=card)

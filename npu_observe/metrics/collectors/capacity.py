@@ -1,0 +1,132 @@
+"""What is allocated, and what would still fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from dra.hardware.vendor import Host
+from dra.model.devices import Mode, Partitioning
+from dra.model.node import DeviceState, NodeState
+from dra.model.options import DriverMode
+from dra.model.readings import Vnpu
+from dra.vendors.ascend.vendor import Ascend
+from npu_observe.attribution.claims import ClaimUsage
+from npu_observe.metrics.exposition import Family, LabelScope
+
+ALLOCATED = Family("npu_device_allocated_ratio", "Fraction of the chip that claims hold.")
+CHARGED = Family("npu_device_charged_ratio", "Fraction of the chip that claims are charged for.")
+FREE_VNPUS = Family("npu_device_free_vnpus", "How many more vNPUs of this template alone would fit.")
+FREE_CORES = Family("npu_device_free_share_core_ratio", "AI cores of the largest soft share that would fit.")
+FREE_MEMORY = Family("npu_device_free_share_memory_bytes", "Memory of the largest soft share that would fit.")
+FREE_DEVICES = Family("npu_node_free_devices", "Whole chips that a new claim could get.")
+FREE_GROUP = Family("npu_node_largest_free_hccs_group_devices", "Most free whole chips in one HCCS group.")
+RESOURCE_DEVICES = Family("npu_resource_devices", "Devices behind an extended resource name.")
+RESOURCE_HEALTHY = Family("npu_resource_healthy_devices", "Those of them that are healthy, held or not.")
+
+_ASCEND = Ascend(Host(Path("/")))  # for its names only; no other vendor has vNPUs
+
+
+def _total(parts: Iterable[float | None]) -> float | None:
+    total = 0.0
+    for part in parts:
+        if part is None:
+            return None
+        total += part
+    return round(total, 9)
+
+
+def _vnpus(chip: DeviceState) -> tuple[Vnpu, ...]:
+    return chip.reading.partitions.vnpus if chip.reading and chip.reading.partitions else ()
+
+
+def _open(chip: DeviceState) -> bool:
+    return bool(chip.healthy if chip.schedulable is None else chip.schedulable)
+
+
+def _whole(chip: DeviceState) -> bool:
+    return chip.mode in (Mode.FULL, None) and not _vnpus(chip)
+
+
+def add_allocation(
+    subject: LabelScope, chip: DeviceState, tenants: Sequence[ClaimUsage], driver: str
+) -> None:
+    owners = [holding for holding in tenants if not holding.admin]
+    size = chip.device.memory_total_bytes
+    cores = _total(holding.core_quota_ratio for holding in owners)
+    memory = _total(holding.memory_quota_bytes for holding in owners)
+    shares = sum(len(holding.shares) for holding in owners)
+    subject.add(ALLOCATED, cores, resource="core")
+    if size and memory is not None:
+        subject.add(ALLOCATED, memory / size, resource="memory")
+    if chip.mode is Mode.SOFT and driver != DriverMode.OBSERVE_ONLY:
+        subject.add(ALLOCATED, shares / chip.share_count, resource="shares")
+    elif chip.mode in (Mode.FULL, None):
+        subject.add(ALLOCATED, len(owners), resource="shares")
+    subject.add(CHARGED, _total(holding.charge(chip.device) for holding in owners))
+
+    if driver != DriverMode.DRA:
+        return  # only DRA cuts a chip on demand
+    if chip.mode is Mode.SOFT and size and cores is not None and memory is not None:
+        fits = _open(chip) and shares < chip.share_count and cores < 1 and memory < size
+        subject.add(FREE_CORES, round(1 - cores, 9) if fits else 0)
+        subject.add(FREE_MEMORY, size - int(memory) if fits else 0)
+    elif chip.mode is Mode.HARD and (partitioning := chip.device.partitioning):
+        room = _room(chip, partitioning, owners) if _open(chip) else (0, 0)
+        for template in partitioning.templates if room else ():
+            needs = zip(room or (), (template.ai_cores, template.ai_cpus), strict=True)
+            fitting = min((max(free, 0) // need for free, need in needs if need), default=0)
+            subject.add(FREE_VNPUS, fitting, template=template.name)
+
+
+def _room(
+    chip: DeviceState, partitioning: Partitioning, owners: Sequence[ClaimUsage]
+) -> tuple[int, int] | None:
+    """Free AI cores and CPUs: what neither a claim nor an existing vNPU takes."""
+    taken = Counter(share.template for holding in owners for share in holding.shares)
+    ids = {share.vnpu_id for holding in owners for share in holding.shares}
+    unnamed = Counter(s.template for holding in owners for s in holding.shares if s.vnpu_id is None)
+    sizes: dict[str | None, tuple[int, int]] = {
+        t.name: (t.ai_cores, t.ai_cpus) for t in partitioning.templates
+    }
+    others: Counter[str | None] = Counter()
+    for vnpu in _vnpus(chip):
+        if vnpu.id not in ids:
+            others[vnpu.template] += 1
+        if vnpu.ai_cores is not None and vnpu.ai_cpus is not None:
+            sizes.setdefault(vnpu.template, (vnpu.ai_cores, vnpu.ai_cpus))
+    taken += others - unnamed
+    if not taken.keys() <= sizes.keys():
+        return None
+    return (
+        partitioning.ai_cores - sum(sizes[name][0] * count for name, count in taken.items()),
+        partitioning.ai_cpus - sum(sizes[name][1] * count for name, count in taken.items()),
+    )
+
+
+def add_free_devices(node: LabelScope, state: NodeState, held: Mapping[str, Sequence[ClaimUsage]]) -> None:
+    free = [
+        chip.device
+        for chip in state.devices
+        if _whole(chip) and _open(chip) and all(holding.admin for holding in held.get(chip.device.name, ()))
+    ]
+    if state.devices:
+        node.add(FREE_DEVICES, len(free))
+    if any(chip.device.hccs_group is not None for chip in state.devices):
+        groups = Counter(device.hccs_group for device in free if device.hccs_group is not None)
+        node.add(FREE_GROUP, max(groups.values(), default=0))
+
+
+def add_resources(node: LabelScope, state: NodeState) -> None:
+    health: dict[str, list[bool]] = {}
+    for chip in state.devices:
+        if chip.resource_name:
+            whole = health.setdefault(chip.resource_name, [])
+            if _whole(chip):
+                whole.append(bool(chip.healthy))
+            elif state.driver != DriverMode.DRA:  # a device plugin offers each ready-made vNPU
+                for vnpu in _vnpus(chip):
+                    name = _ASCEND.resource_name(chip.device, vnpu.template)
+                    health.setdefault(name, []).append(bool(chip.healthy))
+    for resource, devices in health.items():
+        node.add(RESOURCE_DEVICES, len(devices), resource=resource)
+        node.add(RESOURCE_HEALTHY, sum(devices), resource=resource)

@@ -1,0 +1,91 @@
+"""Series as lines of text.
+
+prometheus-client takes about 17 µs to write a series, more than a full node's whole budget at one
+render a sample. So a snapshot's series are written here, with each subject's labels escaped once.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+_Data = TypeVar("_Data")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Family:
+    """A counter if its name ends in `_total`, else a gauge. The help holds no quote or backslash."""
+
+    name: str
+    help: str
+
+    def heading(self, openmetrics: bool) -> str:
+        kind = "counter" if self.name.endswith("_total") else "gauge"
+        name = self.name.removesuffix("_total") if openmetrics else self.name
+        return f"# HELP {name} {self.help}\n# TYPE {name} {kind}\n"
+
+
+def _written(labels: Mapping[str, object]) -> str:
+    written = ""
+    for name, value in labels.items():
+        text = "" if value is None else str(value)
+        if "\\" in text or '"' in text or "\n" in text:
+            text = text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+        written += f',{name}="{text}"'
+    return written
+
+
+class LabelScope:
+    """Something that series describe, such as a node, chip or claim, with the labels that name it."""
+
+    __slots__ = ("_labels", "_lines")
+
+    def __init__(self, lines: defaultdict[Family, list[str]], labels: str) -> None:
+        self._lines = lines
+        self._labels = labels
+
+    def about(self, **labels: object) -> "LabelScope":
+        return LabelScope(self._lines, self._labels + _written(labels))
+
+    def add(self, family: Family, value: float | None, /, **labels: object) -> None:
+        """An unknown value adds nothing."""
+        if value is not None and math.isfinite(value):
+            further = _written(labels) if labels else ""
+            # The plus turns a bool into a number.
+            self._lines[family].append(f"{family.name}{{{self._labels}{further}}} {+value}\n")
+
+
+class MetricWriter(LabelScope):
+    """A node's series."""
+
+    __slots__ = ()
+
+    def __init__(self, node: str) -> None:
+        super().__init__(defaultdict(list), _written({"node": node})[1:])
+
+    def include(self, sheet: "MetricWriter") -> None:
+        for family, lines in sheet._lines.items():
+            self._lines[family] += lines
+
+    def encode(self, openmetrics: bool) -> bytes:
+        parts = []
+        for family, lines in self._lines.items():
+            parts.append(family.heading(openmetrics))
+            parts += lines
+        return "".join(parts).encode(errors="replace")
+
+
+class CachedLines(Generic[_Data]):
+    """Each chip's lines for data that rarely changes, written again only when it or the labels do."""
+
+    def __init__(self, write: Callable[[LabelScope, _Data], None]) -> None:
+        self._write = write
+        self._kept: dict[str, tuple[tuple[_Data, Mapping[str, object]], MetricWriter]] = {}
+
+    def lines(self, node: str, chip: str, labels: Mapping[str, object], data: _Data) -> MetricWriter:
+        if chip not in self._kept or self._kept[chip][0] != (data, labels):
+            sheet = MetricWriter(node)
+            self._write(sheet.about(**labels), data)
+            self._kept[chip] = ((data, labels), sheet)
+        return self._kept[chip][1]

@@ -1,0 +1,240 @@
+"""The observer that turns reports into spans, keeps the recent ones and exports them."""
+
+import asyncio
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from dra.model.claims import PodRef
+from dra.model.node import NodeState
+from dra.model.pods import Pod
+from dra.model.reports import Operation, OperationKind, Report, RpcCall
+from npu_observe.attribution.peak_memory import PeakMemory
+from npu_observe.settings import Settings
+from npu_observe.state_lock import StateLock
+from npu_observe.tracing import ids, sampling
+from npu_observe.tracing.operations import call_span, link_to_root, operation_spans
+from npu_observe.tracing.otlp_config import find_destination
+from npu_observe.tracing.recent import AllocationTrace, RecentTraces
+from npu_observe.tracing.root_journal import RootJournal
+from npu_observe.tracing.root_span import ROOT, ROOT_WAIT_NS, RootSpan
+from npu_observe.tracing.root_tracker import RootTracker
+from npu_observe.tracing.spans import SECOND, Span
+
+if TYPE_CHECKING:
+    from npu_observe.tracing.otlp_exporter import OtlpExporter
+
+JOURNAL_NAME = "trace-roots.jsonl"
+TICK_SECONDS = 1.0
+SYNC_SECONDS = 0.3  # at shutdown, as is the next
+DRAIN_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class TraceObserver:
+    def __init__(self, settings: Settings, clock: Callable[[], int] = time.time_ns) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._born_ns = clock()
+        self._export: OtlpExporter | None = None
+        self._ratio = 0.0
+        self._custody = StateLock(settings.node)
+        self._journal = RootJournal(None)
+        self._roots = RootTracker(self._journal, clock, self._rebuilt)
+        self._store = RecentTraces()
+        self._peaks = PeakMemory()
+        self._unsent: list[Span] = []  # until the journal's word that their roots are closed is on disk
+        self._state: NodeState | None = None
+        self._state_is_new = False
+        self._newer_pods: dict[str, Pod] = {}  # than those of the state
+        self._bus_ids: Mapping[str, str] = {}
+        self._ticker: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        try:
+            self._start_export()
+        except Exception as error:  # the SDK raises its own kinds for bad variables
+            logger.error("traces are not exported: %s", error)
+        if self._export:
+            self._custody.take()
+            self._journal = RootJournal(self._settings.node.state_dir / JOURNAL_NAME, self._custody.is_ours)
+            self._roots = RootTracker(self._journal, self._clock, self._rebuilt)
+            for startup in self._journal.load():
+                self._roots.restore(startup)
+                allocation = self._store.add(startup.trace_id, [])
+                allocation.identity, allocation.attributes = startup.identity, startup.attributes
+                allocation.failure, allocation.updated_ns = startup.failure, startup.last_ns
+                allocation.state = "failed" if startup.failure else "held"
+        self._ticker = asyncio.create_task(self._tick_forever(), name="tracing")
+
+    def _start_export(self) -> None:
+        destination = find_destination(self._settings.otlp_endpoint)
+        if destination:
+            from npu_observe.tracing.otlp_exporter import OtlpExporter
+
+            ratio = sampling.sampler_ratio(os.environ)
+            self._export, self._ratio = OtlpExporter(destination, self._settings.node.node_name), ratio
+            fields = {"endpoint": destination.url, "protocol": destination.protocol, "ratio": ratio}
+            logger.info("exporting traces", extra={"fields": fields})
+
+    async def stop(self) -> None:
+        """Open roots stay in the journal, for the next process to finish."""
+        if self._ticker:
+            self._ticker.cancel()
+            await asyncio.wait([self._ticker])
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._send_roots(), SYNC_SECONDS)
+        self._send(self._unsent)
+        export, self._export = self._export, None
+        if export and not await asyncio.to_thread(export.close, DRAIN_SECONDS):
+            logger.warning("the OTLP endpoint did not take the last spans in time")
+        self._journal.close()
+        self._custody.release()
+
+    def observe(self, report: Report) -> None:
+        if isinstance(report, RpcCall):
+            self._call(report)
+        elif isinstance(report, Operation):
+            self._send(self._operation(report))
+        elif isinstance(report, Pod):
+            self._newer_pods[report.uid] = report
+            self._roots.pod_changed(report)
+        elif isinstance(report, NodeState):
+            self._state, self._state_is_new, self._newer_pods = report, True, {}
+            chips = (chip.device for chip in report.devices)
+            self._bus_ids = {chip.name: chip.pci_bus_id for chip in chips if chip.pci_bus_id}
+
+    def recent(self, limit: int | None = None) -> list[AllocationTrace]:
+        """Latest first."""
+        return [self._as_of_now(allocation) for allocation in itertools.islice(self._store, limit)]
+
+    def find(self, trace_id: str) -> AllocationTrace | None:
+        allocation = self._store.get(trace_id)
+        return allocation and self._as_of_now(allocation)
+
+    def is_exported(self, trace_id: str) -> bool:
+        return sampling.is_exported(trace_id, self._ratio)
+
+    def _as_of_now(self, allocation: AllocationTrace) -> AllocationTrace:
+        """While its containers are awaited: with its root as it stands."""
+        startup = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
+        if startup is None or startup.trace_id != allocation.trace_id:
+            return allocation
+        awaited = allocation.state == "held" and (startup.root_open or startup.pod is not None)
+        return dataclasses.replace(
+            allocation,
+            state="starting" if awaited else allocation.state,
+            rebuilt=startup.root_spans("open", self._clock()) if startup.root_open else allocation.rebuilt,
+        )
+
+    def _call(self, call: RpcCall) -> None:
+        served = [self._operation(operation) for operation in call.operations]
+        server = call_span(call, [spans[0] for spans in served if spans])
+        for spans in served:
+            self._send(spans)
+        if allocation := self._store.get(server.trace_id):
+            server.identity = allocation.identity if len(served) == 1 else {}
+            allocation.rebuilt = [server]
+        if not server.links:
+            self._send([server])
+        elif self._export and any(self.is_exported(link.trace_id) for link in server.links):
+            self._export.send([server])
+
+    def _operation(self, operation: Operation) -> list[Span]:
+        """Take it in, and return the spans to export now."""
+        kind, ref = operation.kind, operation.ref
+        pods = self._pods_of(operation)
+        spans = operation_spans(operation, pods, self._bus_ids)
+        span, trace_id = spans[0], ids.allocation_trace_id(operation)
+        if ref is None or trace_id is None:
+            return spans
+        if kind in (OperationKind.UNPREPARE, OperationKind.LAPSE):
+            if operation.claim is None and (unprepared := self._roots.get(ref.uid)):
+                trace_id = unprepared.trace_id
+                span.links = (link_to_root(trace_id),)
+                span.identity.update(unprepared.identity)
+            elif operation.claim is None:
+                return spans  # repeated, or never ours
+            self._release(ref.uid, operation, span)
+
+        allocation = self._store.add(trace_id, [] if kind is OperationKind.ADOPT else spans)
+        allocation.update(operation, span)
+        if kind in (OperationKind.PREPARE, OperationKind.ADOPT):
+            pod = self._pod(pods[0].uid) if pods else None
+            if self._roots.attempted(ref.uid, operation, span, pod):
+                self._roots.advance(ref.uid)
+        return [] if kind is OperationKind.ADOPT else spans
+
+    def _release(self, claim_uid: str, operation: Operation, span: Span) -> None:
+        self._roots.finish(claim_uid, "released")
+        since = operation.claim.prepared_at if operation.claim else None
+        if since is not None:
+            span.attributes["npu.claim.held_seconds"] = round(max(span.start_ns / SECOND - since, 0.0), 3)
+        if (peak := self._peaks.get(claim_uid)) is not None:
+            span.attributes["npu.claim.peak_memory_bytes"] = peak
+            if since is None or since * SECOND < self._born_ns:
+                span.attributes["npu.claim.peak_memory_partial"] = True
+        if not span.failure:
+            self._peaks.forget(claim_uid)
+
+    def _pod(self, uid: str) -> Pod | None:
+        return self._newer_pods.get(uid) or (self._state.pods.get(uid) if self._state else None)
+
+    def _pods_of(self, operation: Operation) -> Sequence[PodRef]:
+        ref, pods = operation.ref, operation.claim.pods if operation.claim else ()
+        if ref is None or not ref.name or (pods and pods[0].uid):
+            return pods
+        # The claim was not fetched, or kubelet gave only a name: this node's pods may know more.
+        known = {**(self._state.pods if self._state else {}), **self._newer_pods}.values()
+        return [
+            PodRef(pod.name, pod.uid)
+            for pod in known
+            if pod.namespace == ref.namespace
+            and (pod.name == pods[0].name if pods else ref.name in pod.claims)
+        ] or pods
+
+    def _rebuilt(self, startup: RootSpan, spans: list[Span]) -> None:
+        if allocation := self._store.get(startup.trace_id):
+            allocation.rebuilt = spans if spans[0].name == ROOT else allocation.rebuilt + spans
+        if self._export and not startup.exported_before:
+            self._unsent += spans
+
+    def _send(self, spans: list[Span]) -> None:
+        if self._export:
+            self._export.send(span for span in spans if self.is_exported(span.trace_id))
+
+    async def _send_roots(self) -> None:
+        if count := len(self._unsent):
+            await asyncio.to_thread(self._journal.sync)
+            self._send(self._unsent[:count])
+            del self._unsent[:count]
+
+    async def tick(self) -> None:
+        """The work that grows with the number of claims, kept off the path of a prepare."""
+        if self._state and self._state_is_new:
+            self._state_is_new, state = False, self._state
+            self._peaks.sample(state)
+            self._roots.prune({claim.ref.uid for claim in state.claims})
+            for startup in tuple(self._roots):
+                if (pod := self._pod(startup.pod_uid)) and pod is not startup.pod:
+                    self._roots.pod_changed(pod)
+        self._roots.expire()
+        # Just after a start, foreign claims may not be listed yet, and would be forgotten.
+        if self._journal.overgrown and self._state and self._clock() > self._born_ns + ROOT_WAIT_NS:
+            opened = (startup for startup in self._roots if startup.root_open and not startup.exported_before)
+            self._journal.compact(opened, {claim.trace_id for claim in self._state.claims})
+        await self._send_roots()
+
+    async def _tick_forever(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            try:
+                await self.tick()
+            except Exception:
+                logger.exception("tracing failed")

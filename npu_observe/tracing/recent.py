@@ -1,0 +1,78 @@
+"""The most recent allocations with their spans, exported or not, for `trace` and the page."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dra.model.reports import Operation, OperationKind
+from npu_observe.tracing.spans import Attributes, Failure, Span
+
+MAX_ALLOCATIONS = 256
+MAX_SPANS = 6000  # of all allocations together
+MAX_OPERATIONS = 12  # of one allocation: the first and the latest
+
+
+@dataclass(slots=True)
+class AllocationTrace:
+    trace_id: str
+    identity: Attributes = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=dict)  # of its claim
+    state: str = "held"  # or "starting", "failed", "released", "abandoned"
+    failure: Failure | None = None  # of the last operation
+    updated_ns: int = 0
+    attempts: int = 0
+    operations: list[list[Span]] = field(default_factory=list)
+    dropped_operations: int = 0
+    rebuilt: list[Span] = field(default_factory=list)  # the root, scheduling and container starts
+
+    @property
+    def spans(self) -> list[Span]:
+        return [*self.rebuilt, *(span for spans in self.operations for span in spans)]
+
+    def update(self, operation: Operation, span: Span) -> None:
+        kind, earlier_failure = operation.kind, self.failure
+        self.identity, self.failure, self.updated_ns = (
+            self.identity | span.identity,
+            span.failure,
+            span.end_ns,
+        )
+        if operation.claim and kind is not OperationKind.EVICT:
+            self.attributes = span.attributes
+        if kind in (OperationKind.PREPARE, OperationKind.ALLOCATE, OperationKind.ADOPT):
+            self.attempts += kind is not OperationKind.ADOPT
+            self.state = "failed" if span.failure else "held"
+        elif kind in (OperationKind.UNPREPARE, OperationKind.LAPSE) and not span.failure:
+            if self.state == "failed" and operation.claim is None:  # it was never prepared
+                self.state, self.failure = "abandoned", earlier_failure
+            else:
+                self.state = "released"
+
+
+class RecentTraces:
+    def __init__(self) -> None:
+        self._allocations: OrderedDict[str, AllocationTrace] = OrderedDict()
+        self._spans = 0
+
+    def __iter__(self) -> Iterator[AllocationTrace]:
+        """Latest first."""
+        return reversed(self._allocations.values())
+
+    def get(self, trace_id: str) -> AllocationTrace | None:
+        return self._allocations.get(trace_id)
+
+    def add(self, trace_id: str, spans: list[Span]) -> AllocationTrace:
+        """File one operation's spans, which may be none, under its allocation."""
+        allocation = self._allocations.get(trace_id)
+        if allocation is None:
+            allocation = self._allocations[trace_id] = AllocationTrace(trace_id)
+        self._allocations.move_to_end(trace_id)
+        if spans:
+            allocation.operations.append(spans)
+            self._spans += len(spans)
+        if len(allocation.operations) > MAX_OPERATIONS:
+            self._spans -= len(allocation.operations.pop(1))
+            allocation.dropped_operations += 1
+        while len(self._allocations) > (MAX_ALLOCATIONS if self._spans <= MAX_SPANS else 1):
+            _, oldest = self._allocations.popitem(last=False)
+            self._spans -= sum(map(len, oldest.operations))
+        return allocation

@@ -1,0 +1,282 @@
+"""What the one real node cannot show: many nodes, other versions, device plugins, odd objects."""
+
+import pytest
+
+from dra.hardware.vendor import Host
+from dra.kube.client import ApiError
+from dra.kube.objects import resourceslice
+from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
+from dra.model.devices import Mode, Policy
+from dra.vendors.ascend.vendor import Ascend
+from dra.vendors.simulated import presets
+from npu_observe.cli.main import main
+from npu_observe.cluster import reader
+from npu_observe.cluster.scheduling import extended_resources
+from npu_observe.explain import render
+from npu_observe.explain.workload import explain
+from tests.support import manifests, tools
+from tests.support.manifests import share, whole
+
+pytest.importorskip("cel_expr_python")
+
+SOFT = SharingMode(Mode.SOFT, Policy.ELASTIC)
+CHIPS = "huawei.com/Ascend910"
+
+
+class Api:
+    """Lists by resource, two items a page."""
+
+    def __init__(self):
+        self.version = "v1.35.2-eks"
+        classes = manifests.documents(tools.REPOSITORY / "examples/device-classes.yaml")
+        self.objects = {"deviceclasses": classes}
+        self.objects |= {name: [] for name in ("nodes", "pods", "events", "resourceclaims", "resourceslices")}
+
+    async def get(self, path, query=None):
+        *_, before, last = path.split("/")
+        if path == "/version":
+            return {"major": "1", "minor": self.version.split(".")[1] + "+", "gitVersion": self.version}
+        if last in self.objects:
+            start = int(query.get("continue", 0))
+            more = {"continue": str(start + 2)} if len(self.objects[last]) > start + 2 else {}
+            return {"items": self.objects[last][start : start + 2], "metadata": more}
+        for found in self.objects.get(before, ()):
+            if found["metadata"]["name"] == last:
+                return found
+        raise ApiError("not found", 404)
+
+    def node(self, name, *settings, spec=None, **status):
+        self.objects["nodes"].append({"metadata": {"name": name}, "spec": spec or {}, "status": status})
+        if not settings:
+            return None
+        chips = (presets.device(presets.PRESETS["910B4"], 8, number, "25.5.0") for number in range(16))
+        offers = [
+            AllocatableDevice(device=c, sharing=s, share_count=16)
+            for c, s in zip(chips, settings, strict=False)
+        ]
+        vendor = Ascend(Host(tools.REPOSITORY))
+        (devices,) = resourceslice.slices(offers, vendor, taints=True, placeholders="1.34" in self.version)
+        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+        spec = {"driver": vendor.driver_name, "nodeName": name, "pool": pool, "devices": devices}
+        self.objects["resourceslices"].append({"spec": spec})
+        return spec
+
+    def held(self, name, node, device, **more):
+        result = {"driver": "npu.huawei.com", "pool": node, "device": device, **more}
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+        allocation = {"devices": {"results": [result]}, "nodeSelector": {"nodeSelectorTerms": [term]}}
+        self.objects["resourceclaims"].append({**manifests.claim(name), "status": {"allocation": allocation}})
+
+    def pod(self, name, *requests, status=None, constraints=(), claims=(), **options):
+        if requests:
+            claim = manifests.claim(name, *requests)
+            claim["spec"]["devices"]["constraints"] = constraints
+            self.objects["resourceclaims"].append(claim)
+        (pod,) = manifests.pod(name, claims=[name] if requests else claims, **options)
+        pod["metadata"]["uid"] = name
+        self.objects["pods"].append({**pod, "status": status or {"phase": "Pending"}})
+
+    async def explain(self, *requests, **options):
+        name = f"pod-{len(self.objects['pods'])}"
+        self.pod(name, *requests, **options)
+        return await explain(reader.Reader(self), "pod", "default", name)
+
+
+@pytest.fixture
+def api():
+    return Api()
+
+
+def causes(explanation):
+    return {node.node: [str(finding.cause) for finding in node.findings] for node in explanation.nodes}
+
+
+def where(expression):
+    return {"selectors": [{"cel": {"expression": expression}}]}
+
+
+async def test_nodes_are_grouped_by_what_blocks_them(api):
+    for number in range(5):
+        api.node(f"busy-{number}", SOFT)
+        api.held(
+            f"tenant-{number}",
+            f"busy-{number}",
+            "npu-0",
+            shareID="s",
+            consumedCapacity={"coreCapacity": 60 + number},
+        )
+    api.node("cpu-0")
+    api.node("cpu-1")
+    api.node("whole", SharingMode())
+    api.node("drained", SOFT, spec={"unschedulable": True})
+    explanation = await api.explain(share(cores=50))
+    text = render.as_text(explanation)
+    assert text.startswith(
+        "Pod default/pod-0 is Pending: blocked on 9 of 9 nodes.\n\n5 nodes: blocked (cores)\n"
+    )
+    assert "2 nodes: blocked (missing-slice)\n  cpu-0, cpu-1\n" in text
+    assert "needs a chip in mode soft/elastic; the node offers 1 full" in text
+    assert "cordoned" in text
+    assert "and 2 more nodes" in text
+    assert "claim default/tenant-4 (npu-0)" in render.as_text(explanation, everything=True)
+
+
+async def test_only_a_pool_s_newest_generation_counts_and_an_incomplete_one_is_not_judged(api):
+    old, new = api.node("a", SharingMode()), api.node("a", SOFT)
+    new["pool"] = old["pool"] | {"generation": 2}
+    assert causes(await api.explain(whole())) == {"a": ["mode"]}
+    new["pool"]["resourceSliceCount"] = 2
+    assert (await api.explain(whole())).verdict == "cannot-tell"
+
+
+async def test_admin_access_neither_holds_nor_waits(api):
+    api.node("a", SharingMode())
+    api.held("monitor", "a", "npu-0", adminAccess=True)
+    assert (await api.explain(whole())).verdict == "fits"
+    api.held("tenant", "a", "npu-0")
+    assert (await api.explain(whole())).verdict == "blocked"
+    assert (await api.explain(whole(adminAccess=True))).verdict == "fits"
+
+
+async def test_a_toleration_opens_a_tainted_chip(api):
+    api.node("a", SharingMode())["devices"][0]["taints"] = [
+        {"key": "k", "value": "v", "effect": "NoSchedule"}
+    ]
+    assert causes(await api.explain(whole(tolerations=[{"key": "k", "value": "w"}]))) == {"a": ["taint"]}
+    assert (await api.explain(whole(tolerations=[{"operator": "Exists"}]))).verdict == "fits"
+
+
+@pytest.mark.parametrize(
+    ("hold", "advice"),
+    [
+        (TaintReason.UNHEALTHY, "names the fault"),
+        (TaintReason.SILENT, "long been unknown"),
+        (TaintReason.RESETTING, "wait for the reset"),
+        (TaintReason.FOREIGN_CLAIMS, "another driver"),
+    ],
+)
+async def test_each_of_the_drivers_taints_has_its_own_advice(api, hold, advice):
+    taint = {"key": resourceslice.taint_key("npu.huawei.com"), "value": hold.value, "effect": "NoSchedule"}
+    api.node("a", SharingMode())["devices"][0]["taints"] = [taint]
+    (finding,) = (await api.explain(whole())).nodes[0].findings
+    assert advice in finding.fix
+
+
+async def test_a_claim_that_is_allocated_ties_the_pod_to_its_node(api):
+    api.node("a", SharingMode())
+    api.node("b", SharingMode())
+    api.held("shared", "b", "npu-0")
+    assert causes(await api.explain(claims=["shared"])) == {"a": ["claim"], "b": []}
+    assert "ResourceClaim gone does not exist" in (await api.explain(claims=["gone"])).findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("requests", "constraints", "doubt"),
+    [
+        ([whole(**where('url("http://a").getHost() == "a"'))], [], "cannot be evaluated"),
+        ([share(cores=10, count=2)], [], "several shares of one device"),
+        ([whole(count=7), whole(count=7), whole(count=2)], [], "too many combinations"),
+    ],
+)
+async def test_it_says_so_when_it_cannot_tell(api, requests, constraints, doubt):
+    api.node("a", SOFT, *[SharingMode()] * 15)
+    explanation = await api.explain(*requests, constraints=constraints)
+    assert explanation.verdict == "cannot-tell"
+    assert doubt in explanation.nodes[0].findings[0].message
+
+
+@pytest.mark.parametrize(("version", "verdict"), [("v1.34.3", "cannot-tell"), ("v1.35.0", "blocked")])
+async def test_distinct_attribute_is_trusted_only_where_the_scheduler_enforces_it(api, version, verdict):
+    api.version = version
+    api.node("a", SharingMode(), SharingMode())
+    constraints = [{"distinctAttribute": "npu.huawei.com/numaNode"}]
+    assert (await api.explain(whole(count=2), constraints=constraints)).verdict == verdict
+
+
+async def test_a_selector_error_on_one_node_puts_a_fit_on_another_in_doubt(api):
+    api.node("a", SharingMode())
+    del api.node("b", SharingMode())["devices"][0]["attributes"]["numaNode"]
+    explanation = await api.explain(whole(**where('device.attributes["npu.huawei.com"].numaNode == 0')))
+    assert (explanation.verdict, causes(explanation)) == ("cannot-tell", {"a": [], "b": ["selector-error"]})
+
+
+async def test_a_class_that_selects_placeholders_is_named_but_they_are_not_listed(api):
+    api.version = "v1.34.3"
+    api.node("a", SOFT)
+    api.objects["deviceclasses"].append({"metadata": {"name": "any.example"}, "spec": {}})
+    assert causes(await api.explain(manifests.request("any.example"))) == {"a": ["placeholder"]}
+    assert "placeholder" not in render.as_text(await api.explain(whole()))
+
+
+async def test_a_feature_gate_is_named_from_the_slice_the_driver_or_the_missing_api(api):
+    del api.node("stripped", SOFT)["devices"][0]["allowMultipleAllocations"]
+    api.node("withheld", SharingMode())
+    event = {"type": "Warning", "reason": "FeatureGateOff", "message": "DRAConsumableCapacity is off"}
+    api.objects["events"].append({**event, "involvedObject": {"name": "withheld"}})
+    api.held("first", "stripped", "npu-0")
+    expected = {"stripped": ["in-use", "feature-gate"], "withheld": ["mode", "feature-gate"]}
+    assert causes(await api.explain(share())) == expected
+    del api.objects["deviceclasses"]
+    assert (await api.explain(share())).findings[0].cause == "feature-gate"
+
+
+async def test_extended_resources_are_counted_on_device_plugin_nodes_and_mapped_on_dra_nodes(api):
+    api.node("plugin", capacity={CHIPS: "8"}, allocatable={CHIPS: "7"})
+    api.node("dra", SharingMode())
+    api.pod("big", container={"resources": {"limits": {CHIPS: "6"}}}, nodeName="plugin")
+    two = {"resources": {"limits": {CHIPS: "2"}}}
+    explanation = await api.explain(container=two)
+    assert causes(explanation) == {"dra": ["resource"], "plugin": ["in-use"]}
+    (finding,) = explanation.nodes[1].findings
+    assert (finding.message, finding.holders) == (
+        "needs 2; the node has 8, 1 unhealthy, 1 free",
+        ("pod default/big (6)",),
+    )
+    api.objects["deviceclasses"][0]["spec"]["extendedResourceName"] = CHIPS
+    assert causes(await api.explain(container=two))["dra"] == ["count"]
+    assert (await api.explain()).verdict == "no-npus"
+
+
+def test_init_containers_count_beside_earlier_sidecars_only():
+    def container(count, **more):
+        return {"resources": {"limits": {CHIPS: count}}, **more}
+
+    spec = {
+        "initContainers": [container(4), container(1, restartPolicy="Always")],
+        "containers": [container(2)],
+    }
+    assert extended_resources.requested(spec) == {CHIPS: 4}
+    spec["initContainers"].reverse()
+    assert extended_resources.requested(spec) == {CHIPS: 5}
+
+
+async def test_a_container_that_cannot_start_shows_its_error_as_plain_text(api):
+    ended = {"reason": "StartError", "message": "\x1b[2Jlibboundscheck.so: no such file or directory"}
+    status = {"phase": "Running", "containerStatuses": [{"name": "main", "state": {"terminated": ended}}]}
+    explanation = await api.explain(nodeName="a", status=status)
+    text = render.as_text(explanation)
+    assert explanation.verdict == "cannot-start"
+    assert "\\x1b[2Jlibboundscheck.so" in text
+    assert "fix: install vCANN-RT" in text
+
+
+def test_credentials_and_namespace_come_from_the_kubeconfig_that_has_the_context(tmp_path, monkeypatch):
+    config = tmp_path / "second"
+    config.write_text("current-context: c\ncontexts: [{name: c, context: {namespace: team-a}}]")
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{config}")
+    assert reader.find_kubeconfig(None) == config
+    assert reader.default_namespace(config, None) == "team-a"
+
+
+def test_an_unusable_kubeconfig_gets_one_line(tmp_path, capsys):
+    (tmp_path / "config").write_text("[")
+    assert main(["explain", "pod", "a", "--kubeconfig", str(tmp_path / "config")]) == 2
+    assert capsys.readouterr().err.count("\n") == 1
+
+
+async def test_an_emulated_version_counts_as_it_does_for_the_driver():
+    class Emulating:
+        async def get(self, path):
+            return {"gitVersion": "v1.35.2", "minor": "35", "emulationMinor": "34"}
+
+    assert await reader.Reader(Emulating()).minor_version() == 34

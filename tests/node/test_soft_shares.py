@@ -1,0 +1,159 @@
+import asyncio
+import stat
+from pathlib import Path
+
+import pytest
+
+from tests.support import simulation
+from tests.support.node_env import soft
+from tests.support.node_harness import eventually
+
+
+@pytest.mark.parametrize(("policy", "number"), [("fixed-share", "1"), ("elastic", "2"), ("best-effort", "3")])
+async def test_a_share_gets_its_quota_file_preload_and_shared_memory(start, policy, number):
+    core = await start({3: f"soft/{policy}"})
+    answer = await core.prepare(core.tenant("a", 3, **soft(29, "4Gi")))
+    die = core.published()["npu-3"]["attributes"]["vdieID"]["string"]
+    assert core.quota(answer) == {
+        "physical-npu-id": "3",
+        "virtual-npu-id": "0",
+        "aicore-quota": "29",
+        "memory-quota": "4096",
+        "shm-id": die,
+        "scheduling-policy": number,
+    }
+    mounts = core.given(answer)["mounts"]
+    assert all(Path(host).exists() for host in mounts.values())
+    preloaded = Path(mounts["/etc/ld.so.preload"]).read_text().split()
+    assert preloaded == ["/usr/local/dcmi/libdcmi.so", "/opt/enpu/vcann-rt/lib/libvruntime.so"]
+    assert {preloaded[1], "/usr/bin/systemd-detect-virt", f"/dev/shm/{die}_stats"} <= set(mounts)
+    assert stat.S_IMODE(Path(mounts[f"/dev/shm/{die}"]).stat().st_mode) == 0o666
+    assert answer.devices[0].share_id
+    assert simulation.shared(core.state_dir) == {"npu-3"}
+
+
+async def test_the_flag_and_shared_memory_last_until_the_chips_last_share_goes(start):
+    core = await start({0: "soft"})
+    first, second = await core.hold("a", 0, **soft()), await core.hold("b", 0, **soft())
+    memory = next(path for path in (core.state_dir / "shm/npu-0").iterdir() if path.name.endswith("_stats"))
+    memory.write_text("live")
+    await core.unprepare(first)
+    third = core.tenant("c", 0, **soft())
+    assert core.quota(await core.prepare(third))["virtual-npu-id"] == "0"
+    assert core.quota(await core.prepare(second))["virtual-npu-id"] == "1"
+    await core.unprepare(second)
+    assert (memory.read_text(), simulation.shared(core.state_dir)) == ("live", {"npu-0"})
+    await core.unprepare(third)
+    assert core.traces_left() == []
+
+
+async def test_a_910c_cards_one_flag_stays_on_for_its_other_die(start):
+    core = await start({0: "soft", 1: "soft"}, {"model": "910C", "count": 2})
+    first, second = await core.hold("a", 0, **soft()), await core.hold("b", 1, **soft())
+    await core.unprepare(first)
+    assert simulation.shared(core.state_dir) == {"npu-0", "npu-1"}
+    await core.unprepare(second)
+    assert core.traces_left() == []
+
+
+async def test_a_flag_that_was_on_before_us_stays_on(start):
+    core = await start({0: "soft"})
+    await core.node._hardware.set_shared(core.chip(0).device, True)
+    await core.unprepare(await core.hold("a", 0, **soft()))
+    assert core.traces_left() == ["npu-0"]
+
+
+@pytest.mark.parametrize(
+    ("second", "excess"),
+    [(soft(41, "1Gi"), "coreCapacity 101 of 100"), (soft(1, "16385Mi"), "memCapacity 32769Mi of 32768Mi")],
+)
+async def test_over_commitment_is_refused_naming_the_holder(start, second, excess):
+    core = await start({0: "soft"})
+    await core.hold("first", 0, **soft(60, "16Gi"))
+    assert f"{excess}; it is held by default/first" in await core.refusal("late", 0, **second)
+    await core.hold("fits", 0, **soft(40, "16Gi"))
+
+
+async def test_a_burst_fills_exactly_the_share_count_with_distinct_slots(start):
+    core = await start({0: "soft"}, share_count=5)
+    answers = await asyncio.gather(
+        *(core.prepare(core.tenant(f"c{n}", 0, **soft(1, "1Mi"))) for n in range(9))
+    )
+    assert sorted(core.quota(answer)["virtual-npu-id"] for answer in answers if not answer.error) == list(
+        "01234"
+    )
+    assert all("shareCount 6 of 5" in answer.error for answer in answers if answer.error)
+
+
+async def test_a_claims_shares_of_one_chip_merge(start):
+    core = await start({0: "soft"})
+    quota = core.quota(await core.prepare(core.tenant("a", 0, 0, 0, **soft(29, "1Gi"))))
+    assert (quota["aicore-quota"], quota["memory-quota"]) == ("87", "3072")
+    assert "over-committed" in await core.refusal("b", 0, 0, **soft(7, "1Gi"))
+
+
+async def test_a_container_with_several_soft_chips_or_claims_is_refused(start):
+    core = await start({0: "soft", 1: "soft"})
+    assert "container main of pod a would get several soft shares" in await core.refusal("a", 0, 1, **soft())
+    pod = core.pod("p", {"main": ["x", "y"]})
+    answers = await core.kubelet.prepare(
+        *(core.claim(name, [pod], [core.result(0, **soft(10))]) for name in "xy")
+    )
+    assert all("npu-0 of claim x, npu-0 of claim y" in answer.error for answer in answers)
+    assert core.traces_left() == []
+
+
+async def test_several_soft_chips_are_refused_when_the_pod_cannot_be_seen(start):
+    core = await start({0: "soft", 1: "soft"})
+    claim = core.tenant("a", 0, 1, **soft())
+    claim["status"]["reservedFor"][0].update(name="unseen", uid="1234")
+    assert "several soft shares" in (await core.prepare(claim)).error
+
+
+async def test_containers_of_one_pod_may_each_have_their_own_share(start):
+    core = await start({0: "soft", 1: "soft"})
+    pod = core.pod("p", {"one": ["c/x"], "two": ["c/y"], "three": ["d"]})
+    both = core.claim("c", [pod], [core.result(0, "x", **soft(10)), core.result(1, "y", **soft(20))])
+    first, second = await core.kubelet.prepare(both, core.claim("d", [pod], [core.result(0, **soft(30))]))
+    quotas = [core.quota(first, "x"), core.quota(first, "y"), core.quota(second)]
+    assert [(q["physical-npu-id"], q["aicore-quota"]) for q in quotas] == [
+        ("0", "10"),
+        ("1", "20"),
+        ("0", "30"),
+    ]
+
+
+async def test_a_soft_chip_allocated_without_a_quota_names_the_gate(start):
+    core = await start({0: "soft"})
+    assert "DRAConsumableCapacity" in await core.refusal("a", 0)
+    assert "npu-1 is now in full mode, not soft" in await core.refusal("b", 1, **soft())
+
+
+async def test_a_flag_that_cannot_be_set_fails_the_prepare_cleanly(start):
+    core = await start({0: "soft"}, {"chips": {"0": {"calls": {"set_shared": "error"}}}})
+    assert "set_shared" in await core.refusal("a", 0, **soft())
+    assert core.traces_left() == []
+
+
+async def test_soft_mode_is_not_offered_until_vcann_rt_is_installed(start):
+    core = await start({0: "soft"}, {"missingFiles": ["libvruntime.so"]})
+    assert core.mode(0) is None
+    assert "lacks /opt/xpu/lib/libvruntime.so" in core.notices("DeviceNotOffered")[0]
+    assert "libvruntime.so" in await core.refusal("a", 0, **soft())
+    library = core.root / "libvruntime.so"
+    library.touch()
+    mount = {"hostPath": str(library), "containerPath": "/opt/enpu/vcann-rt/lib/libvruntime.so"}
+    core.configure({0: "soft"}, softShareMounts=[mount])
+    await eventually(lambda: core.mode(0) == "soft")
+    assert core.given(await core.prepare(core.tenant("b", 0, **soft())))["mounts"][
+        mount["containerPath"]
+    ] == str(library)
+
+
+async def test_a_chips_tenants_agree_on_its_shared_memory_though_its_id_changes(start, monkeypatch):
+    core = await start({0: "soft"})
+    first = core.quota(await core.prepare(core.tenant("a", 0, **soft())))
+    await core.stop()
+    monkeypatch.setattr("dra.vendors.ascend.vcannrt.die_id", lambda device: "OTHER")
+    await core.start()
+    assert core.quota(await core.prepare(core.tenant("b", 0, **soft())))["shm-id"] == first["shm-id"]
