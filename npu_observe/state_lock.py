@@ -1,7 +1,7 @@
-"""Who writes the observers' files in the state directory.
+"""Decides which daemon writes the chargeback and trace files in the state directory.
 
-A daemon keeps them through a change of `--driver`. But one that only observes may also run beside a
-driver of ours, on the same directory, and must then leave them to it.
+A daemon keeps those files through a change of `--driver`. But a daemon that only observes may also run
+beside a driver of ours, on the same directory, and must then leave the files to the driver.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ class StateLock:
             self._descriptor = None
 
     def is_ours(self) -> bool:
-        """Once a driver has been seen, never again: the files have moved on without us."""
+        """Say whether we may write. After a driver was seen we never may, as our copy is out of date."""
         if not self._is_driver and not self._yielded:
             with contextlib.suppress(OSError):
                 descriptor = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)

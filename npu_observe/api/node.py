@@ -3,17 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from dra.model.node import DeviceState, NodeState
+from dra.model.node import DeviceState
 from dra.model.readings import Reading
 from npu_observe import __version__
 from npu_observe.attribution import claims
-from npu_observe.attribution.snapshot import use_in
+from npu_observe.attribution.snapshot import UsageSnapshot
 
 Document = dict[str, object]
 
 
-def node_document(state: NodeState) -> Document:
-    held = claims.by_device(use_in(state).holdings)
+def node_document(snapshot: UsageSnapshot) -> Document:
+    state, held = snapshot.state, snapshot.by_device
     sees_claims = claims.sees_claims(state, has_api=bool(state.pods))
     problems = [*state.not_alive, *state.not_ready]
     if not state.config_ok:

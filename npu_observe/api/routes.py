@@ -10,6 +10,7 @@ from aiohttp import web
 from dra.model.node import NodeState
 from npu_observe.api import allocations
 from npu_observe.api.node import node_document
+from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.tracing.observer import TraceObserver
 
 _ASSETS = {
@@ -41,7 +42,9 @@ def _json(document: object, status: int = 200) -> web.Response:
     return web.json_response(text=text, status=status, headers=_HEADERS)
 
 
-def routes(state: Callable[[], NodeState], tracer: TraceObserver) -> list[web.RouteDef]:
+def routes(
+    state: Callable[[], NodeState], tracer: TraceObserver, snapshots: SnapshotCache
+) -> list[web.RouteDef]:
     async def asset(request: web.Request) -> web.Response:
         name = request.match_info.get("name", "index.html")
         if name not in _ASSETS:
@@ -49,7 +52,7 @@ def routes(state: Callable[[], NodeState], tracer: TraceObserver) -> list[web.Ro
         return web.Response(body=_asset(name), content_type=_ASSETS[name], charset="utf-8", headers=_HEADERS)
 
     async def node(request: web.Request) -> web.Response:
-        return _json(node_document(state()))
+        return _json(node_document(snapshots.between_rounds(state())))
 
     async def recent(request: web.Request) -> web.Response:
         limit = request.query.get("limit")

@@ -1,4 +1,4 @@
-"""What each claim holds and uses of each chip. Pure; whatever cannot be told is None."""
+"""Works out what each claim holds and uses of each chip. It does no I/O, and unknown is None."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,18 +11,22 @@ from dra.model.options import DriverMode
 from dra.model.pods import Container, Pod
 from dra.model.readings import Process, Reading, Vnpu
 
-# Recent kernel time by device and vCANN-RT slot; only its proportions mean anything.
+# Recent kernel time by device and soft share's slot; only its proportions mean anything.
 Work = Mapping[str, Mapping[int, float]]
 
 
 class UsageSource(StrEnum):
+    """Says how a claim's core use is known."""
+
     MEASURED = "measured"  # a whole chip, a vNPU that reports itself, or a share with no process
     SOLE_TENANT = "sole_tenant"  # the chip's figure, as no other share runs anything
-    ESTIMATED = "estimated"  # the chip's figure, split by vCANN-RT's statistics
+    ESTIMATED = "estimated"  # the chip's figure, split by the shares' kernel statistics
 
 
 @dataclass(frozen=True, slots=True)
 class ContainerUse:
+    """Gives the memory that one container uses on one chip."""
+
     pod: str
     container: str
     memory_used_bytes: int
@@ -30,7 +34,7 @@ class ContainerUse:
 
 @dataclass(slots=True, kw_only=True)
 class ClaimUsage:
-    """All of one claim's shares of one chip. Core ratios are fractions of the whole chip."""
+    """Gives one claim's quota and use of one chip. Core ratios are fractions of the whole chip."""
 
     claim: Claim
     device: str
@@ -48,7 +52,7 @@ class ClaimUsage:
     core_source: UsageSource | None = None
 
     def charge(self, device: Device) -> float | None:
-        """How many devices it counts as."""
+        """Return how many devices these shares are charged as."""
         if self.admin:
             return 0.0
         memory, total = self.memory_quota_bytes, device.memory_total_bytes
@@ -57,18 +61,18 @@ class ClaimUsage:
         return self.core_quota_ratio
 
 
-def holdings(state: NodeState, work: Work | None = None) -> tuple[ClaimUsage, ...]:
-    """Every claim's holdings, in the order of the claims. Without `work` nothing is estimated."""
-    everything = tuple(holding for claim in state.claims for holding in quotas(claim))
-    held = by_device(everything)
+def attribute_usage(state: NodeState, work: Work | None = None) -> tuple[ClaimUsage, ...]:
+    """Return each claim's usage of each chip, in the claims' order. Estimates need `work`."""
+    usages = tuple(usage for claim in state.claims for usage in quotas(claim))
+    on_device = by_device(usages)
     for chip in state.devices:
-        tenants = held.get(chip.device.name)
-        if tenants and chip.reading is not None:
-            _attribute_memory(tenants, chip.reading, state.pods)
-            _attribute_cores(tenants, chip.reading, (work or {}).get(chip.device.name))
-            _read_vnpus(tenants, chip.reading)
-            _forget_earlier_use(tenants, chip)
-    return everything
+        on_chip = on_device.get(chip.device.name)
+        if on_chip and chip.reading is not None:
+            _attribute_memory(on_chip, chip.reading, state.pods)
+            _attribute_cores(on_chip, chip.reading, (work or {}).get(chip.device.name))
+            _read_vnpus(on_chip, chip.reading)
+            _forget_earlier_use(on_chip, chip)
+    return usages
 
 
 def sees_claims(state: NodeState, *, has_api: bool) -> bool:
@@ -77,17 +81,17 @@ def sees_claims(state: NodeState, *, has_api: bool) -> bool:
 
 
 def quotas(claim: Claim) -> list[ClaimUsage]:
-    """One claim's holdings, without their use."""
+    """Return the claim's quota on each of its chips, with no use filled in."""
     grouped: dict[str, list[Share]] = {}
     for share in claim.shares:
         grouped.setdefault(share.device, []).append(share)
     return [_merged(claim, device, shares) for device, shares in grouped.items()]
 
 
-def by_device(everything: Iterable[ClaimUsage]) -> dict[str, list[ClaimUsage]]:
+def by_device(usages: Iterable[ClaimUsage]) -> dict[str, list[ClaimUsage]]:
     grouped: dict[str, list[ClaimUsage]] = {}
-    for holding in everything:
-        grouped.setdefault(holding.device, []).append(holding)
+    for usage in usages:
+        grouped.setdefault(usage.device, []).append(usage)
     return grouped
 
 
@@ -116,21 +120,21 @@ def _merged(claim: Claim, device: str, shares: list[Share]) -> ClaimUsage:
     )
 
 
-def _names(container: Container, holding: ClaimUsage) -> bool:
-    claim = holding.claim
+def _names(container: Container, usage: ClaimUsage) -> bool:
+    claim = usage.claim
     if claim.api is Api.DEVICE_PLUGIN:
         return claim.ref.name.partition("/")[2] == container.name
     return any(
         use.claim == claim.ref.name
-        and (use.request is None or any(use.request.partition("/")[0] == s.request for s in holding.shares))
+        and (use.request is None or any(use.request.partition("/")[0] == s.request for s in usage.shares))
         for use in container.claims
     )
 
 
-def users(holding: ClaimUsage, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
-    """The containers that name the holding's claim."""
-    own = [pods[uid] for uid in _pod_uids(holding.claim, pods) if uid in pods]
-    return [(pod, container) for pod in own for container in pod.containers if _names(container, holding)]
+def users(usage: ClaimUsage, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
+    """Return the containers that name the claim."""
+    own = [pods[uid] for uid in _pod_uids(usage.claim, pods) if uid in pods]
+    return [(pod, container) for pod in own for container in pod.containers if _names(container, usage)]
 
 
 def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
@@ -141,11 +145,11 @@ def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
     return uids
 
 
-def _attribute_memory(tenants: Sequence[ClaimUsage], reading: Reading, pods: Mapping[str, Pod]) -> None:
+def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapping[str, Pod]) -> None:
     # A busy chip that lists no process hides them from us, as it does from an unprivileged container.
     if reading.processes is None or (not reading.processes and reading.utilization_ratio):
         return
-    uids = [_pod_uids(holding.claim, pods) for holding in tenants]
+    uids = [_pod_uids(usage.claim, pods) for usage in usages]
     of_pod: dict[str | None, list[int]] = {}
     for index, own in enumerate(uids):
         for uid in own:
@@ -159,31 +163,31 @@ def _attribute_memory(tenants: Sequence[ClaimUsage], reading: Reading, pods: Map
             # The pod's status can lag behind a new container; the pod alone decides until then.
             for container in pod.containers:
                 if container.id == process.container_id:
-                    owners = [index for index in owners if _names(container, tenants[index])]
+                    owners = [index for index in owners if _names(container, usages[index])]
         if len(owners) > 1:
-            owners = [index for index in owners if not tenants[index].admin] or owners
+            owners = [index for index in owners if not usages[index].admin] or owners
         if len(owners) == 1:
-            tenants[owners[0]].processes += (process,)
+            usages[owners[0]].processes += (process,)
         else:
             doubtful.update(owners)
 
     # A process whose cgroup names no pod may be anyone's, so having none then proves nothing.
     all_placed = all(process.pod_uid for process in reading.processes)
-    for index, holding in enumerate(tenants):
-        # A 910B does not list the processes inside its vNPUs.
-        surely_none = holding.mode is not Mode.HARD and (
+    for index, usage in enumerate(usages):
+        # Some chips do not list the processes inside their vNPUs.
+        surely_none = usage.mode is not Mode.HARD and (
             not reading.processes or (all_placed and bool(uids[index]))
         )
-        if index not in doubtful and (holding.processes or surely_none):
-            holding.memory_used_bytes = sum(process.memory_bytes for process in holding.processes)
-            holding.containers = _containers(holding, pods)
+        if index not in doubtful and (usage.processes or surely_none):
+            usage.memory_used_bytes = sum(process.memory_bytes for process in usage.processes)
+            usage.containers = _containers(usage, pods)
 
 
-def _containers(holding: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
+def _containers(usage: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
     used: dict[str | None, int] = {}
-    for process in holding.processes:
+    for process in usage.processes:
         used[process.container_id] = used.get(process.container_id, 0) + process.memory_bytes
-    named = [(pod, container) for pod, container in users(holding, pods) if container.id]
+    named = [(pod, container) for pod, container in users(usage, pods) if container.id]
     complete = used.keys() <= {container.id for _, container in named}
     return tuple(
         ContainerUse(pod.name, container.name, used.get(container.id, 0))
@@ -193,11 +197,11 @@ def _containers(holding: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[Container
 
 
 def _attribute_cores(
-    tenants: Sequence[ClaimUsage], reading: Reading, work: Mapping[int, float] | None
+    usages: Sequence[ClaimUsage], reading: Reading, work: Mapping[int, float] | None
 ) -> None:
     chip_ratio = reading.utilization_ratio
-    owners = [holding for holding in tenants if not holding.admin]
-    if chip_ratio is None or any(holding.mode is Mode.HARD for holding in owners):
+    owners = [usage for usage in usages if not usage.admin]
+    if chip_ratio is None or any(usage.mode is Mode.HARD for usage in owners):
         return
     processes = reading.processes or ()
     if len(owners) == 1 and owners[0].mode is Mode.FULL:
@@ -214,12 +218,12 @@ def _attribute_cores(
     if not processes and chip_ratio > 0:
         return  # something runs that the list does not show
 
-    busy = [holding for holding in owners if holding.processes]
-    for holding in owners:
-        if holding.memory_used_bytes is not None and not holding.processes:
-            holding.core_used_ratio, holding.core_source = 0.0, UsageSource.MEASURED
-    if sum(len(holding.processes) for holding in busy) < len(processes):
-        return  # part of the chip's figure is a stranger's
+    busy = [usage for usage in owners if usage.processes]
+    for usage in owners:
+        if usage.memory_used_bytes is not None and not usage.processes:
+            usage.core_used_ratio, usage.core_source = 0.0, UsageSource.MEASURED
+    if sum(len(usage.processes) for usage in busy) < len(processes):
+        return  # a process of no claim causes part of the chip's figure
     if len(busy) == 1:
         busy[0].core_used_ratio, busy[0].core_source = chip_ratio, UsageSource.SOLE_TENANT
     elif work is not None:
@@ -227,52 +231,52 @@ def _attribute_cores(
 
 
 def _estimate(busy: Sequence[ClaimUsage], chip_ratio: float, work: Mapping[int, float]) -> None:
-    parts = [work[slot] for holding in busy if (slot := holding.shares[0].slot) is not None and slot in work]
+    parts = [work[slot] for usage in busy if (slot := usage.shares[0].slot) is not None and slot in work]
     total = sum(parts)
     if len(parts) == len(busy) and (total > 0 or chip_ratio == 0):
-        for holding, part in zip(busy, parts, strict=True):
-            holding.core_used_ratio = round(chip_ratio * part / total, 6) if total else 0.0
-            holding.core_source = UsageSource.ESTIMATED
+        for usage, part in zip(busy, parts, strict=True):
+            usage.core_used_ratio = round(chip_ratio * part / total, 6) if total else 0.0
+            usage.core_source = UsageSource.ESTIMATED
 
 
-def vnpu_holders(tenants: Sequence[ClaimUsage], vnpus: Sequence[Vnpu]) -> dict[int, ClaimUsage]:
-    """By vNPU id. One that the container runtime made is known only where its template leaves no choice."""
-    shares = [(h, share) for h in tenants if h.mode is Mode.HARD and not h.admin for share in h.shares]
-    holders = {share.vnpu_id: holding for holding, share in shares if share.vnpu_id is not None}
-    unnamed = [(holding, share) for holding, share in shares if share.vnpu_id is None]
-    for holding, share in unnamed:
-        rivals = [h for h, other in unnamed if other.template in (share.template, None)]
+def vnpu_holders(usages: Sequence[ClaimUsage], vnpus: Sequence[Vnpu]) -> dict[int, ClaimUsage]:
+    """Map vNPU ids to claims. One that the container runtime made is matched by its template, if unique."""
+    shares = [(u, share) for u in usages if u.mode is Mode.HARD and not u.admin for share in u.shares]
+    holders = {share.vnpu_id: usage for usage, share in shares if share.vnpu_id is not None}
+    unnamed = [(usage, share) for usage, share in shares if share.vnpu_id is None]
+    for usage, share in unnamed:
+        rivals = [u for u, other in unnamed if other.template in (share.template, None)]
         fitting = [vnpu for vnpu in vnpus if vnpu.template == share.template and vnpu.id not in holders]
-        if len(fitting) == len(rivals) and all(rival is holding for rival in rivals):
-            holders.update((vnpu.id, holding) for vnpu in fitting)
+        if len(fitting) == len(rivals) and all(rival is usage for rival in rivals):
+            holders.update((vnpu.id, usage) for vnpu in fitting)
     return holders
 
 
-def _read_vnpus(tenants: Sequence[ClaimUsage], reading: Reading) -> None:
+def _read_vnpus(usages: Sequence[ClaimUsage], reading: Reading) -> None:
     if reading.partitions is None or not reading.partitions.vnpus:
         return
-    holders = vnpu_holders(tenants, reading.partitions.vnpus)
-    for holding in tenants:
-        vnpus = [vnpu for vnpu in reading.partitions.vnpus if holders.get(vnpu.id) is holding]
-        if len(vnpus) != len(holding.shares):
+    holders = vnpu_holders(usages, reading.partitions.vnpus)
+    for usage in usages:
+        vnpus = [vnpu for vnpu in reading.partitions.vnpus if holders.get(vnpu.id) is usage]
+        if len(vnpus) != len(usage.shares):
             continue
         sizes = [vnpu.memory_used_bytes for vnpu in vnpus if vnpu.memory_used_bytes is not None]
         if len(sizes) == len(vnpus):
-            holding.memory_used_bytes = sum(sizes)
-        size_of = {share.template: share.core_ratio for share in holding.shares}
+            usage.memory_used_bytes = sum(sizes)
+        size_of = {share.template: share.core_ratio for share in usage.shares}
         cores = [
             vnpu.utilization_ratio * size
             for vnpu in vnpus
             if vnpu.utilization_ratio is not None and (size := size_of.get(vnpu.template)) is not None
         ]
         if len(cores) == len(vnpus):
-            holding.core_used_ratio, holding.core_source = round(sum(cores), 6), UsageSource.MEASURED
+            usage.core_used_ratio, usage.core_source = round(sum(cores), 6), UsageSource.MEASURED
 
 
-def _forget_earlier_use(tenants: Sequence[ClaimUsage], chip: DeviceState) -> None:
-    """A sample from before a claim began shows its predecessor."""
-    for holding in tenants:
-        began = holding.claim.prepared_at
+def _forget_earlier_use(usages: Sequence[ClaimUsage], chip: DeviceState) -> None:
+    """Drop use that was sampled before the claim began, because it is the previous claim's."""
+    for usage in usages:
+        began = usage.claim.prepared_at
         if began is not None and chip.sampled_at is not None and chip.sampled_at < began:
-            holding.memory_used_bytes = holding.core_used_ratio = holding.core_source = None
-            holding.containers = ()
+            usage.memory_used_bytes = usage.core_used_ratio = usage.core_source = None
+            usage.containers = ()

@@ -1,18 +1,19 @@
-"""The most memory that each held claim has been seen to use, over all its chips at once."""
+"""Tracks the peak memory of each claim, for its trace."""
 
-from dra.model.node import NodeState
-from npu_observe.attribution.snapshot import use_in
+from npu_observe.attribution.snapshot import UsageSnapshot
 
 
 class PeakMemory:
+    """Remembers the most memory that each claim has used, over all its chips at once."""
+
     def __init__(self) -> None:
         self._bytes: dict[str, int] = {}  # by claim UID
         self._ended: dict[str, int] = {}  # a sample can come between a claim's end and the report of it
 
-    def sample(self, state: NodeState) -> None:
+    def sample(self, snapshot: UsageSnapshot) -> None:
         used: dict[str, int | None] = {}
-        for holding in use_in(state).holdings:
-            uid, here = holding.claim.ref.uid, holding.memory_used_bytes
+        for usage in snapshot.usages:
+            uid, here = usage.claim.ref.uid, usage.memory_used_bytes
             elsewhere = used.get(uid, 0)
             used[uid] = None if here is None or elsewhere is None else here + elsewhere
         self._ended = {uid: self._bytes.pop(uid) for uid in self._bytes.keys() - used.keys()}

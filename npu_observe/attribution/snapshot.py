@@ -1,24 +1,39 @@
-"""Each claim's use in a round of samples, worked out once for all who watch."""
+"""Joins the node's state with each claim's usage, once for each round of samples."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from dra.model.node import NodeState
 from dra.vendors.ascend.vcannrt_stats import read_work
-from npu_observe.attribution import claims
+from npu_observe.attribution.claims import ClaimUsage, Work, attribute_usage, by_device, sees_claims
 
 
-class UsageSnapshot(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class UsageSnapshot:
+    """Holds all that the metrics, the API and the traces show of the node at one moment."""
+
     state: NodeState
-    work: claims.Work
-    holdings: tuple[claims.ClaimUsage, ...]
+    usages: Sequence[ClaimUsage]
+    by_device: Mapping[str, Sequence[ClaimUsage]]
+    sees_claims: bool
 
 
-_latest: UsageSnapshot | None = None
+class SnapshotCache:
+    """Shares the snapshot of the latest round of samples among the daemon's observers."""
 
+    def __init__(self, *, has_api: bool) -> None:
+        self._has_api = has_api
+        self._work: Work = {}
+        self._round: UsageSnapshot | None = None
 
-def use_in(state: NodeState) -> UsageSnapshot:
-    global _latest
-    if _latest is None or _latest.state is not state:
-        work = read_work(state)
-        _latest = UsageSnapshot(state, work, claims.holdings(state, work))
-    return _latest
+    def of_round(self, state: NodeState) -> UsageSnapshot:
+        """Return the snapshot of a reported state. Only the first call reads the kernel statistics."""
+        if self._round is None or self._round.state is not state:
+            self._work = read_work(state)
+            self._round = self.between_rounds(state)
+        return self._round
+
+    def between_rounds(self, state: NodeState) -> UsageSnapshot:
+        """Return a snapshot with the latest round's kernel statistics, so that a request reads no file."""
+        usages = attribute_usage(state, self._work)
+        return UsageSnapshot(state, usages, by_device(usages), sees_claims(state, has_api=self._has_api))

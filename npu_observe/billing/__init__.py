@@ -1,1 +1,1 @@
-"""What the NPUs cost over a period, from Prometheus."""
+"""Reports what the NPUs cost over a period, from the data in Prometheus."""

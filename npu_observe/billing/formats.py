@@ -1,4 +1,4 @@
-"""A report as a table, JSON or CSV."""
+"""Prints a usage report as a table, JSON or CSV."""
 
 import csv
 import io
@@ -20,9 +20,9 @@ def _figures(row: Row) -> list[float | None]:
 
 
 def as_json(report: Report) -> str:
-    def objects(subject: str, rows: Sequence[Row]) -> list[dict[str, object]]:
-        keys = ("namespace", subject, *_FIGURES)
-        return [dict(zip(keys, (row.namespace, row.subject, *_figures(row)), strict=True)) for row in rows]
+    def objects(column: str, rows: Sequence[Row]) -> list[dict[str, object]]:
+        keys = ("namespace", column, *_FIGURES)
+        return [dict(zip(keys, (row.namespace, row.name, *_figures(row)), strict=True)) for row in rows]
 
     document = {
         "from": written(report.period.start),
@@ -41,23 +41,23 @@ def _cell(text: str) -> str:
 
 
 def as_csv(report: Report, part: str) -> str:
-    subject, rows = ("claim", report.idlest) if part == "idlest" else ("model", report.namespaces)
+    column, rows = ("claim", report.idlest) if part == "idlest" else ("model", report.namespaces)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("namespace", subject, *_FIGURES))
+    writer.writerow(("namespace", column, *_FIGURES))
     for row in rows:
         figures = ("" if figure is None else f"{figure:.6f}" for figure in _figures(row))
-        writer.writerow((_cell(row.namespace), _cell(row.subject), *figures))
+        writer.writerow((_cell(row.namespace), _cell(row.name), *figures))
     return text.getvalue()
 
 
-def _table(subject: str, rows: Sequence[Row]) -> str:
+def _table(column: str, rows: Sequence[Row]) -> str:
     lines = []
     for row in rows:
         *hours, ratio = _figures(row)
         cells = ["<0.01" if figure and figure < 0.005 else f"{figure:.2f}" for figure in hours]
-        lines.append([row.namespace, row.subject, *cells, None if ratio is None else f"{ratio:.0%}"])
-    return table(("NAMESPACE", subject, *_HEADINGS), lines)
+        lines.append([row.namespace, row.name, *cells, None if ratio is None else f"{ratio:.0%}"])
+    return table(("NAMESPACE", column, *_HEADINGS), lines)
 
 
 def as_table(report: Report) -> str:

@@ -1,4 +1,4 @@
-"""The time that a report covers."""
+"""Parses the period that a usage report covers."""
 
 import re
 from datetime import UTC, datetime
@@ -13,6 +13,8 @@ _SHORTEST, _LONGEST = 60, 3660 * 86400
 
 
 class Period(NamedTuple):
+    """Gives the start and the end of a report."""
+
     start: int  # Unix seconds
     end: int
 

@@ -1,4 +1,4 @@
-"""Instant queries against Prometheus's HTTP API."""
+"""Sends queries to Prometheus's HTTP API."""
 
 import contextlib
 import json
@@ -18,6 +18,8 @@ _LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 
 
 class QuerySample(NamedTuple):
+    """Holds one series of an instant query's result."""
+
     labels: Mapping[str, str]
     value: float
 
@@ -42,6 +44,8 @@ def _base_url(address: str) -> URL:
 
 
 class Prometheus:
+    """Queries one Prometheus server, and turns its failures into one-line errors."""
+
     def __init__(self, session: aiohttp.ClientSession, url: URL) -> None:
         self._session = session
         self._url = url

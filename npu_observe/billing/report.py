@@ -1,4 +1,4 @@
-"""Device-hours by namespace and model, and the claims that left the most idle."""
+"""Builds the usage report: device-hours by namespace and model, and the idlest claims."""
 
 import re
 from collections.abc import Sequence
@@ -10,13 +10,15 @@ from npu_observe.billing.prometheus import Prometheus, literal
 
 _HOUR = 3600
 _ACCOUNT = "node, namespace, mode, model"
-_HOLDING = "node, namespace, claim, device"
+_CLAIM_ON_DEVICE = "node, namespace, claim, device"
 # Claims have gauges only, which are looked at this many times over the period.
 _STEPS, _SHORTEST_STEP = 1000, 10
 
 
 @dataclass(frozen=True, slots=True)
 class Hours:
+    """Splits the device-hours that were allocated into used, idle and unmeasured ones."""
+
     allocated: float
     used: float
     unmeasured: float
@@ -36,13 +38,17 @@ class Hours:
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """Gives the hours of one model or one claim in one namespace."""
+
     namespace: str
-    subject: str  # a model or a claim
+    name: str  # of a model or a claim
     hours: Hours
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """Holds all that `npu-observe usage` prints."""
+
     period: Period
     namespaces: Sequence[Row]
     idlest: Sequence[Row]
@@ -84,7 +90,7 @@ async def _namespaces(prometheus: Prometheus, period: Period, matcher: str) -> l
     rows = [
         Row(*key, Hours(total, used.get(key, 0), unmeasured.get(key, 0))) for key, total in allocated.items()
     ]
-    return sorted((row for row in rows if row.hours.allocated), key=lambda row: (row.namespace, row.subject))
+    return sorted((row for row in rows if row.hours.allocated), key=lambda row: (row.namespace, row.name))
 
 
 async def _idlest(prometheus: Prometheus, period: Period, matcher: str, count: int) -> list[Row]:
@@ -92,7 +98,8 @@ async def _idlest(prometheus: Prometheus, period: Period, matcher: str, count: i
 
     def gauges(matchers: str) -> tuple[str, str]:
         quota, used = (
-            f"max by ({_HOLDING}) (npu_claim_core_{kind}_ratio{{{matchers}}})" for kind in ("quota", "used")
+            f"max by ({_CLAIM_ON_DEVICE}) (npu_claim_core_{kind}_ratio{{{matchers}}})"
+            for kind in ("quota", "used")
         )
         return quota, used
 
@@ -114,7 +121,7 @@ async def _idlest(prometheus: Prometheus, period: Period, matcher: str, count: i
         for gauge in (quota, used, f"{quota} unless {used}")
     ]
     rows = [Row(*key, Hours(held.get(key, 0), busy.get(key, 0), unknown.get(key, 0))) for key in idle]
-    return sorted(rows, key=lambda row: (-row.hours.idle, row.namespace, row.subject))
+    return sorted(rows, key=lambda row: (-row.hours.idle, row.namespace, row.name))
 
 
 async def _summed(

@@ -11,6 +11,7 @@ from dra.kube import client
 from dra.node.agent import NodeAgent
 from npu_observe import __version__
 from npu_observe.api.routes import routes
+from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.logging_setup import LogObserver
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings
@@ -30,8 +31,10 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         log.info(
             "npu-observe %s on %s, driver %s", __version__, settings.node.node_name, settings.node.driver
         )
-        tracer, exporter = TraceObserver(settings), Exporter(settings, node.state, revision=node.revision)
-        web = WebServer(settings.web, exporter, node.state, routes(node.state, tracer))
+        snapshots = SnapshotCache(has_api=settings.node.use_api)
+        tracer = TraceObserver(settings, snapshots=snapshots)
+        exporter = Exporter(settings, node.state, revision=node.revision, snapshots=snapshots)
+        web = WebServer(settings.web, exporter, node.state, routes(node.state, tracer, snapshots))
         for part in (tracer, exporter, web):
             await part.start()
             stack.push_async_callback(part.stop)

@@ -1,1 +1,1 @@
-"""The Prometheus exporter."""
+"""Exports the node's metrics to Prometheus."""

@@ -9,21 +9,21 @@ import gzip
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
-
-from prometheus_client import ProcessCollector
 
 from dra.model.node import NodeState
 from dra.model.reports import Event, Operation, OperationKind, Report, RpcCall
-from npu_observe.attribution.claims import ClaimUsage, Work, by_device, holdings, sees_claims
-from npu_observe.attribution.snapshot import use_in
-from npu_observe.metrics.chargeback.collector import Chargeback
-from npu_observe.metrics.collectors import capacity, claims, devices, links, status, vnpus
-from npu_observe.metrics.collectors.busy_energy import Integrals
-from npu_observe.metrics.collectors.operations import Operations
-from npu_observe.metrics.compat.chips import NpuExporterNames
-from npu_observe.metrics.exposition import CachedLines, MetricWriter
+from dra.util.tasks import Tasks
+from npu_observe.attribution.snapshot import SnapshotCache, UsageSnapshot
+from npu_observe.metrics.chargeback.collector import ChargebackCollector
+from npu_observe.metrics.collectors import Collector, capacity, claims, devices, vnpus
+from npu_observe.metrics.collectors.busy_energy import BusyEnergyCollector
+from npu_observe.metrics.collectors.links import LinkCollector
+from npu_observe.metrics.collectors.operations import OperationMetrics
+from npu_observe.metrics.collectors.status import StatusCollector
+from npu_observe.metrics.compat.chips import NpuExporterCollector
+from npu_observe.metrics.exposition import MetricWriter
 from npu_observe.settings import Settings
 from npu_observe.tracing.sampling import export_ratio
 
@@ -34,31 +34,38 @@ _PAGE_INTERVALS = 1.5  # a page outlives its round by this little, should the ro
 
 
 class Form(NamedTuple):
+    """Says in which format and encoding a scraper asks for the page."""
+
     openmetrics: bool = False
     gzipped: bool = False
 
 
 class Exporter:
+    """Observes the node's reports, and answers each scrape from memory."""
+
     def __init__(
         self,
         settings: Settings,
         state: Callable[[], NodeState],
         clock: Callable[[], float] = time.time,
         revision: Callable[[], int] = int,
+        snapshots: SnapshotCache | None = None,
     ) -> None:
+        self.tasks = Tasks()
+        self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
         self._settings = settings
         self._state = state
         self._clock = clock
         self._revision = revision
         self._rendered_revision = 0
-        self._operations = Operations(settings.node, export_ratio(settings.otlp_endpoint))
-        self._integrals = Integrals()
-        self._chargeback = Chargeback(settings.node, clock())
-        self._process = ProcessCollector(registry=None)
-        self._process_sheet = status.process_sheet(settings.node.node_name, self._process)
-        self._links = CachedLines(links.add_links)
-        self._compat = NpuExporterNames() if settings.compat else None
-        self._work: Work = {}
+        self._operations = OperationMetrics(settings.node, export_ratio(settings.otlp_endpoint))
+        self._busy_energy = BusyEnergyCollector()
+        self._chargeback = ChargebackCollector(settings.node, clock())
+        self._status = StatusCollector(settings.node.node_name)
+        self._collectors: list[Collector] = [devices, capacity, claims, vnpus, LinkCollector()]
+        self._collectors += [self._busy_energy, self._chargeback, self._status]
+        if settings.compat:
+            self._collectors.append(NpuExporterCollector())
         self._saving: asyncio.Task[None] | None = None
         self._pages: dict[Form, bytes] = {}
         self._rendered_at = 0.0
@@ -73,7 +80,7 @@ class Exporter:
         if self._saving is not None:  # a daemon that never ran, as a second one, must write nothing
             await self._saving
             await self._chargeback.save(self._clock())
-        self._chargeback.custody.release()
+        self._chargeback.lock.release()
 
     async def saved(self) -> None:
         """Wait for the chargeback write that the last round began."""
@@ -99,8 +106,7 @@ class Exporter:
         self._scrapes.append(now)
         current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
         if not current or self._revision() != self._rendered_revision or form not in self._pages:
-            state = self._state()
-            self._render(state, holdings(state, self._work), now)
+            self._render(self._snapshots.between_rounds(self._state()), now)
         self._chargeback.scraped(now)
         return self._pages[form]
 
@@ -118,27 +124,27 @@ class Exporter:
 
     def _sampled(self, state: NodeState) -> None:
         now = self._clock()
-        _, self._work, everything = use_in(state)
-        self._integrals.advance(state)
-        self._chargeback.advance(state, everything)
-        self._process_sheet = status.process_sheet(state.name, self._process)
+        snapshot = self._snapshots.of_round(state)
+        self._busy_energy.advance(state)
+        self._chargeback.advance(state, snapshot.usages)
+        self._status.advance()
         if self._saving is None or self._saving.done():
-            self._saving = asyncio.create_task(self._chargeback.save(now), name="save chargeback")
+            self._saving = self.tasks.spawn("saving chargeback", self._chargeback.save(now))
         if self._is_scrape_due(now):
-            self._render(state, everything, now)
+            self._render(snapshot, now)
 
     def _is_scrape_due(self, now: float) -> bool:
-        """Before the next round, by the shortest recent gap. A wrong guess costs that scrape a render."""
+        """Guess whether a scrape comes before the next round. A wrong guess costs that scrape a render."""
         gap = min((later - earlier for earlier, later in itertools.pairwise(self._scrapes)), default=0)
         return bool(self._scrapes) and self._scrapes[-1] + gap < now + 1.1 * self._settings.node.interval
 
-    def _render(self, state: NodeState, everything: Sequence[ClaimUsage], now: float) -> None:
+    def _render(self, snapshot: UsageSnapshot, now: float) -> None:
         wanted = [form for form, at in self._asked_at.items() if now - at < _WANTED_SECONDS]
         if not wanted:
             return
-        sheet = self._sheet(state, everything)
+        writer = self._collect(snapshot)
         plain = {
-            openmetrics: sheet.encode(openmetrics) + self._operations.encode(openmetrics)
+            openmetrics: writer.encode(openmetrics) + self._operations.encode(openmetrics)
             for openmetrics in {form.openmetrics for form in wanted}
         }
         self._pages = {
@@ -149,31 +155,8 @@ class Exporter:
         }
         self._rendered_at, self._rendered_revision = now, self._revision()
 
-    def _sheet(self, state: NodeState, everything: Sequence[ClaimUsage]) -> MetricWriter:
-        sheet = MetricWriter(state.name)
-        held = by_device(everything)
-        claims_known = sees_claims(state, has_api=self._settings.node.use_api)
-        for chip in state.devices:
-            name = chip.device.name
-            subject, own = sheet.about(device=name), held.get(name, ())
-            devices.add_device(subject, chip, state.backend)
-            if claims_known:
-                capacity.add_allocation(subject, chip, own, state.driver)
-            if claims_known and chip.reading is not None:
-                claims.add_unexplained(subject, chip.reading, own)
-            if chip.reading is not None and chip.reading.partitions is not None:
-                vnpus.add_vnpus(subject, chip.reading.partitions, own, state.driver)
-            if chip.links is not None:
-                sheet.include(self._links.lines(state.name, name, {"device": name}, chip.links))
-        devices.add_cards(sheet, state.devices)
-        self._integrals.add_to(sheet, state.devices)
-        if claims_known:
-            capacity.add_free_devices(sheet, state, held)
-        capacity.add_resources(sheet, state)
-        claims.add_claims(sheet, everything)
-        self._chargeback.add_to(sheet)
-        status.add_status(sheet, state)
-        sheet.include(self._process_sheet)
-        if self._compat is not None:
-            self._compat.add_to(sheet, state, held)
-        return sheet
+    def _collect(self, snapshot: UsageSnapshot) -> MetricWriter:
+        writer = MetricWriter(snapshot.state.name)
+        for collector in self._collectors:
+            collector.collect(snapshot, writer)
+        return writer

@@ -1,7 +1,7 @@
-"""Series as lines of text.
+"""Writes series in Prometheus's text formats.
 
 prometheus-client takes about 17 µs to write a series, more than a full node's whole budget at one
-render a sample. So a snapshot's series are written here, with each subject's labels escaped once.
+render a sample. So a snapshot's series are written here, with each scope's labels escaped once.
 """
 
 import math
@@ -15,18 +15,18 @@ _Data = TypeVar("_Data")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Family:
-    """A counter if its name ends in `_total`, else a gauge. The help holds no quote or backslash."""
+    """Names a metric: a counter if it ends in `_total`, else a gauge. The help has no quote or backslash."""
 
     name: str
     help: str
 
-    def heading(self, openmetrics: bool) -> str:
+    def metadata(self, openmetrics: bool) -> str:
         kind = "counter" if self.name.endswith("_total") else "gauge"
         name = self.name.removesuffix("_total") if openmetrics else self.name
         return f"# HELP {name} {self.help}\n# TYPE {name} {kind}\n"
 
 
-def _written(labels: Mapping[str, object]) -> str:
+def _label_text(labels: Mapping[str, object]) -> str:
     written = ""
     for name, value in labels.items():
         text = "" if value is None else str(value)
@@ -37,7 +37,7 @@ def _written(labels: Mapping[str, object]) -> str:
 
 
 class LabelScope:
-    """Something that series describe, such as a node, chip or claim, with the labels that name it."""
+    """Adds series that share some labels, such as those of one node, chip or claim."""
 
     __slots__ = ("_labels", "_lines")
 
@@ -46,46 +46,46 @@ class LabelScope:
         self._labels = labels
 
     def about(self, **labels: object) -> "LabelScope":
-        return LabelScope(self._lines, self._labels + _written(labels))
+        return LabelScope(self._lines, self._labels + _label_text(labels))
 
     def add(self, family: Family, value: float | None, /, **labels: object) -> None:
         """An unknown value adds nothing."""
         if value is not None and math.isfinite(value):
-            further = _written(labels) if labels else ""
+            further = _label_text(labels) if labels else ""
             # The plus turns a bool into a number.
             self._lines[family].append(f"{family.name}{{{self._labels}{further}}} {+value}\n")
 
 
 class MetricWriter(LabelScope):
-    """A node's series."""
+    """Gathers one node's series and encodes them, family by family."""
 
     __slots__ = ()
 
     def __init__(self, node: str) -> None:
-        super().__init__(defaultdict(list), _written({"node": node})[1:])
+        super().__init__(defaultdict(list), _label_text({"node": node})[1:])
 
-    def include(self, sheet: "MetricWriter") -> None:
-        for family, lines in sheet._lines.items():
+    def include(self, other: "MetricWriter") -> None:
+        for family, lines in other._lines.items():
             self._lines[family] += lines
 
     def encode(self, openmetrics: bool) -> bytes:
         parts = []
         for family, lines in self._lines.items():
-            parts.append(family.heading(openmetrics))
+            parts.append(family.metadata(openmetrics))
             parts += lines
         return "".join(parts).encode(errors="replace")
 
 
 class CachedLines(Generic[_Data]):
-    """Each chip's lines for data that rarely changes, written again only when it or the labels do."""
+    """Keeps each chip's lines, and writes them again only when their data or labels change."""
 
     def __init__(self, write: Callable[[LabelScope, _Data], None]) -> None:
         self._write = write
-        self._kept: dict[str, tuple[tuple[_Data, Mapping[str, object]], MetricWriter]] = {}
+        self._cache: dict[str, tuple[tuple[_Data, Mapping[str, object]], MetricWriter]] = {}
 
     def lines(self, node: str, chip: str, labels: Mapping[str, object], data: _Data) -> MetricWriter:
-        if chip not in self._kept or self._kept[chip][0] != (data, labels):
-            sheet = MetricWriter(node)
-            self._write(sheet.about(**labels), data)
-            self._kept[chip] = ((data, labels), sheet)
-        return self._kept[chip][1]
+        if chip not in self._cache or self._cache[chip][0] != (data, labels):
+            writer = MetricWriter(node)
+            self._write(writer.about(**labels), data)
+            self._cache[chip] = ((data, labels), writer)
+        return self._cache[chip][1]

@@ -15,6 +15,7 @@ from dra.model.node import NodeState
 from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind, Report, RpcCall
 from npu_observe.attribution.peak_memory import PeakMemory
+from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.settings import Settings
 from npu_observe.state_lock import StateLock
 from npu_observe.tracing import ids, sampling
@@ -38,7 +39,13 @@ logger = logging.getLogger(__name__)
 
 
 class TraceObserver:
-    def __init__(self, settings: Settings, clock: Callable[[], int] = time.time_ns) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], int] = time.time_ns,
+        snapshots: SnapshotCache | None = None,
+    ) -> None:
+        self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
         self._settings = settings
         self._clock = clock
         self._born_ns = clock()
@@ -219,7 +226,7 @@ class TraceObserver:
         """The work that grows with the number of claims, kept off the path of a prepare."""
         if self._state and self._state_is_new:
             self._state_is_new, state = False, self._state
-            self._peaks.sample(state)
+            self._peaks.sample(self._snapshots.of_round(state))
             self._roots.prune({claim.ref.uid for claim in state.claims})
             for startup in tuple(self._roots):
                 if (pod := self._pod(startup.pod_uid)) and pod is not startup.pod:

@@ -7,7 +7,7 @@ from dra.model.devices import Mode
 from dra.model.pods import ClaimUse
 from dra.model.readings import Partitions, Process, Reading
 from dra.vendors.ascend.vcannrt_stats import read_work
-from npu_observe.attribution.claims import ContainerUse, holdings
+from npu_observe.attribution.claims import ContainerUse, attribute_usage
 from tests.support import snapshots as s
 from tests.support.snapshots import GIB
 
@@ -18,20 +18,22 @@ BOTH_BUSY = (s.process("a", GIB), s.process("b", GIB))
 def held(claims, processes, mode=Mode.SOFT, pods=None, stats_file=None, **reading):
     reading = Reading(**{"utilization_ratio": 0.6, "processes": processes} | reading)
     state = s.node([s.chip(0, mode, reading, stats_file=stats_file)], claims, pods)
-    return holdings(state, read_work(state))
+    return attribute_usage(state, read_work(state))
 
 
-def memory(everything):
-    return [holding.memory_used_bytes for holding in everything]
+def memory(usages):
+    return [usage.memory_used_bytes for usage in usages]
 
 
-def cores(everything):
-    return [(holding.core_used_ratio, holding.core_source) for holding in everything]
+def cores(usages):
+    return [(usage.core_used_ratio, usage.core_source) for usage in usages]
 
 
 def test_shares_of_one_chip_are_summed_and_chips_stay_apart():
     claim = s.claim("a", s.soft(0, 0.1, GIB), s.soft(0, 0.2, GIB), s.soft(1))
-    found = [(h.device, h.core_quota_ratio, h.memory_quota_bytes) for h in holdings(s.node([], [claim]))]
+    found = [
+        (h.device, h.core_quota_ratio, h.memory_quota_bytes) for h in attribute_usage(s.node([], [claim]))
+    ]
     assert found == [("npu-0", 0.3, 2 * GIB), ("npu-1", 0.25, 8 * GIB)]
 
 
@@ -46,15 +48,15 @@ def test_shares_of_one_chip_are_summed_and_chips_stay_apart():
     ],
 )
 def test_the_charging_rule(share, charge):
-    assert holdings(s.node([], [s.claim("a", share)]))[0].charge(s.device()) == charge
+    assert attribute_usage(s.node([], [s.claim("a", share)]))[0].charge(s.device()) == charge
 
 
 def test_memory_goes_to_the_container_that_names_the_claim():
     pod = s.pod("a", s.container("a", "main", ClaimUse("a")), s.container("a", "sidecar"))
     processes = (s.process("a", GIB), s.process("a", 2 * GIB), s.process("a", 5 * GIB, "sidecar"))
-    (holding,) = held(PAIR[:1], processes, pods=[pod])
-    assert holding.memory_used_bytes == 3 * GIB
-    assert holding.containers == (ContainerUse("a", "main", 3 * GIB),)
+    (usage,) = held(PAIR[:1], processes, pods=[pod])
+    assert usage.memory_used_bytes == 3 * GIB
+    assert usage.containers == (ContainerUse("a", "main", 3 * GIB),)
 
 
 def test_two_claims_of_one_pod_on_one_chip_are_told_apart_by_container():
@@ -72,8 +74,8 @@ def test_a_container_that_names_another_request_is_not_counted():
 
 
 def test_a_container_that_the_pod_status_lacks_counts_for_the_claim_only():
-    (holding,) = held(PAIR[:1], (s.process("a", GIB, "restarted"),))
-    assert (holding.memory_used_bytes, holding.containers) == (GIB, ())
+    (usage,) = held(PAIR[:1], (s.process("a", GIB, "restarted"),))
+    assert (usage.memory_used_bytes, usage.containers) == (GIB, ())
 
 
 def test_a_device_plugin_claim_finds_its_pod_and_container_by_name():
@@ -98,8 +100,8 @@ def test_a_busy_chip_that_lists_no_process_leaves_memory_unknown():
 
 
 def test_a_sample_from_before_the_claim_says_nothing_of_it():
-    everything = held([s.claim("a", s.whole(), prepared_at=s.START + 1)], (), Mode.FULL, utilization_ratio=0)
-    assert (memory(everything), cores(everything)) == ([None], [(None, None)])
+    usages = held([s.claim("a", s.whole(), prepared_at=s.START + 1)], (), Mode.FULL, utilization_ratio=0)
+    assert (memory(usages), cores(usages)) == ([None], [(None, None)])
 
 
 def test_a_whole_chip_is_measured_unless_another_pod_is_on_it():

@@ -8,6 +8,7 @@ from dra.model.options import NodeOptions
 from dra.model.readings import Process
 from dra.util.errors import RefusedError
 from npu_observe.api.routes import routes
+from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings, WebOptions
 from npu_observe.tracing.observer import TraceObserver
@@ -53,7 +54,12 @@ class Node:
     def serve(self, port=0, **options):
         async def start():
             web, view = WebOptions(listen=("127.0.0.1", port), **options), lambda: self.state
-            self.server = WebServer(web, Exporter(self.settings, view), view, routes(view, self.tracer))
+            self.server = WebServer(
+                web,
+                Exporter(self.settings, view),
+                view,
+                routes(view, self.tracer, SnapshotCache(has_api=True)),
+            )
             await self.server.start()
 
         self.stop()

@@ -205,8 +205,8 @@ async def test_busy_time_and_energy_skip_missing_samples_and_count_a_card_once(t
 async def test_regular_scrapes_cost_one_render_each_and_find_it_done(tmp_path, monkeypatch):
     rig = await Rig(s.busy_node(), tmp_path).start()
     await rig.run(60)
-    renders, render = [], rig.exporter._sheet
-    monkeypatch.setattr(rig.exporter, "_sheet", lambda *arguments: renders.append(1) or render(*arguments))
+    renders, render = [], rig.exporter._collect
+    monkeypatch.setattr(rig.exporter, "_collect", lambda *arguments: renders.append(1) or render(*arguments))
     views = rig.views
     await rig.run(60)
     assert rig.views == views

@@ -43,15 +43,15 @@ def written(openmetrics, names, values):
         return "".join(chance.choices(PIECES, k=chance.randrange(6)))
 
     node = 'n"\\\n'
-    sheet, library = MetricWriter(node), Library()
+    writer, library = MetricWriter(node), Library()
     for family in FAMILIES:
         kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
         library.append(kind(family.name, family.help, labels=("node", *names)))
         for index, value in enumerate(values):
             first, second = text(), f"{index}{text()}"
-            sheet.about(**{names[0]: first}).add(family, value, **{names[1]: second})
+            writer.about(**{names[0]: first}).add(family, value, **{names[1]: second})
             library[-1].add_metric((node, first, second), value)
-    ours = sheet.encode(openmetrics) + (b"# EOF\n" if openmetrics else b"")
+    ours = writer.encode(openmetrics) + (b"# EOF\n" if openmetrics else b"")
     return ours, (openmetrics_exposition if openmetrics else exposition).generate_latest(library)
 
 

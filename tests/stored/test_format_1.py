@@ -13,7 +13,7 @@ from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint import v1
 from dra.model.options import NodeOptions
 from dra.node.controllers.reset import ResetHistory
-from npu_observe.metrics.chargeback.collector import Chargeback
+from npu_observe.metrics.chargeback.collector import ChargebackCollector
 from npu_observe.tracing.root_journal import RootJournal
 from tests.support.allocator_harness import Direct
 from tests.support.node_env import Site
@@ -53,7 +53,7 @@ def test_the_copies_in_cdi_files_are_written_back_unchanged():
 
 def test_chargeback_goes_on_from_the_stored_counters(tmp_path):
     shutil.copy(STORED / "chargeback.json", tmp_path)
-    chargeback = Chargeback(NodeOptions(node_name="node-1", state_dir=tmp_path), now=1798195800.0)
+    chargeback = ChargebackCollector(NodeOptions(node_name="node-1", state_dir=tmp_path), now=1798195800.0)
     chargeback.load()
     assert {account: round(each.allocated, 3) for account, each in chargeback.ledger.balances.items()} == {
         ("team", "full", "310P3"): 6.501,

@@ -1,1 +1,1 @@
-"""Counters of device time by namespace."""
+"""Counts the device time that each namespace holds and uses."""

@@ -57,14 +57,14 @@ class Ledger:
     def learn_devices(self, state: NodeState) -> None:
         self.devices.update((chip.device.name, chip.device) for chip in state.devices)
 
-    def advance(self, state: NodeState, everything: Iterable[ClaimUsage]) -> None:
+    def advance(self, state: NodeState, usages: Iterable[ClaimUsage]) -> None:
         self.learn_devices(state)
-        held: dict[str, list[ClaimUsage]] = {}
-        for holding in everything:
-            held.setdefault(holding.claim.ref.uid, []).append(holding)
-        for own in held.values():
+        by_claim: dict[str, list[ClaimUsage]] = {}
+        for usage in usages:
+            by_claim.setdefault(usage.claim.ref.uid, []).append(usage)
+        for own in by_claim.values():
             self._charge(own[0].claim, own, state.taken_at, _MEASURED_SPAN * state.interval)
-        for uid in self.charged_until.keys() - held.keys():
+        for uid in self.charged_until.keys() - by_claim.keys():
             if state.taken_at - max(self.charged_until[uid], self.opened_at) > _ABSENT_CLAIM_SECONDS:
                 del self.charged_until[uid]
 
@@ -81,17 +81,17 @@ class Ledger:
         if not claim.ref.namespace:
             return  # a device plugin's claim is charged from its start once its pod is known
         seconds = max(now - self._start(claim, now), 0)
-        for holding in own:
-            device = self.devices.get(holding.device)
-            rate = holding.charge(device) if device else None
+        for usage in own:
+            device = self.devices.get(usage.device)
+            rate = usage.charge(device) if device else None
             if device is None or not rate:
                 continue
-            account = Account(claim.ref.namespace, holding.mode, device.model)
+            account = Account(claim.ref.namespace, usage.mode, device.model)
             balance = self.balances.get(account) or self.balances.setdefault(account, Balance())
             balance.active_at = max(balance.active_at, now)
             balance.allocated += rate * seconds
-            if holding.core_used_ratio is not None and seconds <= measured_span:
-                balance.used += holding.core_used_ratio * seconds
+            if usage.core_used_ratio is not None and seconds <= measured_span:
+                balance.used += usage.core_used_ratio * seconds
             else:
                 balance.unmeasured += rate * seconds
             self.charged_until[claim.ref.uid] = now

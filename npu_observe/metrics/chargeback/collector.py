@@ -16,8 +16,9 @@ from dra.model.node import NodeState
 from dra.model.options import DriverMode, NodeOptions
 from dra.util.files import write_atomically
 from npu_observe.attribution.claims import ClaimUsage
+from npu_observe.attribution.snapshot import UsageSnapshot
 from npu_observe.metrics.chargeback.accounts import Account, Balance, Ledger
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.metrics.exposition import Family, MetricWriter
 from npu_observe.state_lock import StateLock
 
 logger = logging.getLogger(__name__)
@@ -34,11 +35,11 @@ _IDLE_SECONDS = 3600
 _UNSCRAPED_IDLE_SECONDS = 24 * 3600
 
 
-class Chargeback:
+class ChargebackCollector:
     def __init__(self, options: NodeOptions, now: float) -> None:
         self.ledger = Ledger(opened_at=now)
         self._path = options.state_dir / FILE_NAME
-        self.custody = StateLock(options)
+        self.lock = StateLock(options)
         self._zero_seconds = _ZERO_SAMPLES * options.interval
         # Even an empty file tells the next run from when to charge; an observer leaves no needless trace.
         self._unsaved = options.driver != DriverMode.OBSERVE_ONLY
@@ -50,8 +51,8 @@ class Chargeback:
         self._scraped_at = 0.0
 
     def load(self) -> None:
-        self.custody.take()
-        if not self.custody.is_ours():
+        self.lock.take()
+        if not self.lock.is_ours():
             return
         try:
             self.ledger = _decode(self._path.read_bytes())
@@ -66,9 +67,9 @@ class Chargeback:
                 self._path.replace(kept)
         self._on_disk = self.ledger.copy_balances()
 
-    def advance(self, state: NodeState, everything: Iterable[ClaimUsage]) -> None:
+    def advance(self, state: NodeState, usages: Iterable[ClaimUsage]) -> None:
         now = state.taken_at
-        self.ledger.advance(state, everything)
+        self.ledger.advance(state, usages)
         for account, balance in list(self.ledger.balances.items()):
             if not balance.announced:
                 waited = now - self._zero_since.setdefault(account, now)
@@ -84,21 +85,21 @@ class Chargeback:
         self._zero_since.pop(account, None)
         self._zeros_scraped.discard(account)
 
-    def add_to(self, node: LabelScope) -> None:
+    def collect(self, snapshot: UsageSnapshot, writer: MetricWriter) -> None:
         self._zeros_offered = []
         for account, balance in self.ledger.balances.items():
             on_disk = self._on_disk.get(account, Balance())
             shown = on_disk if on_disk.announced and balance.announced else Balance()
             if not balance.announced:
                 self._zeros_offered.append(account)
-            subject = node.about(namespace=account.namespace, mode=account.mode, model=account.model)
-            subject.add(ALLOCATED, round(shown.allocated, 3))
-            subject.add(USED, round(shown.used, 3))
-            subject.add(UNMEASURED, round(shown.unmeasured, 3))
-        node.add(SAVED, not self._save_failed)
+            scope = writer.about(namespace=account.namespace, mode=account.mode, model=account.model)
+            scope.add(ALLOCATED, round(shown.allocated, 3))
+            scope.add(USED, round(shown.used, 3))
+            scope.add(UNMEASURED, round(shown.unmeasured, 3))
+        writer.add(SAVED, not self._save_failed)
 
     def scraped(self, now: float) -> None:
-        """What `add_to` last wrote has been served."""
+        """What `collect` last wrote has been served."""
         self._scraped_at = now
         if self._zeros_offered:
             self._zeros_scraped.update(self._zeros_offered)
@@ -110,7 +111,7 @@ class Chargeback:
         if balances == self._on_disk and not self._unsaved:
             return
         try:
-            if not self.custody.is_ours():
+            if not self.lock.is_ours():
                 raise PermissionError("a driver uses this directory, so give this daemon its own --state-dir")
             await asyncio.to_thread(_write, self._path, _encode(self.ledger, now))
         except OSError as error:

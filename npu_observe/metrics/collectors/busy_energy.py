@@ -1,10 +1,11 @@
-"""Busy time and energy, summed from consecutive samples."""
+"""Exports each chip's busy time and each card's energy."""
 
 from dataclasses import dataclass
 
-from dra.model.node import DeviceState, NodeState
+from dra.model.node import NodeState
+from npu_observe.attribution.snapshot import UsageSnapshot
 from npu_observe.metrics.collectors.devices import card_meters
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.metrics.exposition import Family, MetricWriter
 
 BUSY = Family("npu_device_busy_seconds_total", "AI core utilisation summed over sampled time.")
 ENERGY = Family("npu_card_energy_joules_total", "The card's power summed over sampled time.")
@@ -15,6 +16,8 @@ _LONGEST_STEP = 1.75
 
 @dataclass(slots=True)
 class _Integral:
+    """Sums one reading over time, by the trapezoid rule."""
+
     total: float = 0.0
     at: float = 0.0
     value: float | None = None
@@ -25,7 +28,9 @@ class _Integral:
         self.at, self.value = at, value
 
 
-class Integrals:
+class BusyEnergyCollector:
+    """Sums utilisation and power over consecutive samples."""
+
     def __init__(self) -> None:
         self._busy: dict[str, _Integral] = {}
         self._energy: dict[int, _Integral] = {}
@@ -43,9 +48,10 @@ class Integrals:
                 energy = self._energy.setdefault(card, _Integral())
                 energy.advance(chip.sampled_at, chip.reading.card_power_watts, state.interval)
 
-    def add_to(self, node: LabelScope, chips: tuple[DeviceState, ...]) -> None:
+    def collect(self, snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+        chips = snapshot.state.devices
         for chip in chips:
             if busy := self._busy.get(chip.device.name):
-                node.add(BUSY, round(busy.total, 6), device=chip.device.name)
+                writer.add(BUSY, round(busy.total, 6), device=chip.device.name)
         for card in sorted({chip.device.card_id for chip in chips} & self._energy.keys()):
-            node.add(ENERGY, round(self._energy[card].total, 3), card=card)
+            writer.add(ENERGY, round(self._energy[card].total, 3), card=card)

@@ -1,4 +1,4 @@
-"""What is allocated, and what would still fit."""
+"""Exports what is allocated, and what would still fit."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,8 @@ from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
 from dra.vendors.ascend.vendor import Ascend
 from npu_observe.attribution.claims import ClaimUsage
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.attribution.snapshot import UsageSnapshot
+from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
 ALLOCATED = Family("npu_device_allocated_ratio", "Fraction of the chip that claims hold.")
 CHARGED = Family("npu_device_charged_ratio", "Fraction of the chip that claims are charged for.")
@@ -47,44 +48,52 @@ def _whole(chip: DeviceState) -> bool:
     return chip.mode in (Mode.FULL, None) and not _vnpus(chip)
 
 
-def add_allocation(
-    subject: LabelScope, chip: DeviceState, tenants: Sequence[ClaimUsage], driver: str
-) -> None:
-    owners = [holding for holding in tenants if not holding.admin]
+def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+    state = snapshot.state
+    if snapshot.sees_claims:
+        for chip in state.devices:
+            name = chip.device.name
+            _add_allocation(writer.about(device=name), chip, snapshot.by_device.get(name, ()), state.driver)
+        _add_free_devices(writer, state, snapshot.by_device)
+    _add_resources(writer, state)
+
+
+def _add_allocation(scope: LabelScope, chip: DeviceState, usages: Sequence[ClaimUsage], driver: str) -> None:
+    owners = [usage for usage in usages if not usage.admin]
     size = chip.device.memory_total_bytes
-    cores = _total(holding.core_quota_ratio for holding in owners)
-    memory = _total(holding.memory_quota_bytes for holding in owners)
-    shares = sum(len(holding.shares) for holding in owners)
-    subject.add(ALLOCATED, cores, resource="core")
+    cores = _total(usage.core_quota_ratio for usage in owners)
+    memory = _total(usage.memory_quota_bytes for usage in owners)
+    shares = sum(len(usage.shares) for usage in owners)
+    scope.add(ALLOCATED, cores, resource="core")
     if size and memory is not None:
-        subject.add(ALLOCATED, memory / size, resource="memory")
+        scope.add(ALLOCATED, memory / size, resource="memory")
     if chip.mode is Mode.SOFT and driver != DriverMode.OBSERVE_ONLY:
-        subject.add(ALLOCATED, shares / chip.share_count, resource="shares")
+        scope.add(ALLOCATED, shares / chip.share_count, resource="shares")
     elif chip.mode in (Mode.FULL, None):
-        subject.add(ALLOCATED, len(owners), resource="shares")
-    subject.add(CHARGED, _total(holding.charge(chip.device) for holding in owners))
+        scope.add(ALLOCATED, len(owners), resource="shares")
+    scope.add(CHARGED, _total(usage.charge(chip.device) for usage in owners))
 
     if driver != DriverMode.DRA:
         return  # only DRA cuts a chip on demand
     if chip.mode is Mode.SOFT and size and cores is not None and memory is not None:
         fits = _open(chip) and shares < chip.share_count and cores < 1 and memory < size
-        subject.add(FREE_CORES, round(1 - cores, 9) if fits else 0)
-        subject.add(FREE_MEMORY, size - int(memory) if fits else 0)
+        scope.add(FREE_CORES, round(1 - cores, 9) if fits else 0)
+        scope.add(FREE_MEMORY, size - int(memory) if fits else 0)
     elif chip.mode is Mode.HARD and (partitioning := chip.device.partitioning):
         room = _room(chip, partitioning, owners) if _open(chip) else (0, 0)
         for template in partitioning.templates if room else ():
             needs = zip(room or (), (template.ai_cores, template.ai_cpus), strict=True)
             fitting = min((max(free, 0) // need for free, need in needs if need), default=0)
-            subject.add(FREE_VNPUS, fitting, template=template.name)
+            scope.add(FREE_VNPUS, fitting, template=template.name)
 
 
 def _room(
     chip: DeviceState, partitioning: Partitioning, owners: Sequence[ClaimUsage]
 ) -> tuple[int, int] | None:
-    """Free AI cores and CPUs: what neither a claim nor an existing vNPU takes."""
-    taken = Counter(share.template for holding in owners for share in holding.shares)
-    ids = {share.vnpu_id for holding in owners for share in holding.shares}
-    unnamed = Counter(s.template for holding in owners for s in holding.shares if s.vnpu_id is None)
+    """Return the AI cores and CPUs that neither a claim nor an existing vNPU takes."""
+    taken = Counter(share.template for usage in owners for share in usage.shares)
+    ids = {share.vnpu_id for usage in owners for share in usage.shares}
+    unnamed = Counter(s.template for usage in owners for s in usage.shares if s.vnpu_id is None)
     sizes: dict[str | None, tuple[int, int]] = {
         t.name: (t.ai_cores, t.ai_cpus) for t in partitioning.templates
     }
@@ -103,11 +112,13 @@ def _room(
     )
 
 
-def add_free_devices(node: LabelScope, state: NodeState, held: Mapping[str, Sequence[ClaimUsage]]) -> None:
+def _add_free_devices(
+    node: LabelScope, state: NodeState, by_device: Mapping[str, Sequence[ClaimUsage]]
+) -> None:
     free = [
         chip.device
         for chip in state.devices
-        if _whole(chip) and _open(chip) and all(holding.admin for holding in held.get(chip.device.name, ()))
+        if _whole(chip) and _open(chip) and all(usage.admin for usage in by_device.get(chip.device.name, ()))
     ]
     if state.devices:
         node.add(FREE_DEVICES, len(free))
@@ -116,7 +127,7 @@ def add_free_devices(node: LabelScope, state: NodeState, held: Mapping[str, Sequ
         node.add(FREE_GROUP, max(groups.values(), default=0))
 
 
-def add_resources(node: LabelScope, state: NodeState) -> None:
+def _add_resources(node: LabelScope, state: NodeState) -> None:
     health: dict[str, list[bool]] = {}
     for chip in state.devices:
         if chip.resource_name:

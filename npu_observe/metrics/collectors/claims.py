@@ -1,10 +1,11 @@
-"""Each claim's quota and use, and the memory that no claim explains."""
+"""Exports each claim's quota and use, and the memory that no claim explains."""
 
 from collections.abc import Iterable, Sequence
 
 from dra.model.readings import Reading
 from npu_observe.attribution.claims import ClaimUsage
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.attribution.snapshot import UsageSnapshot
+from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
 INFO = Family("npu_claim_info", "A claim's hold on a chip; always 1.")
 POD = Family("npu_claim_pod_info", "A pod that uses the claim; always 1.")
@@ -20,49 +21,57 @@ UNATTRIBUTED = Family(
 UNCLAIMED = Family("npu_device_unclaimed_process_memory_bytes", "Memory of processes matched to no claim.")
 
 
-def named(everything: Iterable[ClaimUsage]) -> Iterable[ClaimUsage]:
-    """One holding for each set of labels: a claim made again under its name replaces its predecessor."""
+def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+    _add_claims(writer, snapshot.usages)
+    for chip in snapshot.state.devices:
+        if snapshot.sees_claims and chip.reading is not None:
+            name = chip.device.name
+            _add_unattributed(writer.about(device=name), chip.reading, snapshot.by_device.get(name, ()))
+
+
+def _newest(usages: Iterable[ClaimUsage]) -> Iterable[ClaimUsage]:
+    """Keep one usage for each set of labels: a claim made again under its name replaces the older one."""
     newest: dict[tuple[str, str, str], ClaimUsage] = {}
-    for holding in everything:
-        ref = holding.claim.ref
-        key = (ref.namespace, ref.name, holding.device)
-        rival = newest.get(key)
-        if ref.name and (rival is None or (rival.claim.prepared_at or 0) <= (holding.claim.prepared_at or 0)):
-            newest[key] = holding
+    for usage in usages:
+        ref = usage.claim.ref
+        key = (ref.namespace, ref.name, usage.device)
+        other = newest.get(key)
+        if ref.name and (other is None or (other.claim.prepared_at or 0) <= (usage.claim.prepared_at or 0)):
+            newest[key] = usage
     return newest.values()
 
 
-def add_claims(node: LabelScope, everything: Iterable[ClaimUsage]) -> None:
-    for holding in named(everything):
-        claim = holding.claim
-        subject = node.about(namespace=claim.ref.namespace, claim=claim.ref.name, device=holding.device)
-        subject.add(
+def _add_claims(node: LabelScope, usages: Iterable[ClaimUsage]) -> None:
+    for usage in _newest(usages):
+        claim = usage.claim
+        scope = node.about(namespace=claim.ref.namespace, claim=claim.ref.name, device=usage.device)
+        scope.add(
             INFO,
             1,
             api=claim.api,
             claim_uid=claim.ref.uid,
-            mode=holding.mode,
-            policy=holding.policy,
-            template=holding.template,
+            mode=usage.mode,
+            policy=usage.policy,
+            template=usage.template,
             trace_id=claim.trace_id,
         )
         for pod in dict.fromkeys(ref.name for ref in claim.pods):
-            subject.add(POD, 1, pod=pod)
-        subject.add(MEMORY_QUOTA, holding.memory_quota_bytes)
-        subject.add(MEMORY_USED, holding.memory_used_bytes)
-        subject.add(CORE_QUOTA, holding.core_quota_ratio)
-        if holding.core_source is not None:
-            subject.add(CORE_USED, holding.core_used_ratio)
-            subject.add(CORE_SOURCE, 1, source=holding.core_source)
-        for use in {(use.pod, use.container): use for use in holding.containers}.values():
-            subject.add(CONTAINER_MEMORY, use.memory_used_bytes, pod=use.pod, container=use.container)
+            scope.add(POD, 1, pod=pod)
+        scope.add(MEMORY_QUOTA, usage.memory_quota_bytes)
+        scope.add(MEMORY_USED, usage.memory_used_bytes)
+        scope.add(CORE_QUOTA, usage.core_quota_ratio)
+        if usage.core_source is not None:
+            scope.add(CORE_USED, usage.core_used_ratio)
+            scope.add(CORE_SOURCE, 1, source=usage.core_source)
+        for use in {(use.pod, use.container): use for use in usage.containers}.values():
+            scope.add(CONTAINER_MEMORY, use.memory_used_bytes, pod=use.pod, container=use.container)
 
 
-def add_unexplained(subject: LabelScope, reading: Reading, tenants: Sequence[ClaimUsage]) -> None:
+def _add_unattributed(scope: LabelScope, reading: Reading, usages: Sequence[ClaimUsage]) -> None:
     if reading.processes is not None:
         listed = sum(process.memory_bytes for process in reading.processes)
-        subject.add(UNCLAIMED, listed - sum(p.memory_bytes for held in tenants for p in held.processes))
-    known = [held.memory_used_bytes for held in tenants if held.memory_used_bytes is not None]
-    if reading.memory_used_bytes is not None and len(known) == len(tenants):
+        scope.add(UNCLAIMED, listed - sum(p.memory_bytes for usage in usages for p in usage.processes))
+    known = [usage.memory_used_bytes for usage in usages if usage.memory_used_bytes is not None]
+    if reading.memory_used_bytes is not None and len(known) == len(usages):
         # The two figures come from separate calls, so the parts can briefly exceed the whole.
-        subject.add(UNATTRIBUTED, max(reading.memory_used_bytes - sum(known), 0))
+        scope.add(UNATTRIBUTED, max(reading.memory_used_bytes - sum(known), 0))

@@ -1,9 +1,10 @@
-"""Each chip's identity, readings and health."""
+"""Exports each chip's identity, readings and health."""
 
 from dra.model.devices import Device
 from dra.model.node import DeviceState
 from dra.model.readings import Ecc, Health, Reading
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.attribution.snapshot import UsageSnapshot
+from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
 INFO = Family("npu_device_info", "What the chip is and how it is offered; always 1.")
 TOPOLOGY = Family("npu_device_topology_info", "Where the chip sits in the node; always 1.")
@@ -32,9 +33,17 @@ SAMPLED_AT = Family("npu_device_last_sample_timestamp_seconds", "When the chip l
 SAMPLE_SECONDS = Family("npu_device_sample_duration_seconds", "How long the last sample took.")
 
 
-def add_device(subject: LabelScope, chip: DeviceState, backend: str | None) -> None:
+def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+    state = snapshot.state
+    for chip in state.devices:
+        _add_device(writer.about(device=chip.device.name), chip, state.backend)
+    for card, chip in sorted(card_meters(state.devices).items()):
+        writer.add(POWER, chip.reading.card_power_watts if chip.reading else None, card=card)
+
+
+def _add_device(scope: LabelScope, chip: DeviceState, backend: str | None) -> None:
     device, reading = chip.device, chip.reading
-    subject.add(
+    scope.add(
         INFO,
         1,
         card=device.card_id,
@@ -48,7 +57,7 @@ def add_device(subject: LabelScope, chip: DeviceState, backend: str | None) -> N
         driver_version=device.driver_version,
         backend=backend,
     )
-    subject.add(
+    scope.add(
         TOPOLOGY,
         1,
         numa_node=device.numa_node,
@@ -56,17 +65,17 @@ def add_device(subject: LabelScope, chip: DeviceState, backend: str | None) -> N
         hccs_group=device.hccs_group,
         sio_group=device.sio_group,
     )
-    subject.add(MEMORY_TOTAL, memory_total(chip), kind=device.memory_kind)
-    subject.add(HEALTHY, chip.healthy)
-    subject.add(SCHEDULABLE, chip.schedulable)
+    scope.add(MEMORY_TOTAL, memory_total(chip), kind=device.memory_kind)
+    scope.add(HEALTHY, chip.healthy)
+    scope.add(SCHEDULABLE, chip.schedulable)
     health = Health.UNKNOWN if reading is None else reading.health
     for state in Health:
-        subject.add(HEALTH, state is health, state=state)
-    subject.add(FRESH, reading is not None)
-    subject.add(SAMPLED_AT, chip.sampled_at)
+        scope.add(HEALTH, state is health, state=state)
+    scope.add(FRESH, reading is not None)
+    scope.add(SAMPLED_AT, chip.sampled_at)
     if reading is not None:
-        subject.add(SAMPLE_SECONDS, chip.sample_seconds)
-        _add_reading(subject, device, reading)
+        scope.add(SAMPLE_SECONDS, chip.sample_seconds)
+        _add_reading(scope, device, reading)
 
 
 def memory_total(chip: DeviceState) -> int | None:
@@ -74,7 +83,7 @@ def memory_total(chip: DeviceState) -> int | None:
 
 
 def card_meters(chips: tuple[DeviceState, ...]) -> dict[int, DeviceState]:
-    """By card id, the one chip whose reading gives the card's power."""
+    """Map each card's id to the one chip whose reading gives the card's power."""
     return {
         chip.device.card_id: chip
         for chip in reversed(chips)
@@ -82,41 +91,36 @@ def card_meters(chips: tuple[DeviceState, ...]) -> dict[int, DeviceState]:
     }
 
 
-def add_cards(node: LabelScope, chips: tuple[DeviceState, ...]) -> None:
-    for card, chip in sorted(card_meters(chips).items()):
-        node.add(POWER, chip.reading.card_power_watts if chip.reading else None, card=card)
-
-
-def _add_reading(subject: LabelScope, device: Device, reading: Reading) -> None:
-    subject.add(UTILIZATION, reading.utilization_ratio)
+def _add_reading(scope: LabelScope, device: Device, reading: Reading) -> None:
+    scope.add(UTILIZATION, reading.utilization_ratio)
     for engine, ratio in reading.engine_ratios.items():
-        subject.add(ENGINE, ratio, engine=engine)
-    subject.add(TEMPERATURE, reading.temperature_celsius)
-    subject.add(VOLTAGE, reading.voltage_volts)
+        scope.add(ENGINE, ratio, engine=engine)
+    scope.add(TEMPERATURE, reading.temperature_celsius)
+    scope.add(VOLTAGE, reading.voltage_volts)
     for clock, hertz in reading.clock_hertz.items():
-        subject.add(CLOCK, hertz, clock=clock)
-    memory = subject.about(kind=device.memory_kind)
+        scope.add(CLOCK, hertz, clock=clock)
+    memory = scope.about(kind=device.memory_kind)
     memory.add(MEMORY_USED, reading.memory_used_bytes)
     memory.add(MEMORY_TEMPERATURE, reading.memory_temperature_celsius)
     memory.add(MEMORY_BANDWIDTH, reading.memory_bandwidth_ratio)
     if reading.ecc is not None:
-        _add_ecc(subject, reading.ecc)
+        _add_ecc(scope, reading.ecc)
     if reading.processes is not None:
-        subject.add(PROCESSES, len(reading.processes))
+        scope.add(PROCESSES, len(reading.processes))
     if reading.fault_codes is not None:
         codes = sorted(set(reading.fault_codes))
-        subject.add(FAULTS, len(codes))
+        scope.add(FAULTS, len(codes))
         for code in codes:
-            subject.add(FAULT, 1, code=f"{code:08X}")
+            scope.add(FAULT, 1, code=f"{code:08X}")
 
 
-def _add_ecc(subject: LabelScope, ecc: Ecc) -> None:
-    subject.add(ECC_ENABLED, ecc.enabled)
+def _add_ecc(scope: LabelScope, ecc: Ecc) -> None:
+    scope.add(ECC_ENABLED, ecc.enabled)
     for bits, errors, lifetime, pages in (
         ("single", ecc.single_bit, ecc.lifetime_single_bit, ecc.single_bit_isolated_pages),
         ("double", ecc.double_bit, ecc.lifetime_double_bit, ecc.double_bit_isolated_pages),
     ):
-        kind = subject.about(bits=bits)
+        kind = scope.about(bits=bits)
         kind.add(ECC_ERRORS, errors)
         kind.add(ECC_LIFETIME, lifetime)
         kind.add(ECC_PAGES, pages)

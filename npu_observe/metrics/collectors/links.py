@@ -1,7 +1,8 @@
-"""The slow readings of a chip's interconnects: HCCS, SIO, PCIe, RoCE and optics."""
+"""Exports the slow readings of each chip's interconnects: HCCS, SIO, PCIe, RoCE and optics."""
 
 from dra.model.readings import Links
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.attribution.snapshot import UsageSnapshot
+from npu_observe.metrics.exposition import CachedLines, Family, LabelScope, MetricWriter
 
 HCCS_PACKETS = Family("npu_hccs_packets_total", "Packets on an HCCS link.")
 HCCS_ERRORS = Family("npu_hccs_crc_errors_total", "CRC errors on an HCCS link.")
@@ -24,7 +25,7 @@ OPTICS_POWER = Family("npu_optics_power_watts", "Light power of one lane.")
 
 _DIRECTIONS = ("tx", "rx")
 _TRAFFIC = {"p": "posted", "np": "non_posted", "cpl": "completion"}
-# By hccn_tool's key. It prints many more, which would triple a node's series.
+# By the key in `Links.roce_counters`. It has many more, which would triple a node's series.
 _ROCE_COUNTERS: dict[str, tuple[Family, dict[str, str]]] = {
     **{f"roce_{way}_all_pkt_num": (ROCE_PACKETS, {"direction": way}) for way in _DIRECTIONS},
     **{
@@ -55,32 +56,45 @@ _ROCE_COUNTERS: dict[str, tuple[Family, dict[str, str]]] = {
 }
 
 
-def add_links(subject: LabelScope, links: Links) -> None:
+class LinkCollector:
+    """Writes a chip's link series again only when they have been read again."""
+
+    def __init__(self) -> None:
+        self._lines = CachedLines(_add_links)
+
+    def collect(self, snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+        for chip in snapshot.state.devices:
+            if chip.links is not None:
+                name = chip.device.name
+                writer.include(self._lines.lines(snapshot.state.name, name, {"device": name}, chip.links))
+
+
+def _add_links(scope: LabelScope, links: Links) -> None:
     for link in links.hccs:
-        hccs = subject.about(link=link.index)
+        hccs = scope.about(link=link.index)
         hccs.add(HCCS_PACKETS, link.tx_packets, direction="tx")
         hccs.add(HCCS_PACKETS, link.rx_packets, direction="rx")
         hccs.add(HCCS_ERRORS, link.crc_errors)
         hccs.add(HCCS_RATE, link.tx_bytes_per_second, direction="tx")
         hccs.add(HCCS_RATE, link.rx_bytes_per_second, direction="rx")
     for direction, errors in links.sio_crc_errors.items():
-        subject.add(SIO_ERRORS, errors, direction=direction)
+        scope.add(SIO_ERRORS, errors, direction=direction)
     for (direction, traffic), (_, mean, most) in links.pcie_bytes_per_second.items():
-        pcie = subject.about(direction=direction, traffic=_TRAFFIC.get(traffic, traffic))
+        pcie = scope.about(direction=direction, traffic=_TRAFFIC.get(traffic, traffic))
         pcie.add(PCIE_RATE, mean)
         pcie.add(PCIE_PEAK, most)
 
-    subject.add(ROCE_HEALTHY, links.network_healthy)
-    subject.add(ROCE_UP, links.roce_up)
-    subject.add(ROCE_UPS, links.roce_up_count)
-    subject.add(ROCE_SPEED, links.roce_speed_bytes_per_second)
+    scope.add(ROCE_HEALTHY, links.network_healthy)
+    scope.add(ROCE_UP, links.roce_up)
+    scope.add(ROCE_UPS, links.roce_up_count)
+    scope.add(ROCE_SPEED, links.roce_speed_bytes_per_second)
     for direction, rate in links.roce_bytes_per_second.items():
-        subject.add(ROCE_RATE, rate, direction=direction)
+        scope.add(ROCE_RATE, rate, direction=direction)
     for key, (family, labels) in _ROCE_COUNTERS.items():
-        subject.add(family, links.roce_counters.get(key), **labels)
+        scope.add(family, links.roce_counters.get(key), **labels)
 
-    subject.add(OPTICS_PRESENT, links.optics_present)
-    subject.add(OPTICS_TEMPERATURE, links.optics_temperature_celsius)
-    subject.add(OPTICS_VOLTAGE, links.optics_volts)
+    scope.add(OPTICS_PRESENT, links.optics_present)
+    scope.add(OPTICS_TEMPERATURE, links.optics_temperature_celsius)
+    scope.add(OPTICS_VOLTAGE, links.optics_volts)
     for (direction, lane), watts in links.optics_power_watts.items():
-        subject.add(OPTICS_POWER, watts, direction=direction, lane=lane)
+        scope.add(OPTICS_POWER, watts, direction=direction, lane=lane)

@@ -1,4 +1,4 @@
-"""Counts and durations of what the driver did, with exemplars that lead to the traces."""
+"""Counts and times the driver's operations, with exemplars that lead to their traces."""
 
 import itertools
 from collections.abc import Iterator
@@ -38,7 +38,9 @@ def _expected(options: NodeOptions) -> Iterator[tuple[OperationKind, str]]:
         yield OperationKind.RESET, _NO_MODE
 
 
-class Operations:
+class OperationMetrics:
+    """Keeps prometheus-client's instruments, which follow reports instead of snapshots."""
+
     def __init__(self, options: NodeOptions, export_ratio: float) -> None:
         # With export off, an exemplar still leads to the log and to `npu-observe trace`.
         self._exemplar_ratio = export_ratio or 1.0
@@ -56,7 +58,7 @@ class Operations:
             ("node", "operation", "mode", "outcome"),
             registry=None,
         )
-        self._notices = Counter(
+        self._events = Counter(
             "npu_driver_notices_total",
             "Things reported to the operator, by the reason of their Event.",
             ("node", "reason"),
@@ -81,12 +83,12 @@ class Operations:
             )
         self._encoded.clear()
 
-    def count(self, notice: Event) -> None:
-        self._notices.labels(self._node, notice.reason).inc()
+    def count(self, event: Event) -> None:
+        self._events.labels(self._node, event.reason).inc()
         self._encoded.clear()
 
     def collect(self) -> Iterator[Metric]:
-        for instrument in (self._durations, self._outcomes, self._notices):
+        for instrument in (self._durations, self._outcomes, self._events):
             for metric in instrument.collect():
                 metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
                 if metric.samples:

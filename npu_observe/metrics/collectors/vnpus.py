@@ -1,4 +1,4 @@
-"""Every vNPU on a chip, whoever made it."""
+"""Exports every vNPU on a chip, whoever made it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from dra.model.devices import Mode
 from dra.model.options import DriverMode
 from dra.model.readings import Partitions
 from npu_observe.attribution.claims import ClaimUsage, vnpu_holders
-from npu_observe.metrics.exposition import Family, LabelScope
+from npu_observe.attribution.snapshot import UsageSnapshot
+from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
 INFO = Family("npu_vnpu_info", "A vNPU that exists on the chip; always 1.")
 CORES = Family("npu_vnpu_ai_cores", "AI cores of the vNPU.")
@@ -19,17 +20,25 @@ UTILIZATION = Family("npu_vnpu_utilization_ratio", "Utilisation of the vNPU's ow
 FOREIGN = Family("npu_device_foreign_vnpus", "vNPUs that no claim explains, on a chip that we offer by DRA.")
 
 
-def add_vnpus(
-    subject: LabelScope, partitions: Partitions, tenants: Sequence[ClaimUsage], driver: str
-) -> None:
-    holders = vnpu_holders(tenants, partitions.vnpus)
-    placed = {id(holding) for holding in holders.values()}
+def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
+    for chip in snapshot.state.devices:
+        if chip.reading is not None and chip.reading.partitions is not None:
+            scope, usages = (
+                writer.about(device=chip.device.name),
+                snapshot.by_device.get(chip.device.name, ()),
+            )
+            _add_vnpus(scope, chip.reading.partitions, usages, snapshot.state.driver)
+
+
+def _add_vnpus(scope: LabelScope, partitions: Partitions, usages: Sequence[ClaimUsage], driver: str) -> None:
+    holders = vnpu_holders(usages, partitions.vnpus)
+    placed = {id(usage) for usage in holders.values()}
     # The container runtime makes these shares' vNPUs, so only their templates are known.
     unplaced = [
-        (share.template, holding.claim.foreign)
-        for holding in tenants
-        if holding.mode is Mode.HARD and not holding.admin and id(holding) not in placed
-        for share in holding.shares
+        (share.template, usage.claim.foreign)
+        for usage in usages
+        if usage.mode is Mode.HARD and not usage.admin and id(usage) not in placed
+        for share in usage.shares
         if share.vnpu_id is None
     ]
     expected = Counter(template for template, _ in unplaced)
@@ -43,7 +52,7 @@ def add_vnpus(
             owner = "ours" if unheld[vnpu.template] <= ours[vnpu.template] else "unknown"
         else:
             owner = "foreign"
-        own = subject.about(vnpu=vnpu.id)
+        own = scope.about(vnpu=vnpu.id)
         own.add(INFO, 1, template=vnpu.template, owner=owner)
         own.add(CORES, vnpu.ai_cores)
         own.add(CPUS, vnpu.ai_cpus)
@@ -53,4 +62,4 @@ def add_vnpus(
         own.add(UTILIZATION, vnpu.utilization_ratio)
     if driver == DriverMode.DRA:  # otherwise every vNPU is meant to be someone else's work
         surplus = sum(max(count - expected[template], 0) for template, count in unheld.items())
-        subject.add(FOREIGN, max(surplus - expected[None], 0))
+        scope.add(FOREIGN, max(surplus - expected[None], 0))

@@ -1,1 +1,1 @@
-"""The names, labels and units of Ascend's npu-exporter, from the same snapshot as our own."""
+"""Exports our snapshot again with the names, labels and units of Ascend's npu-exporter."""

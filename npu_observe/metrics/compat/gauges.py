@@ -1,4 +1,4 @@
-"""npu-exporter makes every metric a gauge, and gives most of them one prefix."""
+"""Names metrics as npu-exporter does: all are gauges, and most share one prefix."""
 
 import functools
 
@@ -11,9 +11,9 @@ def gauge(name: str) -> Family:
 
 
 def add_info(
-    subject: LabelScope, suffix: str, value: float | None, unit: float = 1, /, **labels: object
+    scope: LabelScope, suffix: str, value: float | None, unit: float = 1, /, **labels: object
 ) -> None:
-    subject.add(gauge(f"npu_chip_info_{suffix}"), in_units(value, unit), **labels)
+    scope.add(gauge(f"npu_chip_info_{suffix}"), in_units(value, unit), **labels)
 
 
 def in_units(value: float | None, unit: float) -> float | None:

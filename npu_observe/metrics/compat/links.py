@@ -1,4 +1,4 @@
-"""Link readings under npu-exporter's names."""
+"""Exports link readings under npu-exporter's names."""
 
 from dra.model.devices import MIB
 from dra.model.readings import Links
@@ -26,38 +26,38 @@ _COUNTERS = {
 }
 
 
-def add_links(subject: LabelScope, links: Links) -> None:
-    _add_hccs(subject, links)
+def add_links(scope: LabelScope, links: Links) -> None:
+    _add_hccs(scope, links)
     for way, errors in links.sio_crc_errors.items():
-        add_info(subject, f"sio_crc_{way}_err_cnt", errors)
+        add_info(scope, f"sio_crc_{way}_err_cnt", errors)
     for (way, traffic), rates in links.pcie_bytes_per_second.items():
         for kind, rate in zip(("minPcieBw", "avgPcieBw", "maxPcieBw"), rates, strict=True):
-            add_info(subject, f"pcie_{way}_{traffic}_bw", rate, MIB / _MILLI, pcie_bw_type=kind)
+            add_info(scope, f"pcie_{way}_{traffic}_bw", rate, MIB / _MILLI, pcie_bw_type=kind)
 
-    add_info(subject, "network_status", links.network_healthy)
-    add_info(subject, "link_status", links.roce_up)
+    add_info(scope, "network_status", links.network_healthy)
+    add_info(scope, "link_status", links.roce_up)
     for way, rate in links.roce_bytes_per_second.items():
-        add_info(subject, f"bandwidth_{way}", rate, MIB)
-    subject.add(gauge("npu_chip_link_speed"), in_units(links.roce_speed_bytes_per_second, 1e6 / 8))
-    subject.add(gauge("npu_chip_link_up_num"), links.roce_up_count)
+        add_info(scope, f"bandwidth_{way}", rate, MIB)
+    scope.add(gauge("npu_chip_link_speed"), in_units(links.roce_speed_bytes_per_second, 1e6 / 8))
+    scope.add(gauge("npu_chip_link_up_num"), links.roce_up_count)
     for key, name in _COUNTERS.items():
-        subject.add(gauge(name), links.roce_counters.get(key))
+        scope.add(gauge(name), links.roce_counters.get(key))
 
-    subject.add(gauge("npu_chip_optical_state"), links.optics_present)
-    subject.add(gauge("npu_chip_optical_temp"), links.optics_temperature_celsius)
-    subject.add(gauge("npu_chip_optical_vcc"), in_units(links.optics_volts, _MILLI))
+    scope.add(gauge("npu_chip_optical_state"), links.optics_present)
+    scope.add(gauge("npu_chip_optical_temp"), links.optics_temperature_celsius)
+    scope.add(gauge("npu_chip_optical_vcc"), in_units(links.optics_volts, _MILLI))
     for (way, lane), watts in links.optics_power_watts.items():
-        subject.add(gauge(f"npu_chip_optical_{way}_power_{lane}"), in_units(watts, _MILLI))
+        scope.add(gauge(f"npu_chip_optical_{way}_power_{lane}"), in_units(watts, _MILLI))
 
 
-def _add_hccs(subject: LabelScope, links: Links) -> None:
+def _add_hccs(scope: LabelScope, links: Links) -> None:
     for link in links.hccs:
         for kind, count in (("tx", link.tx_packets), ("rx", link.rx_packets), ("crc_err", link.crc_errors)):
-            add_info(subject, f"hccs_statistic_info_{kind}_cnt_{link.index}", count)
+            add_info(scope, f"hccs_statistic_info_{kind}_cnt_{link.index}", count)
     for way in _DIRECTIONS:
         rates = [link.tx_bytes_per_second if way == "tx" else link.rx_bytes_per_second for link in links.hccs]
         for link, rate in zip(links.hccs, rates, strict=True):
-            add_info(subject, f"hccs_bandwidth_info_{way}_{link.index}", rate, _GIB)
+            add_info(scope, f"hccs_bandwidth_info_{way}_{link.index}", rate, _GIB)
         if known := [rate for rate in rates if rate is not None]:
-            add_info(subject, f"hccs_bandwidth_info_total_{way}", sum(known), _GIB)
-    add_info(subject, "hccs_bandwidth_info_profiling_time", links.hccs_window_seconds, _MILLI)
+            add_info(scope, f"hccs_bandwidth_info_total_{way}", sum(known), _GIB)
+    add_info(scope, "hccs_bandwidth_info_profiling_time", links.hccs_window_seconds, _MILLI)
