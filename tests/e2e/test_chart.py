@@ -142,7 +142,7 @@ def install_vendor_driver(cluster, directory, version):
     shutil.rmtree(cluster.path("/usr/local/Ascend"), ignore_errors=True)
     (directory / "usr").mkdir(parents=True)
     (directory / "usr/local").symlink_to(cluster.path("/usr/local"))
-    host = dcmi.Host(directory, "910B4", 2, with_dependency=True)
+    host = dcmi.Host(directory, "910B4", 2, with_dependency=True, in_pod=True)
     host.node.driver_version = version.encode()
     return host
 

@@ -6,6 +6,11 @@ host.set(3, health=2, ai_core=80)          # by physical id; any field of `struc
 host.set_faults(3, [0x80E18402])
 host.set_processes(3, [(pid, 1 << 30)])
 host.hang(chip=5)                          # also fail() and crash(); until host.recover()
+
+Like the real library, it opens /etc/vnpu.cfg, custom_process.cfg, locks under /run and logs under /var/log.
+They are under `host.container_root`, and `host.node.read_only_root = 1` makes that root read-only.
+With `in_pod=True` they are the real paths of the process that loads the library: use that only for a pod.
+The installer's etc/custom_process.cfg is written under `root`; a pod's test must put it in the node's /etc.
 """
 
 import atexit
@@ -77,7 +82,17 @@ def _build(without, with_dependency):
 class Host:
     """`without` names functions to leave out of the library. Function names here lack the `dcmi_`."""
 
-    def __init__(self, root, model="910B4", count=8, *, physical_ids=None, without=(), with_dependency=False):
+    def __init__(
+        self,
+        root,
+        model="910B4",
+        count=8,
+        *,
+        physical_ids=None,
+        without=(),
+        with_dependency=False,
+        in_pod=False,
+    ):
         self.root = Path(root)
         built = _build(tuple(without), with_dependency)
         self.library = hosts.write(self.root, f"{LIBRARY_DIR}/driver/libdcmi.so")
@@ -94,6 +109,13 @@ class Host:
             self._memory = mmap.mmap(file.fileno(), size)
         self.node = _Node.from_buffer(self._memory)
         self.node.chip_count, self.node.die_policy, self.node.driver_version = len(ids), 1, b"26.0.rc1"
+        if not in_pod:
+            self.container_root = self.root.absolute() / "container"
+            for name in ("etc", "run", "var/log"):
+                (self.container_root / name).mkdir(parents=True, exist_ok=True)
+            self.node.file_root = bytes(self.container_root)
+        if MODELS[model][1] in (0xD802, 0xD803):
+            hosts.write(self.root, "etc/custom_process.cfg")
         chips = (_Chip * len(ids)).from_buffer(self._memory, ctypes.sizeof(_Node))
         self.chips = dict(zip(ids, chips, strict=True))
         for logic, physical in enumerate(ids):

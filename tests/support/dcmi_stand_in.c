@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 typedef int64_t i64;
@@ -27,13 +29,13 @@ struct chip {
     char name[32], vnpu_templates[256];
 };
 struct node {
-    i64 chip_count, die_policy, vnpu_mode, blank_combined_rates, sample_microseconds;
+    i64 chip_count, die_policy, vnpu_mode, blank_combined_rates, sample_microseconds, read_only_root;
     i64 rule_count, rule_chips[16], rule_actions[16];
-    char driver_version[64], rule_functions[1024];
+    char driver_version[64], rule_functions[1024], file_root[1024];
 };
 
-enum { BAD_PARAMETER = -8001, NOT_PERMITTED = -8002, NO_DEVICE = -8008, NOT_READY = -8012, OCCUPIED = -8020,
-       UNSUPPORTED = -8255, HANG = 1, CRASH = 2, ANY = -1, A2 = 0xd802, A3 = 0xd803, P310 = 0xd500 };
+enum { BAD_PARAMETER = -8001, NOT_PERMITTED = -8002, INTERNAL = -8005, NO_DEVICE = -8008, NOT_READY = -8012,
+       FILE_FAILED = -8014, OCCUPIED = -8020, UNSUPPORTED = -8255, HANG = 1, CRASH = 2, ANY = -1, A2 = 0xd802, A3 = 0xd803, P310 = 0xd500 };
 
 static struct node *node;
 static struct chip *chips;
@@ -72,6 +74,77 @@ static struct chip *find(int card, int id) {
     return NULL;
 }
 
+/* Files. Every path is under `file_root`, which is empty in a pod. */
+
+static const char *rooted(const char *path) {
+    static char full[PATH_MAX];
+    snprintf(full, sizeof full, "%s%s", node->file_root, path);
+    return full;
+}
+
+/* `read_only_root` imitates a pod's root file system, because permission bits do not stop the root user. */
+static FILE *open_file(const char *path, const char *mode) {
+    char resolved[PATH_MAX];
+    int is_volume = !strncmp(path, "/run/", 5) || !strncmp(path, "/var/log/", 9);
+    int is_null = realpath(rooted(path), resolved) && !strcmp(resolved, "/dev/null");
+    if (node->read_only_root && strcmp(mode, "r") && !is_volume && !is_null) return NULL;
+    return fopen(rooted(path), mode);
+}
+
+/* The library ignores a failure to write its log. */
+static void log_change(const char *function, struct chip *chip, int code) {
+    FILE *log = open_file("/var/log/nputools_LOG_OP.log", "a");
+    if (log) fprintf(log, "%s %d %d\n", function, (int)chip->physical, code), fclose(log);
+}
+
+/* Says whether /etc/vnpu.cfg asks for vNPUs to be remade at boot. A missing file is made, saying yes. */
+static int read_vnpu_config(int *recover) {
+    FILE *lock = open_file("/run/vnpu_cfg_lock/vnpu_cfg_lock_flag", "a"), *file;
+    if (!lock) return OCCUPIED;
+    flock(fileno(lock), LOCK_EX);
+    if (access(rooted("/etc/vnpu.cfg"), F_OK) && (file = open_file("/etc/vnpu.cfg", "w")))
+        fputs("vnpu_config_recover:enable\n[vnpu-config start]\n[vnpu-config end]\n", file), fclose(file);
+    int code = FILE_FAILED;
+    char line[256];
+    if ((file = open_file("/etc/vnpu.cfg", "r"))) {
+        code = INTERNAL;
+        while (code && fgets(line, sizeof line, file))
+            if (!strncmp(line, "vnpu_config_recover:", 20)) *recover = !strncmp(line + 20, "enable", 6), code = 0;
+        fclose(file);
+    }
+    fclose(lock);
+    return code;
+}
+
+/* Lists a vNPU in /etc/vnpu.cfg or, without a template, takes it off the list. */
+static int record_vnpu(struct chip *chip, u32 vnpu, const char *template) {
+    int recover, code = read_vnpu_config(&recover);
+    if (code || !recover) return code;
+    char key[32], line[256], *text;
+    size_t size;
+    snprintf(key, sizeof key, "%d:%u:", (int)chip->physical, vnpu);
+    FILE *file = open_file("/etc/vnpu.cfg", "r"), *edited = open_memstream(&text, &size);
+    while (fgets(line, sizeof line, file)) {
+        if (template && !strncmp(line, "[vnpu-config end]", 17))
+            fprintf(edited, "%snpu-smi set -t create-vnpu -i %d -c %d -f %s -v %u\n", key, (int)chip->card, (int)chip->chip, template, vnpu);
+        if (strncmp(line, key, strlen(key))) fputs(line, edited);
+    }
+    fclose(file), fclose(edited);
+    if ((file = open_file("/etc/vnpu.cfg", "w"))) fputs(text, file), fclose(file);
+    free(text);
+    return file ? 0 : FILE_FAILED;
+}
+
+/* The first list of processes that exists is opened for writing too, although it is only read. */
+static int open_process_list(void) {
+    const char *places[] = {"/host-etc/custom_process.cfg", "/host/etc/custom_process.cfg", "/etc/custom_process.cfg"};
+    for (int index = 0; index < 3; index++) if (!access(rooted(places[index]), F_OK)) {
+        FILE *file = open_file(places[index], "r+");
+        return file ? fclose(file) : FILE_FAILED;
+    }
+    return 0;
+}
+
 #ifdef WITH_DEPENDENCY
 int dsmi_start(void);
 #endif
@@ -85,10 +158,11 @@ int dcmi_init(void) {
         char path[4200];
         dladdr(&node, &self);
         snprintf(path, sizeof path, "%s.state", self.dli_fname);
-        if ((state_file = open(path, O_RDWR | O_CLOEXEC)) < 0) return -8014;
+        if ((state_file = open(path, O_RDWR | O_CLOEXEC)) < 0) return FILE_FAILED;
         node = mmap(NULL, lseek(state_file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, state_file, 0);
         chips = (struct chip *)(node + 1);
     }
+    mkdir(rooted("/run/vnpu_cfg_lock"), 0700);
     return obey(__func__, NULL);
 }
 
@@ -320,13 +394,23 @@ int dcmi_create_vdevice(int card, int id, u32 *request, u32 *out) {
     if (request[0] != UINT32_MAX || request[1] != UINT32_MAX) return BAD_PARAMETER;
     flock(state_file, LOCK_EX);
     int code = add_vnpu(chip, (char *)request + 8, out);
+    if (!code && (code = record_vnpu(chip, *out, (char *)request + 8))) /* the vNPU is made, and then undone */
+        SLOTS(slot) if (chip->vnpu_ids[slot] == *out) chip->vnpu_ids[slot] = 0;
     flock(state_file, LOCK_UN);
+    log_change(__func__, chip, code);
     return code ? code : obey("dcmi_after_create", chip);
 }
 int dcmi_set_destroy_vdevice(int card, int id, u32 vnpu) {
     CHIP;
+    int recover, code = read_vnpu_config(&recover);
+    if (code) return code;
     if (vnpu == 65535) return memset(chip->vnpu_ids, 0, sizeof chip->vnpu_ids), 0;
-    SLOTS(slot) if (vnpu && chip->vnpu_ids[slot] == vnpu) return chip->vnpu_in_use[slot] ? OCCUPIED : (chip->vnpu_ids[slot] = 0);
+    SLOTS(slot) if (vnpu && chip->vnpu_ids[slot] == vnpu) {
+        flock(state_file, LOCK_EX);
+        if (!(code = chip->vnpu_in_use[slot] ? OCCUPIED : record_vnpu(chip, vnpu, NULL))) chip->vnpu_ids[slot] = 0;
+        flock(state_file, LOCK_UN);
+        return log_change(__func__, chip, code), code;
+    }
     return NO_DEVICE;
 }
 int dcmi_get_device_share_enable(int card, int id, int *out) { CHIP; *out = chip->shared; return 0; }
@@ -338,6 +422,12 @@ int dcmi_set_device_share_enable(int card, int id, int flag) {
 int dcmi_set_device_reset(int card, int id, int channel) {
     CHIP;
     if (channel != 1 || (chip->pci_device == P310 && id)) return UNSUPPORTED;
+    if (chip->pci_device != P310) {
+        int code = open_process_list();
+        EACH(each) if (!code) code = obey("dcmi_get_device_resource_info", each); /* of every chip of the node */
+        if (code) return log_change(__func__, chip, code), code;
+    }
+    log_change(__func__, chip, 0);
     EACH(each) if (each->card == card || each->card == chip->partner || (chip->pci_device == A2 && chip->ring >= 0))
         each->resets++, each->health = each->fault_count = each->process_count = 0, each->booting = each->boot_polls;
     return 0;
