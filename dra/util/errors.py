@@ -13,7 +13,11 @@ class HardwareError(UserError):
     """A vendor call failed."""
 
 
-class UnsupportedError(HardwareError):
+class NotAttemptedError(HardwareError):
+    """The call failed before it reached the chip, so nothing was changed."""
+
+
+class UnsupportedError(NotAttemptedError):
     """This chip, driver or backend cannot do that; nothing was changed."""
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dra.hardware.host.paths import find_file, given_file
-from dra.util.errors import HardwareError, NoAnswerError
+from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
 
 class ToolError(HardwareError):
@@ -57,7 +57,7 @@ def run(
     except subprocess.TimeoutExpired as error:
         raise NoAnswerError(f"`{command}` gave no answer in {seconds:g} s") from error
     except OSError as error:
-        raise HardwareError(f"cannot run {tool}: {error.strerror}") from error
+        raise NotAttemptedError(f"cannot run {tool}: {error.strerror}") from error
     if done.returncode < 0:
         raise NoAnswerError(f"`{command}` died of signal {-done.returncode}")
     everything = (done.stdout + done.stderr).decode(errors="replace")

@@ -13,7 +13,7 @@ from dra.hardware.backends import BackendSpec
 from dra.hardware.workers.pool import HungError, Lane, Limits, WorkerCall, WorkerPool
 from dra.model.devices import Device, Inventory
 from dra.model.readings import Links, Partitions, Reading
-from dra.util.errors import HardwareError, NoAnswerError
+from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
 log = logging.getLogger(__name__)
 
@@ -133,12 +133,12 @@ class HardwareClient:
 
     def _chosen(self) -> BackendSpec:
         if self._source is None:
-            raise HardwareError("no backend has found a chip")
+            raise NotAttemptedError("no backend has found a chip")
         return self._source
 
     def _check_not_stuck(self, device: Device) -> None:
         if device.name in self._stuck:
-            raise HardwareError(self._stuck[device.name])
+            raise NotAttemptedError(self._stuck[device.name])
 
     async def _ask_chip(self, method: str, device: Device, *more: object, lane: Lane = Lane.CONTROL) -> Any:
         self._check_not_stuck(device)

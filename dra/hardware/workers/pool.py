@@ -12,7 +12,7 @@ from typing import Any
 from dra.hardware.backend import HardwareOptions
 from dra.hardware.backends import BackendSpec, environment
 from dra.hardware.workers.process import WorkerProcess
-from dra.util.errors import HardwareError, NoAnswerError
+from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class WorkerPool:
     async def run(self, call: WorkerCall) -> Any:
         """Cancelling drops a call that still waits. One that has started runs to its end."""
         if self._closed:
-            raise HardwareError("the hardware workers have been stopped")
+            raise NotAttemptedError("the hardware workers have been stopped")
         self._queue.append(call)
         self._queue.sort(key=lambda each: each.lane)
         self._advance()
@@ -111,7 +111,7 @@ class WorkerPool:
     def refuse_waiting(self, reason: str, chosen: Callable[[WorkerCall], bool]) -> None:
         for call in self._queue:
             if not call.started and chosen(call):
-                call.fail(HardwareError(reason))
+                call.fail(NotAttemptedError(reason))
 
     def renew(self) -> None:
         """Give no further call to a present worker."""
@@ -152,7 +152,9 @@ class WorkerPool:
                 else:
                     unserved.add(call.crew)
             if not call.started and now - call.queued_at > call.wait:
-                call.fail(HardwareError(f"{call.subject}: {call.method} not tried: earlier calls are stuck"))
+                call.fail(
+                    NotAttemptedError(f"{call.subject}: {call.method} not tried: earlier calls are stuck")
+                )
         self._queue = [call for call in self._queue if not call.outcome.done() and not call.started]
         if self._queue:
             self._wake_within(self._limits.patience / 4)
@@ -310,7 +312,7 @@ class WorkerPool:
         task.add_done_callback(self._tasks.discard)
 
     @staticmethod
-    def _unkillable_error(worker: _Worker) -> HardwareError:
-        return HardwareError(
+    def _unkillable_error(worker: _Worker) -> NotAttemptedError:
+        return NotAttemptedError(
             f"{worker.subject}: not tried: process {worker.process.pid} still hangs in the NPU driver"
         )
