@@ -18,6 +18,30 @@ class Policy(StrEnum):
     BEST_EFFORT = "best-effort"
 
 
+class LimitCause(StrEnum):
+    """The reason why a chip cannot work in a mode."""
+
+    CHIP = "chip"
+    DRIVER_VERSION = "driver-version"
+    DIE_MODE = "die-mode"
+    VIRTUAL_MACHINE = "virtual-machine"
+    VNPU_MODE = "vnpu-mode"
+    BACKEND = "backend"
+
+
+@dataclass(frozen=True, slots=True)
+class ModeLimit:
+    """A mode that the hardware or its driver rules out. Code reads `cause`; people read the rest."""
+
+    mode: Mode
+    cause: LimitCause
+    message: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.fix}"
+
+
 @dataclass(frozen=True, slots=True)
 class Address:
     """Where a chip is. The logic id depends on the caller's view, so it never leaves a backend."""
@@ -68,10 +92,13 @@ class Device:
     partitioning: Partitioning | None = None
     # Every chip that a reset of this one hits, itself included. Empty: it cannot be reset.
     reset_group: tuple[str, ...] = ()
-    # Modes that the hardware or its driver rules out, each with the reason and the fix.
-    unusable: tuple[tuple[Mode, str], ...] = ()
+    # Modes that the hardware or its driver rules out, with at most one entry for each.
+    unusable: tuple[ModeLimit, ...] = ()
     # Further vendor strings, such as ("serial_number", "…").
     details: tuple[tuple[str, str], ...] = ()
+
+    def limit(self, mode: Mode) -> ModeLimit | None:
+        return next((limit for limit in self.unusable if limit.mode is mode), None)
 
 
 @dataclass(frozen=True, slots=True)

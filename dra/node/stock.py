@@ -207,7 +207,7 @@ class Stock:
                 return f"it has vNPUs that are not ours ({ids}); destroy them, or put the chip in hard mode"
             if (room := self._room(device)) and not room.templates:
                 return f"it has no room beside vNPUs that are not ours, or not yet released ({ids})"
-        reason = dict(device.unusable).get(mode) or self._missing.get(mode) or _mode_limit(device, mode)
+        reason = str(device.limit(mode) or "") or self._missing.get(mode) or _mode_limit(device, mode)
         if mode is not Mode.FULL:
             reason = reason or self.sharing_problem
         return f"{mode} mode is unavailable: {reason}" if reason else ""

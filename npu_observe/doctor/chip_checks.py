@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from dra.model.devices import Mode
+from dra.model.devices import LimitCause, Mode
 from dra.model.options import DriverMode
 from dra.model.readings import Health
 from dra.node.stock import RUNTIME_PATHS
 from dra.util.errors import HardwareError
 from dra.vendors.ascend import vcannrt
-from npu_observe.doctor.result import Check, Status, Survey, fail, ok, skip, warn, with_own_fix
+from npu_observe.doctor.result import Check, Status, Survey, fail, ok, skip, warn
 from npu_observe.explain.result import counted, some
 
 
@@ -85,21 +85,17 @@ def _modes(survey: Survey) -> Iterator[Check]:
     """A reason fails only where the chip is set to a mode that it rules out."""
     by_reason = defaultdict(list)
     for device in survey.inventory.devices:
-        mode = survey.modes[device.name]
-        if reason := dict(device.unusable).get(mode):
-            by_reason[mode, reason].append(device.name)
-    for (mode, reason), names in by_reason.items():
-        topic = (
-            "driver-version" if reason.startswith("driver ") else "die-mode" if " die" in reason else "modes"
-        )
-        yield with_own_fix(
-            topic, Status.FAIL, f"{some(names)} in {mode} mode: {reason}", "choose another mode"
-        )
+        if limit := device.limit(survey.modes[device.name]):
+            by_reason[limit].append(device.name)
+    for limit, names in by_reason.items():
+        has_own_check = limit.cause in (LimitCause.DRIVER_VERSION, LimitCause.DIE_MODE)
+        message = f"{some(names)} in {limit.mode} mode: {limit.message}"
+        yield fail(limit.cause.value if has_own_check else "modes", message, limit.fix)
     if not by_reason:
         counts = (f"{len(survey.in_mode(mode))} {mode}" for mode in Mode if survey.in_mode(mode))
         yield ok("modes", ", ".join(counts))
     dies = [device for device in survey.inventory.devices if device.series == "910C"]
-    if dies and not any(Mode.FULL in dict(device.unusable) for device in dies):
+    if dies and not any(device.limit(Mode.FULL) for device in dies):
         yield ok("die-mode", "a container can have a single die")
     if strays := survey.config.chips.keys() - {device.physical_id for device in survey.inventory.devices}:
         listed = ", ".join(map(str, sorted(strays)))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
 from dra.hardware.partial_reads import PartialRead
-from dra.model.devices import Address, Device, Mode
+from dra.model.devices import Address, Device, LimitCause, Mode, ModeLimit
 from dra.model.readings import Health, Reading
 from dra.util.errors import HardwareError, UnsupportedError
 from dra.vendors.rebellions.groups import Groups
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 _DEFAULT_DAEMON = "127.0.0.1:50051"
 _FAMILIES = {"RBLN-CA": ("ATOM", "ddr"), "RBLN-CR": ("REBEL", "hbm")}
 _HEALTH = {"0": Health.OK, "3": Health.CRITICAL}  # ready, fault; no workload runs in the other states either
-_WHOLE_ONLY = "Rebellions chips are handed out whole; use mode full"
+_WHOLE_ONLY = tuple(
+    ModeLimit(mode, LimitCause.CHIP, "Rebellions chips are handed out whole", "use mode full")
+    for mode in (Mode.HARD, Mode.SOFT)
+)
 _GIB = 1024**3
 
 
@@ -86,7 +89,7 @@ class RblnBackend(Backend):
             driver_version=self._listing.driver_version,
             numa_node=chip.numa_node if pci.numa_node is None else pci.numa_node,
             pcie_root=pci.pcie_root,
-            unusable=((Mode.HARD, _WHOLE_ONLY), (Mode.SOFT, _WHOLE_ONLY)),
+            unusable=_WHOLE_ONLY,
             details=chip.details,
         )
 

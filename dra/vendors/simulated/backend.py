@@ -12,7 +12,7 @@ from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import cgroups
 from dra.model.devices import Address, Device, Mode, Partitioning
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
-from dra.util.errors import HardwareError, InputError, UnsupportedError
+from dra.util.errors import HardwareError, InputError, NotAttemptedError, UnsupportedError
 from dra.vendors.ascend.chips import with_limits
 from dra.vendors.simulated import fake_files, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
@@ -99,8 +99,8 @@ class SimulatedBackend(Backend):
     def create_vnpu(self, device: Device, template: str) -> int:
         number = device.physical_id
         with self._call("create_vnpu", number), self._changing() as chips:
-            if reason := dict(self._device(number).unusable).get(Mode.HARD):
-                raise UnsupportedError(f"{device.name}: {reason}")
+            if limit := self._device(number).limit(Mode.HARD):
+                raise UnsupportedError(f"{device.name}: {limit}")
             wanted = next((each for each in self._limits(number).templates if each.name == template), None)
             if wanted is None:
                 raise HardwareError(f"{device.name}: the chip has no template {template}")
@@ -142,7 +142,7 @@ class SimulatedBackend(Backend):
                 self._scenario.preset, self._scenario.count, device.physical_id
             ):
                 if self._processes(number):
-                    raise HardwareError(f"{device.name}: cannot reset while npu-{number} runs a process")
+                    raise NotAttemptedError(f"{device.name}: cannot reset while npu-{number} runs a process")
                 behaviour = self._scenario.behaviour(number, self._elapsed)
                 chips[number] = ChipState(
                     destroyed=[vnpu.id for vnpu in behaviour.vnpus if vnpu.id],

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from dra.hardware.backend import HardwareOptions
-from dra.model.devices import MIB, Mode, Template
+from dra.model.devices import MIB, LimitCause, Mode, Template
 from dra.model.readings import Ecc, Health, Process, Vnpu
 from dra.util.errors import HardwareError, NoAnswerError, UnsupportedError
 from dra.vendors.ascend import abi, templates
@@ -294,7 +294,7 @@ def test_modes_that_the_driver_rules_out_come_with_the_fix(tmp_path, model, node
     host = dcmi.Host(tmp_path, model, 2)
     for name, value in node.items():
         setattr(host.node, name, value)
-    unusable = dict(survey(host)[1][0].unusable)
+    unusable = {limit.mode: str(limit) for limit in survey(host)[1][0].unusable}
     assert " ".join(unusable) == modes
     assert all(re.search(reason, text) for text in unusable.values())
 
@@ -304,7 +304,7 @@ def test_a_virtual_machine_is_recognised(tmp_path, model, modes):
     host = dcmi.Host(tmp_path, model, 1)
     hosts.write(tmp_path, "sys/class/dmi/id/sys_vendor", "QEMU\n")
     backend, (device,) = survey(host)
-    assert [mode for mode, reason in device.unusable if "virtual machine" in reason] == modes
+    assert [limit.mode for limit in device.unusable if limit.cause is LimitCause.VIRTUAL_MACHINE] == modes
     assert backend.read(device).memory_bandwidth_ratio is None
 
 

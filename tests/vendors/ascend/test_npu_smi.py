@@ -133,7 +133,7 @@ def test_dual_die_mode_rules_a_910c_out(tmp_path):
     host = npu_smi.Host(tmp_path, "910C", (0,))
     with host.edit() as node:
         node["die_policy"] = "UNION_POLICY"
-    assert "dual-die mode is on" in dict(survey(host)[1][0].unusable)[Mode.FULL]
+    assert "dual-die mode is on" in survey(host)[1][0].limit(Mode.FULL).message
 
 
 def test_a_new_vnpus_id_is_found_by_comparing_lists(lone):

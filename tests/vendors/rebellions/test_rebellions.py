@@ -37,7 +37,7 @@ def test_chips_are_described_and_power_is_counted_once_a_card(host):
     device = devices[2]
     assert (device.vendor, device.model, device.series) == ("rebellions", "RBLN-CA22", "ATOM")
     assert (device.pci_bus_id, device.numa_node, device.pcie_root) == ("0000:2c:00.0", 1, "pci0000:21")
-    assert list(dict(device.unusable)) == [Mode.HARD, Mode.SOFT]
+    assert [limit.mode for limit in device.unusable] == [Mode.HARD, Mode.SOFT]
 
 
 def test_readings_are_joined_by_uuid_and_never_served_twice(host):

@@ -98,7 +98,7 @@ def test_a_910c_s_share_flag_covers_both_dies(tmp_path, preset, flagged):
 )
 def test_a_910c_in_dual_die_mode_or_on_an_old_driver_cannot_be_sliced(tmp_path, scenario, cause):
     backend, devices = start(tmp_path, model="910C", **scenario)
-    assert cause in dict(devices[0].unusable)[Mode.HARD]
+    assert cause in str(devices[0].limit(Mode.HARD))
     with pytest.raises(UnsupportedError, match=cause):
         backend.create_vnpu(devices[0], "vir06_1c_16g")
 
