@@ -1,4 +1,4 @@
-"""The daemon's checked options. Field `a_b` is flag `--a-b` and variable `NPU_OBSERVE_A_B`."""
+"""Defines the daemon's checked options. Field `a_b` is flag `--a-b` and variable `NPU_OBSERVE_A_B`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,8 @@ from dra.model.options import NodeOptions
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class WebOptions:
+    """The address and the credentials of the HTTP server."""
+
     listen: tuple[str, int] = ("", 9482)  # an empty host is every address
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -18,6 +20,8 @@ class WebOptions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
+    """All the options of one daemon."""
+
     node: NodeOptions
     hardware: HardwareOptions = field(default_factory=HardwareOptions)
     web: WebOptions = field(default_factory=WebOptions)

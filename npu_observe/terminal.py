@@ -1,4 +1,4 @@
-"""Text for a terminal. Whatever users or vendors wrote is shown, never obeyed."""
+"""Lays out text for a terminal, and escapes the control characters in users' and vendors' text."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence

@@ -1,1 +1,1 @@
-"""The daemon's read-only JSON API, and its client."""
+"""Holds the daemon's read-only JSON API and its client."""

@@ -1,4 +1,4 @@
-"""A stored allocation as JSON: a summary, and its spans laid out as waterfalls."""
+"""Renders a recent allocation as JSON: a summary, and its spans laid out as waterfalls."""
 
 from collections.abc import Iterator, Sequence
 

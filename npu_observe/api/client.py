@@ -1,17 +1,15 @@
-"""How `top` and `trace` reach a daemon's API. It uses no proxy and follows no redirect."""
+"""Reads a daemon's API. It uses http.client, as importing aiohttp would triple a command's start-up time."""
 
-import argparse
 import http.client
 import json
 import re
 import socket
 import ssl
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from dra.util.errors import InputError, UserError
-from npu_observe.cli.values import add_option, path
 from npu_observe.web.credentials import read_token
 
 TIMEOUT_SECONDS = 5
@@ -22,28 +20,29 @@ _REFUSALS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reaching the daemon (each also a variable: --url is NPU_OBSERVE_URL)")
-    add_option(group, "--url", "URL", str, "http://127.0.0.1:9482", "the daemon")
-    add_option(group, "--token-file", "FILE", path, None, "send this bearer token")
-    add_option(group, "--tls-ca", "FILE", path, None, "trust this CA, instead of the system's")
-    add_option(group, "--tls-server-name", "NAME", str, None, "the name in the daemon's certificate")
-    add_option(group, "--tls-client-cert", "FILE", path, None, "present this certificate")
-    add_option(group, "--tls-client-key", "FILE", path, None, "its private key")
+class ClientOptions(NamedTuple):
+    """The daemon's address and the credentials for it. Field `a_b` is the flag `--a-b`."""
+
+    url: str
+    token_file: Path | None = None
+    tls_ca: Path | None = None
+    tls_server_name: str | None = None
+    tls_client_cert: Path | None = None
+    tls_client_key: Path | None = None
 
 
-def _tls(args: argparse.Namespace) -> ssl.SSLContext:
+def _tls(options: ClientOptions) -> ssl.SSLContext:
     try:
-        context = ssl.create_default_context(cafile=args.tls_ca)
+        context = ssl.create_default_context(cafile=options.tls_ca)
     except OSError as error:
-        raise InputError(f"--tls-ca: cannot load {args.tls_ca}: {error.strerror}") from error
-    if args.tls_client_key and not args.tls_client_cert:
+        raise InputError(f"--tls-ca: cannot load {options.tls_ca}: {error.strerror}") from error
+    if options.tls_client_key and not options.tls_client_cert:
         raise InputError("--tls-client-key needs --tls-client-cert")
-    if args.tls_client_cert:
+    if options.tls_client_cert:
         try:
-            context.load_cert_chain(args.tls_client_cert, args.tls_client_key)
+            context.load_cert_chain(options.tls_client_cert, options.tls_client_key)
         except OSError as error:
-            problem = f"cannot load {args.tls_client_cert} with its key: {error.strerror}"
+            problem = f"cannot load {options.tls_client_cert} with its key: {error.strerror}"
             raise InputError(f"--tls-client-cert: {problem}") from error
     return context
 
@@ -53,9 +52,13 @@ def _authorization(token_file: Path | None) -> dict[str, bytes]:
 
 
 class DaemonClient:
-    def __init__(self, args: argparse.Namespace) -> None:
-        secured = bool(args.tls_ca or args.tls_client_cert or args.tls_client_key or args.tls_server_name)
-        url = args.url.strip()
+    """A client of one daemon's JSON API. It uses no proxy and follows no redirect."""
+
+    def __init__(self, options: ClientOptions) -> None:
+        secured = bool(
+            options.tls_ca or options.tls_client_cert or options.tls_client_key or options.tls_server_name
+        )
+        url = options.url.strip()
         bare = "://" not in url
         try:
             parts = urlsplit(f"{'https' if secured else 'http'}://{url}" if bare else url)
@@ -71,9 +74,9 @@ class DaemonClient:
             raise InputError("the --tls options need an https:// --url")
         self._address = (parts.hostname or "", port)
         self._prefix = quote(parts.path.rstrip("/"), safe="/%:", errors="replace")
-        self._tls = _tls(args) if parts.scheme == "https" else None
-        self._server_name: str = args.tls_server_name or self._address[0]
-        self._token_file: Path | None = args.token_file
+        self._tls = _tls(options) if parts.scheme == "https" else None
+        self._server_name: str = options.tls_server_name or self._address[0]
+        self._token_file: Path | None = options.token_file
         self.url = f"{parts.scheme}://{parts.netloc}{'' if parts.port or not bare else ':9482'}{self._prefix}"
 
     def get(self, route: str, key: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The node, its chips and their tenants as JSON. Unknown is null."""
+"""Renders the node, its chips and their tenants as JSON. An unknown value is null."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""HTTP routes of the page and its API. All are GETs that change nothing."""
+"""Defines the HTTP routes of the page and its API. All are GETs that change nothing."""
 
 import functools
 import json

@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
             compat=args.compat,
         )
 
-    main.run_until_signalled(run.play(settings_for, args.duration))
+    main.run_until_signalled(run.run_demo(settings_for, args.duration))
     return 0

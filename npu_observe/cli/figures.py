@@ -1,4 +1,4 @@
-"""The API's figures as text, for `top` and `trace`."""
+"""Formats the API's figures as text, for `top` and `trace`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,9 +29,9 @@ def duration(seconds: float | None, *, estimated: bool = False) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def holder(held: Document) -> str:
+def display_name(entry: Document) -> str:
     """A tenant or an allocation, by the name that people know: its pod's."""
-    pods = held["pods"]
-    name = pods[0] if pods else held["claim"] or "(pod not yet known)"
+    pods = entry["pods"]
+    name = pods[0] if pods else entry["claim"] or "(pod not yet known)"
     more = f" +{len(pods) - 1}" if len(pods) > 1 else ""
-    return f"{held['namespace']}/{name}{more}" if held["namespace"] else f"{name}{more}"
+    return f"{entry['namespace']}/{name}{more}" if entry["namespace"] else f"{name}{more}"

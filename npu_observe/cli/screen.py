@@ -1,4 +1,4 @@
-"""A full-screen view that refreshes and scrolls."""
+"""Prints styled lines, and runs a full-screen view that refreshes and scrolls."""
 
 import contextlib
 import os
@@ -60,7 +60,7 @@ def _taken_over() -> Iterator[None]:
 def watch(
     refresh: Callable[[], None], draw: Callable[[int], Sequence[Line]], seconds: float, pinned: int
 ) -> None:
-    """Until `q`. `draw` gets the width; its first `pinned` lines do not scroll."""
+    """Show the view until `q` is pressed. `draw` gets the width; its first `pinned` lines do not scroll."""
     offset, shown, due = 0, "", time.monotonic() + seconds
     with _taken_over():
         while True:

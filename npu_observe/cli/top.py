@@ -7,9 +7,8 @@ import sys
 import time
 
 from dra.util.errors import UserError
-from npu_observe.api import client
-from npu_observe.cli import screen, values
-from npu_observe.cli.figures import Document, gib, holder, percent
+from npu_observe.cli import connection, screen, values
+from npu_observe.cli.figures import Document, display_name, gib, percent
 from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
 from npu_observe.terminal import UNKNOWN, clip, printable, table, width
 
@@ -30,17 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print once, as JSON")
     refresh = values.seconds(0.1, 3600)
     parser.add_argument("--refresh", metavar="SECONDS", type=refresh, default=2.0, help="(default: 2)")
-    client.add_arguments(parser)
+    connection.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = client.DaemonClient(args)
+    daemon = connection.daemon_client(args)
 
     def fetch() -> Document:
         node = daemon.get("node", "chips")
         if args.namespace:
             for chip in node["chips"]:
-                chip["tenants"] = [held for held in chip["tenants"] if held["namespace"] == args.namespace]
+                chip["tenants"] = [
+                    tenant for tenant in chip["tenants"] if tenant["namespace"] == args.namespace
+                ]
             node["chips"] = [chip for chip in node["chips"] if chip["tenants"]]
         return node
 
@@ -73,7 +74,7 @@ def render(node: Document, columns: int | None) -> list[Line]:
     bars = columns is not None and columns >= _WIDE
     rows: list[Row] = [(list(_HEADER), DIM)]
     for chip in node["chips"]:
-        rows += [_chip_row(chip, bars), *(_tenant_row(held, bars) for held in chip["tenants"])]
+        rows += [_chip_row(chip, bars), *(_tenant_row(tenant, bars) for tenant in chip["tenants"])]
     cells = [[printable(cell) for cell in row] for row, _ in rows]
     if columns is not None:
         others = sum(max(map(width, column)) + 2 for column in list(zip(*cells, strict=True))[1:])
@@ -81,7 +82,7 @@ def render(node: Document, columns: int | None) -> list[Line]:
             row[0] = _shortened(row[0], max(columns - others, _LEAST_NAME_COLUMNS))
     laid_out = zip(table(cells[0], cells[1:]).split("\n"), (style for _, style in rows), strict=True)
 
-    claims = {held["claim_uid"] for chip in node["chips"] for held in chip["tenants"]}
+    claims = {tenant["claim_uid"] for chip in node["chips"] for tenant in chip["tenants"]}
     count = UNKNOWN if node["claim_count"] is None else len(claims)
     clock = time.strftime("%T", time.localtime(node["time"]))
     title = (
@@ -90,9 +91,9 @@ def render(node: Document, columns: int | None) -> list[Line]:
     )
     notes = [(printable(problem), RED) for problem in node["problems"]]
     for chip in node["chips"]:
-        word, style = _verdict(chip)
+        state, style = _chip_state(chip)
         reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"]))
-        notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != word]
+        notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != state]
     return [(printable(title), BOLD), *laid_out, *notes]
 
 
@@ -113,7 +114,7 @@ def _bar(used: float | None, whole: float | None, wanted: bool) -> str:
     return "━" * filled + "┄" * (_BAR_COLUMNS - filled) + " "
 
 
-def _verdict(chip: Document) -> tuple[str, str]:
+def _chip_state(chip: Document) -> tuple[str, str]:
     if chip["healthy"] is False:
         return "unhealthy", RED
     if not chip["fresh"]:
@@ -126,7 +127,7 @@ def _verdict(chip: Document) -> tuple[str, str]:
 def _chip_row(chip: Document, bars: bool) -> Row:
     cores, used, total = chip["utilization_ratio"], chip["memory_used_bytes"], chip["memory_total_bytes"]
     heat, power = chip["temperature_celsius"], chip["card_power_watts"]
-    word, style = _verdict(chip)
+    state, style = _chip_state(chip)
     return [
         f"{chip['name']} {chip['model']}",
         chip["mode"] or UNKNOWN,
@@ -134,29 +135,29 @@ def _chip_row(chip: Document, bars: bool) -> Row:
         f"{_bar(used, total, bars)}{gib(used):>4}/{gib(total)}",
         UNKNOWN if heat is None else f"{heat:.0f}C",
         UNKNOWN if power is None else f"{power:.0f}W",
-        word,
+        state,
     ], style
 
 
-def _tenant_row(held: Document, bars: bool) -> Row:
-    cores, core_quota = held["core_used_ratio"], held["core_quota_ratio"]
-    memory, memory_quota = held["memory_used_bytes"], held["memory_quota_bytes"]
+def _tenant_row(tenant: Document, bars: bool) -> Row:
+    cores, core_quota = tenant["core_used_ratio"], tenant["core_quota_ratio"]
+    memory, memory_quota = tenant["memory_used_bytes"], tenant["memory_quota_bytes"]
     # As in the alerts: filling a whole chip is what it is for.
-    filled = memory / memory_quota if memory and memory_quota and held["mode"] != "full" else 0
+    filled = memory / memory_quota if memory and memory_quota and tenant["mode"] != "full" else 0
     over_cores = cores is not None and core_quota is not None and cores > _OVER_CORES * core_quota
     if filled >= _NEAR_QUOTA:
-        word, style = ("over quota", RED) if filled > 1 else ("near quota", YELLOW)
-    elif over_cores:  # only a fixed share is held to its cores; the others may borrow idle ones
-        word, style = ("over cores", YELLOW) if held["policy"] == "fixed-share" else ("borrowing", PLAIN)
+        state, style = ("over quota", RED) if filled > 1 else ("near quota", YELLOW)
+    elif over_cores:  # only a fixed share is limited to its cores; the others may borrow idle ones
+        state, style = ("over cores", YELLOW) if tenant["policy"] == "fixed-share" else ("borrowing", PLAIN)
     else:
-        word, style = "foreign" if held["foreign"] else "", PLAIN
-    mark = "~" if held["core_source"] == "estimated" else ""
+        state, style = "foreign" if tenant["foreign"] else "", PLAIN
+    mark = "~" if tenant["core_source"] == "estimated" else ""
     return [
-        f"  {holder(held)}",
-        "admin" if held["admin"] else held["template"] or held["policy"] or held["mode"],
+        f"  {display_name(tenant)}",
+        "admin" if tenant["admin"] else tenant["template"] or tenant["policy"] or tenant["mode"],
         f"{_bar(cores, core_quota, bars)}{mark + percent(cores):>4}/{percent(core_quota)}",
         f"{_bar(memory, memory_quota, bars)}{gib(memory):>4}/{gib(memory_quota)}",
         "",
         "",
-        word,
+        state,
     ], style

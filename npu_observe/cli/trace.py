@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from dra.util.errors import UserError
-from npu_observe.api import client
-from npu_observe.cli import screen
-from npu_observe.cli.figures import Document, duration, gib, holder, percent
+from npu_observe.api.client import DaemonClient
+from npu_observe.cli import connection, screen
+from npu_observe.cli.figures import Document, display_name, duration, gib, percent
 from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, Line
 from npu_observe.terminal import clip, printable, table, width
 
@@ -27,11 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--namespace", help="look only in this namespace")
     parser.add_argument("--all", action="store_true", help="also earlier pods of the same name")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    client.add_arguments(parser)
+    connection.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = client.DaemonClient(args)
+    daemon = connection.daemon_client(args)
     recent = daemon.get("allocations", "allocations")["allocations"]
     recent = [each for each in recent if args.namespace in (None, each["namespace"])]
     name = "/".join(args.name).strip()  # so `trace pod NAME` works as `explain pod NAME` does
@@ -58,29 +58,29 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _is_named(held: Document, name: str) -> bool:
-    """`held` is an allocation or a tenant."""
+def _is_named(entry: Document, name: str) -> bool:
+    """Whether the name, UID or trace id matches an allocation or a tenant."""
     kind, _, rest = name.partition("/")
-    pods, claims = held["pods"], [held["claim"]]
+    pods, claims = entry["pods"], [entry["claim"]]
     if rest in {"pod": pods, "claim": claims}.get(_KINDS.get(kind.lower(), ""), ()):
         return True
-    if any(name in (known, f"{held['namespace']}/{known}") for known in (*pods, *claims)):
+    if any(name in (known, f"{entry['namespace']}/{known}") for known in (*pods, *claims)):
         return True
     digits = name.lower().replace("-", "")
-    ids = (held["trace_id"], held["claim_uid"], held.get("pod_uid"), *held.get("linked_trace_ids", ()))
+    ids = (entry["trace_id"], entry["claim_uid"], entry.get("pod_uid"), *entry.get("linked_trace_ids", ()))
     return bool(re.fullmatch("[0-9a-f]{8,32}", digits)) and any(
         known and known.replace("-", "").startswith(digits) for known in ids
     )
 
 
-def _why_missing(daemon: client.DaemonClient, name: str, namespace: str | None) -> str:
+def _why_missing(daemon: DaemonClient, name: str, namespace: str | None) -> str:
     node = daemon.get("node", "chips")
     for chip in node["chips"]:
-        for held in chip["tenants"]:
-            if namespace in (None, held["namespace"]) and _is_named(held, name):
+        for entry in chip["tenants"]:
+            if namespace in (None, entry["namespace"]) and _is_named(entry, name):
                 return (
-                    f"{holder(held)} holds {chip['name']}, but its allocation is older than those the "
-                    f"daemon keeps; look up trace {held['trace_id']} in your tracing backend"
+                    f"{display_name(entry)} holds {chip['name']}, but its allocation is older than those the "
+                    f"daemon keeps; look up trace {entry['trace_id']} in your tracing backend"
                 )
     where = f" in namespace {namespace}" if namespace else ""
     return (
@@ -99,7 +99,7 @@ def _listing(recent: Sequence[Document]) -> list[Line]:
     rows = [
         (
             _clock(each["updated_at"]),
-            holder(each),
+            display_name(each),
             f"{len(each['devices'])} chips"
             if len(each["devices"]) > 2
             else ",".join(each["devices"]) or None,
@@ -156,7 +156,7 @@ def _wrapped(label: str, text: str, columns: int, style: str) -> list[Line]:
 
 
 def render(trace: Document, columns: int) -> list[Line]:
-    lines: list[Line] = [(printable(f"{holder(trace)}  {trace['state']}"), BOLD)]
+    lines: list[Line] = [(printable(f"{display_name(trace)}  {trace['state']}"), BOLD)]
     for name, text in _facts(trace):
         lines += _wrapped(f"  {name:<5}  ", text, columns, RED if name == "error" else PLAIN)
     spans = [span for waterfall in trace["waterfalls"] for span in waterfall["spans"]]

@@ -1,4 +1,4 @@
-"""Option values, from a flag or from its environment variable."""
+"""Parses option values, from a flag or from its environment variable."""
 
 import argparse
 import math

@@ -1,1 +1,1 @@
-"""The node daemon: the driver core together with its observers."""
+"""The node daemon runs the driver core together with its observers."""

@@ -1,4 +1,4 @@
-"""The daemon: the core, with everything that watches it."""
+"""Starts and stops the driver core, its observers and the HTTP server."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from dra.node.agent import NodeAgent
 from npu_observe import __version__
 from npu_observe.api.routes import routes
 from npu_observe.attribution.snapshot import SnapshotCache
-from npu_observe.logging_setup import LogObserver
+from npu_observe.daemon.log_observer import LogObserver
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings
 from npu_observe.tracing.observer import TraceObserver

@@ -1,4 +1,4 @@
-"""Puts the daemon, its stand-ins and the tenants together in a scratch directory."""
+"""Runs the daemon with a fake API server, a fake kubelet and tenants, in a temporary directory."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from npu_observe.settings import Settings
 _LONGEST_TEMP_DIR = 30  # the sockets' paths must fit in 107 bytes
 
 
-async def play(
+async def run_demo(
     settings_for: Callable[[NodeOptions, HardwareOptions], Settings], duration: float | None
 ) -> None:
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1," + os.environ.get("no_proxy", "")
@@ -35,20 +35,20 @@ async def play(
             state_dir=root / "state",
         )
         (root / "dra.config").write_text(json.dumps(tenants.CONFIG))
-        scene = tenants.Scene(root / "scenario.json")
+        scenario = tenants.ScenarioFile(root / "scenario.json")
         api = FakeApiServer()
         await api.start(root / "kubeconfig")
         stack.push_async_callback(api.stop)
         api.put("nodes", {"metadata": {"name": tenants.NODE}})
         settings = settings_for(
             options,
-            HardwareOptions(backend="simulated", simulate=str(scene.path), state_dir=options.state_dir),
+            HardwareOptions(backend="simulated", simulate=str(scenario.path), state_dir=options.state_dir),
         )
         node, web = await stack.enter_async_context(main.running(settings))
         kubelet = await FakeKubelet.register(options.kubelet_dir, objects.DRIVER)
         stack.push_async_callback(kubelet.channel.close)
         _greet(settings.web.listen[0], web.port)
-        await wait_for(tenants.Tenants(api, kubelet, scene, node.state).run, duration)
+        await wait_for(tenants.Tenants(api, kubelet, scenario, node.state).run, duration)
 
 
 def _greet(host: str, port: int) -> None:

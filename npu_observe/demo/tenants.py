@@ -1,4 +1,4 @@
-"""The demo's node, and the teams that come and go on it."""
+"""Defines the demo's node, and the workloads that start and end on it."""
 
 import asyncio
 import itertools
@@ -30,6 +30,8 @@ _FAILING_CHIP = 2
 
 @dataclass(frozen=True, slots=True)
 class Workload:
+    """A kind of pod that the demo starts again and again."""
+
     namespace: str
     name: str
     device_class: str
@@ -58,7 +60,7 @@ WORKLOADS = (
 )
 
 
-class Scene:
+class ScenarioFile:
     """The simulated chips' scenario file."""
 
     def __init__(self, path: Path) -> None:
@@ -79,12 +81,14 @@ class Scene:
 
 
 class Tenants:
+    """Starts and ends the demo's pods, and makes one chip fail from time to time."""
+
     def __init__(
-        self, api: FakeApiServer, kubelet: FakeKubelet, scene: Scene, state: Callable[[], NodeState]
+        self, api: FakeApiServer, kubelet: FakeKubelet, scenario: ScenarioFile, state: Callable[[], NodeState]
     ) -> None:
         self._api = api
         self._kubelet = kubelet
-        self._scene = scene
+        self._scenario = scenario
         self._state = state
         self._numbers = itertools.count(1)
 
@@ -97,8 +101,8 @@ class Tenants:
     async def _fail_now_and_then(self) -> None:
         for is_failing, after in itertools.cycle(((True, 40), (False, 30), (False, 80))):
             await asyncio.sleep(after)
-            self._scene.is_failing = is_failing
-            self._scene.write()
+            self._scenario.is_failing = is_failing
+            self._scenario.write()
 
     async def _come_and_go(self, workload: Workload) -> None:
         while True:
@@ -119,8 +123,8 @@ class Tenants:
                 await asyncio.sleep(random.uniform(0.5, 1.5))
                 self._start(workload, pod, claim)
             await asyncio.sleep(workload.seconds * random.uniform(0.6, 1.2))
-            self._scene.processes.pop(pod["metadata"]["uid"], None)
-            self._scene.write()
+            self._scenario.processes.pop(pod["metadata"]["uid"], None)
+            self._scenario.write()
             await self._kubelet.unprepare(claim)
             self._api.delete("pods", name, workload.namespace)
             self._api.delete("resourceclaims", f"{name}-npu", workload.namespace)
@@ -138,5 +142,5 @@ class Tenants:
             "vnpu": held.shares[0].vnpu_id,
             "slot": held.shares[0].slot,
         }
-        self._scene.processes[pod["metadata"]["uid"]] = [(chip, process) for chip in workload.chips]
-        self._scene.write()
+        self._scenario.processes[pod["metadata"]["uid"]] = [(chip, process) for chip in workload.chips]
+        self._scenario.write()

@@ -17,7 +17,7 @@ from dra.kubelet.dra_plugin import socket_path
 from dra.model.options import DriverMode
 from dra.util.errors import InputError
 from npu_observe.doctor.result import Check, Status, Survey, fail, ok, skip, warn, with_own_fix
-from npu_observe.tracing.otlp_config import find_destination, otlp_variable
+from npu_observe.tracing.otlp_config import find_otlp_config, otlp_variable
 from npu_observe.tracing.sampling import sampler_ratio
 
 CONNECT_SECONDS = 3.0
@@ -131,8 +131,8 @@ def _judge_cdi(settings: dict[str, Any], path: str, version: tuple[int, ...], cd
 
 def check_otlp(survey: Survey) -> Iterator[Check]:
     try:
-        destination = find_destination(survey.settings.otlp_endpoint)
-        if destination is None:
+        config = find_otlp_config(survey.settings.otlp_endpoint)
+        if config is None:
             yield ok("otlp", "export is off")
             return
         sampler_ratio(os.environ)
@@ -140,18 +140,18 @@ def check_otlp(survey: Survey) -> Iterator[Check]:
         yield with_own_fix("otlp", Status.FAIL, str(error), "correct the setting")
         return
     try:
-        with socket.create_connection((destination.host, destination.port), CONNECT_SECONDS) as connection:
-            if destination.tls:
-                _tls_context().wrap_socket(connection, server_hostname=destination.host).close()
+        with socket.create_connection((config.host, config.port), CONNECT_SECONDS) as connection:
+            if config.tls:
+                _tls_context().wrap_socket(connection, server_hostname=config.host).close()
     except ssl.SSLError as error:
         fix = "give its CA in OTEL_EXPORTER_OTLP_CERTIFICATE, or use http:// if it has no TLS"
-        yield fail("otlp", f"no TLS session with {destination.url}: {error}", fix)
+        yield fail("otlp", f"no TLS session with {config.url}: {error}", fix)
     except (OSError, UnicodeError) as error:
         yield fail(
-            "otlp", f"cannot reach {destination.url}: {error}", "start the collector, or correct the endpoint"
+            "otlp", f"cannot reach {config.url}: {error}", "start the collector, or correct the endpoint"
         )
     else:
-        yield ok("otlp", f"{destination.url} accepts connections; no span was sent")
+        yield ok("otlp", f"{config.url} accepts connections; no span was sent")
 
 
 def _tls_context() -> ssl.SSLContext:

@@ -1,1 +1,1 @@
-"""Allocations as OpenTelemetry traces, and the store of recent ones."""
+"""Turns allocations into OpenTelemetry traces, and keeps the recent ones."""

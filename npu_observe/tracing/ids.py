@@ -1,4 +1,4 @@
-"""Ids are derived, so that spans, log lines and exemplars agree, also across restarts."""
+"""Derives trace and span ids, so that spans, log lines and exemplars agree, also across restarts."""
 
 import hashlib
 import random
@@ -17,7 +17,7 @@ def _digest(text: str) -> str:
 
 
 def allocation_trace_id(operation: Operation) -> str | None:
-    """The trace of the claim's allocation. One that was not fetched is taken to come from a template."""
+    """The id of the claim's allocation trace. A claim that was not fetched counts as made from a template."""
     if operation.claim:
         return operation.claim.trace_id
     if operation.ref:
@@ -49,7 +49,7 @@ def root_span_id(trace_id: str) -> str:
 
 
 def container_span_id(claim: Claim) -> str:
-    """That of `allocateContainer`, which a later `npu.pod.bind` needs as its parent."""
+    """The id of the `allocateContainer` span, which a later `npu.pod.bind` needs as its parent."""
     return _digest(f"{claim.ref.uid}/{claim.prepared_at}")[:16]
 
 

@@ -1,4 +1,4 @@
-"""The observer that turns reports into spans, keeps the recent ones and exports them."""
+"""Connects the driver core's reports to the tracing package."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from npu_observe.settings import Settings
 from npu_observe.state_lock import StateLock
 from npu_observe.tracing import ids, sampling
 from npu_observe.tracing.operations import call_span, link_to_root, operation_spans
-from npu_observe.tracing.otlp_config import find_destination
+from npu_observe.tracing.otlp_config import find_otlp_config
 from npu_observe.tracing.recent import AllocationTrace, RecentTraces
 from npu_observe.tracing.root_journal import RootJournal
 from npu_observe.tracing.root_span import ROOT, ROOT_WAIT_NS, RootSpan
@@ -32,13 +32,15 @@ if TYPE_CHECKING:
 
 JOURNAL_NAME = "trace-roots.jsonl"
 TICK_SECONDS = 1.0
-SYNC_SECONDS = 0.3  # at shutdown, as is the next
-DRAIN_SECONDS = 1.0
+SYNC_SECONDS = 0.3  # how long shutdown waits for the journal
+DRAIN_SECONDS = 1.0  # how long shutdown waits for the collector
 
 logger = logging.getLogger(__name__)
 
 
 class TraceObserver:
+    """Turns reports into spans, keeps the recent traces, and exports them if an endpoint is set."""
+
     def __init__(
         self,
         settings: Settings,
@@ -48,18 +50,18 @@ class TraceObserver:
         self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
         self._settings = settings
         self._clock = clock
-        self._born_ns = clock()
-        self._export: OtlpExporter | None = None
+        self._started_ns = clock()
+        self._exporter: OtlpExporter | None = None
         self._ratio = 0.0
-        self._custody = StateLock(settings.node)
+        self._state_lock = StateLock(settings.node)
         self._journal = RootJournal(None)
-        self._roots = RootTracker(self._journal, clock, self._rebuilt)
-        self._store = RecentTraces()
+        self._roots = RootTracker(self._journal, clock, self._root_ended)
+        self._recent = RecentTraces()
         self._peaks = PeakMemory()
-        self._unsent: list[Span] = []  # until the journal's word that their roots are closed is on disk
+        self._unsent: list[Span] = []  # ended roots, kept until the journal that closes them is synced
         self._state: NodeState | None = None
         self._state_is_new = False
-        self._newer_pods: dict[str, Pod] = {}  # than those of the state
+        self._newer_pods: dict[str, Pod] = {}  # pods that changed after the last NodeState
         self._bus_ids: Mapping[str, str] = {}
         self._ticker: asyncio.Task[None] | None = None
 
@@ -68,26 +70,28 @@ class TraceObserver:
             self._start_export()
         except Exception as error:  # the SDK raises its own kinds for bad variables
             logger.error("traces are not exported: %s", error)
-        if self._export:
-            self._custody.take()
-            self._journal = RootJournal(self._settings.node.state_dir / JOURNAL_NAME, self._custody.is_ours)
-            self._roots = RootTracker(self._journal, self._clock, self._rebuilt)
-            for startup in self._journal.load():
-                self._roots.restore(startup)
-                allocation = self._store.add(startup.trace_id, [])
-                allocation.identity, allocation.attributes = startup.identity, startup.attributes
-                allocation.failure, allocation.updated_ns = startup.failure, startup.last_ns
-                allocation.state = "failed" if startup.failure else "held"
+        if self._exporter:
+            self._state_lock.take()
+            self._journal = RootJournal(
+                self._settings.node.state_dir / JOURNAL_NAME, self._state_lock.is_ours
+            )
+            self._roots = RootTracker(self._journal, self._clock, self._root_ended)
+            for root in self._journal.load():
+                self._roots.restore(root)
+                allocation = self._recent.add(root.trace_id, [])
+                allocation.identity, allocation.attributes = root.identity, root.attributes
+                allocation.failure, allocation.updated_ns = root.failure, root.last_ns
+                allocation.state = "failed" if root.failure else "held"
         self._ticker = asyncio.create_task(self._tick_forever(), name="tracing")
 
     def _start_export(self) -> None:
-        destination = find_destination(self._settings.otlp_endpoint)
-        if destination:
+        config = find_otlp_config(self._settings.otlp_endpoint)
+        if config:
             from npu_observe.tracing.otlp_exporter import OtlpExporter
 
             ratio = sampling.sampler_ratio(os.environ)
-            self._export, self._ratio = OtlpExporter(destination, self._settings.node.node_name), ratio
-            fields = {"endpoint": destination.url, "protocol": destination.protocol, "ratio": ratio}
+            self._exporter, self._ratio = OtlpExporter(config, self._settings.node.node_name), ratio
+            fields = {"endpoint": config.url, "protocol": config.protocol, "ratio": ratio}
             logger.info("exporting traces", extra={"fields": fields})
 
     async def stop(self) -> None:
@@ -98,11 +102,11 @@ class TraceObserver:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._send_roots(), SYNC_SECONDS)
         self._send(self._unsent)
-        export, self._export = self._export, None
-        if export and not await asyncio.to_thread(export.close, DRAIN_SECONDS):
+        exporter, self._exporter = self._exporter, None
+        if exporter and not await asyncio.to_thread(exporter.close, DRAIN_SECONDS):
             logger.warning("the OTLP endpoint did not take the last spans in time")
         self._journal.close()
-        self._custody.release()
+        self._state_lock.release()
 
     def observe(self, report: Report) -> None:
         if isinstance(report, RpcCall):
@@ -118,26 +122,26 @@ class TraceObserver:
             self._bus_ids = {chip.name: chip.pci_bus_id for chip in chips if chip.pci_bus_id}
 
     def recent(self, limit: int | None = None) -> list[AllocationTrace]:
-        """Latest first."""
-        return [self._as_of_now(allocation) for allocation in itertools.islice(self._store, limit)]
+        """The recent allocations, latest first."""
+        return [self._as_of_now(allocation) for allocation in itertools.islice(self._recent, limit)]
 
     def find(self, trace_id: str) -> AllocationTrace | None:
-        allocation = self._store.get(trace_id)
+        allocation = self._recent.get(trace_id)
         return allocation and self._as_of_now(allocation)
 
     def is_exported(self, trace_id: str) -> bool:
         return sampling.is_exported(trace_id, self._ratio)
 
     def _as_of_now(self, allocation: AllocationTrace) -> AllocationTrace:
-        """While its containers are awaited: with its root as it stands."""
-        startup = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
-        if startup is None or startup.trace_id != allocation.trace_id:
+        """The allocation with its root span as it stands now, if its containers have not all started."""
+        root = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
+        if root is None or root.trace_id != allocation.trace_id:
             return allocation
-        awaited = allocation.state == "held" and (startup.root_open or startup.pod is not None)
+        awaited = allocation.state == "held" and (root.root_open or root.pod is not None)
         return dataclasses.replace(
             allocation,
             state="starting" if awaited else allocation.state,
-            rebuilt=startup.root_spans("open", self._clock()) if startup.root_open else allocation.rebuilt,
+            rebuilt=root.root_spans("open", self._clock()) if root.root_open else allocation.rebuilt,
         )
 
     def _call(self, call: RpcCall) -> None:
@@ -145,16 +149,16 @@ class TraceObserver:
         server = call_span(call, [spans[0] for spans in served if spans])
         for spans in served:
             self._send(spans)
-        if allocation := self._store.get(server.trace_id):
+        if allocation := self._recent.get(server.trace_id):
             server.identity = allocation.identity if len(served) == 1 else {}
             allocation.rebuilt = [server]
         if not server.links:
             self._send([server])
-        elif self._export and any(self.is_exported(link.trace_id) for link in server.links):
-            self._export.send([server])
+        elif self._exporter and any(self.is_exported(link.trace_id) for link in server.links):
+            self._exporter.send([server])
 
     def _operation(self, operation: Operation) -> list[Span]:
-        """Take it in, and return the spans to export now."""
+        """Record an operation, and return the spans to export now."""
         kind, ref = operation.kind, operation.ref
         pods = self._pods_of(operation)
         spans = operation_spans(operation, pods, self._bus_ids)
@@ -170,7 +174,7 @@ class TraceObserver:
                 return spans  # repeated, or never ours
             self._release(ref.uid, operation, span)
 
-        allocation = self._store.add(trace_id, [] if kind is OperationKind.ADOPT else spans)
+        allocation = self._recent.add(trace_id, [] if kind is OperationKind.ADOPT else spans)
         allocation.update(operation, span)
         if kind in (OperationKind.PREPARE, OperationKind.ADOPT):
             pod = self._pod(pods[0].uid) if pods else None
@@ -185,7 +189,7 @@ class TraceObserver:
             span.attributes["npu.claim.held_seconds"] = round(max(span.start_ns / SECOND - since, 0.0), 3)
         if (peak := self._peaks.get(claim_uid)) is not None:
             span.attributes["npu.claim.peak_memory_bytes"] = peak
-            if since is None or since * SECOND < self._born_ns:
+            if since is None or since * SECOND < self._started_ns:
                 span.attributes["npu.claim.peak_memory_partial"] = True
         if not span.failure:
             self._peaks.forget(claim_uid)
@@ -206,15 +210,15 @@ class TraceObserver:
             and (pod.name == pods[0].name if pods else ref.name in pod.claims)
         ] or pods
 
-    def _rebuilt(self, startup: RootSpan, spans: list[Span]) -> None:
-        if allocation := self._store.get(startup.trace_id):
+    def _root_ended(self, root: RootSpan, spans: list[Span]) -> None:
+        if allocation := self._recent.get(root.trace_id):
             allocation.rebuilt = spans if spans[0].name == ROOT else allocation.rebuilt + spans
-        if self._export and not startup.exported_before:
+        if self._exporter and not root.exported_before:
             self._unsent += spans
 
     def _send(self, spans: list[Span]) -> None:
-        if self._export:
-            self._export.send(span for span in spans if self.is_exported(span.trace_id))
+        if self._exporter:
+            self._exporter.send(span for span in spans if self.is_exported(span.trace_id))
 
     async def _send_roots(self) -> None:
         if count := len(self._unsent):
@@ -223,18 +227,18 @@ class TraceObserver:
             del self._unsent[:count]
 
     async def tick(self) -> None:
-        """The work that grows with the number of claims, kept off the path of a prepare."""
+        """Do the work that grows with the number of claims, away from the path of a prepare."""
         if self._state and self._state_is_new:
             self._state_is_new, state = False, self._state
             self._peaks.sample(self._snapshots.of_round(state))
             self._roots.prune({claim.ref.uid for claim in state.claims})
-            for startup in tuple(self._roots):
-                if (pod := self._pod(startup.pod_uid)) and pod is not startup.pod:
+            for root in tuple(self._roots):
+                if (pod := self._pod(root.pod_uid)) and pod is not root.pod:
                     self._roots.pod_changed(pod)
         self._roots.expire()
         # Just after a start, foreign claims may not be listed yet, and would be forgotten.
-        if self._journal.overgrown and self._state and self._clock() > self._born_ns + ROOT_WAIT_NS:
-            opened = (startup for startup in self._roots if startup.root_open and not startup.exported_before)
+        if self._journal.overgrown and self._state and self._clock() > self._started_ns + ROOT_WAIT_NS:
+            opened = (root for root in self._roots if root.root_open and not root.exported_before)
             self._journal.compact(opened, {claim.trace_id for claim in self._state.claims})
         await self._send_roots()
 

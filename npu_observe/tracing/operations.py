@@ -1,4 +1,4 @@
-"""The spans of one reported operation or gRPC call."""
+"""Builds the spans of one reported operation or gRPC call."""
 
 from collections.abc import Mapping, Sequence
 

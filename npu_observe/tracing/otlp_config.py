@@ -1,4 +1,4 @@
-"""Where spans go, from `--otlp-endpoint` and the standard variables. Imports nothing of OpenTelemetry."""
+"""Reads `--otlp-endpoint` and the standard OTLP variables, without importing OpenTelemetry."""
 
 import os
 import re
@@ -13,6 +13,8 @@ _HOST = re.compile(r"[\w.:%-]+", re.ASCII)
 
 @dataclass(frozen=True, slots=True)
 class OtlpConfig:
+    """The OTLP endpoint to which spans are sent, and its protocol."""
+
     protocol: str  # "grpc" or "http/protobuf"
     host: str
     port: int
@@ -31,7 +33,7 @@ def otlp_variable(name: str, environ: Mapping[str, str]) -> str:
     return specific or environ.get(f"OTEL_EXPORTER_OTLP_{name}", "").strip()
 
 
-def find_destination(option: str | None, environ: Mapping[str, str] = os.environ) -> OtlpConfig | None:
+def find_otlp_config(option: str | None, environ: Mapping[str, str] = os.environ) -> OtlpConfig | None:
     """None when export is off. Raises InputError for an endpoint or protocol that cannot work."""
     option = (option or "").strip()
     endpoint = option or otlp_variable("ENDPOINT", environ)

@@ -21,23 +21,23 @@ _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _UNSET = trace.Status()
 
 
-def _exporter(destination: OtlpConfig) -> SpanExporter:
-    for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY") if destination.tls else ():
+def _exporter(config: OtlpConfig) -> SpanExporter:
+    for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY") if config.tls else ():
         path = otlp_variable(name, os.environ)
         if path and not os.access(path, os.R_OK):
             raise InputError(f"OTEL_EXPORTER_OTLP_{name}: cannot read {path}")
-    if destination.protocol == "grpc":
+    if config.protocol == "grpc":
         from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 
-        return over_grpc.OTLPSpanExporter(endpoint=destination.url, insecure=not destination.tls)
+        return over_grpc.OTLPSpanExporter(endpoint=config.url, insecure=not config.tls)
     import requests
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
     session = None
     if otlp_variable("CERTIFICATE", os.environ):  # or REQUESTS_CA_BUNDLE would silently replace it
         session = requests.Session()
-        session.trust_env, session.proxies = False, requests.utils.get_environ_proxies(destination.url)
-    return over_http.OTLPSpanExporter(endpoint=destination.url, session=session)
+        session.trust_env, session.proxies = False, requests.utils.get_environ_proxies(config.url)
+    return over_http.OTLPSpanExporter(endpoint=config.url, session=session)
 
 
 def _context(trace_id: str, span_id: str, *, remote: bool = False) -> trace.SpanContext:
@@ -45,11 +45,13 @@ def _context(trace_id: str, span_id: str, *, remote: bool = False) -> trace.Span
 
 
 class OtlpExporter:
-    def __init__(self, destination: OtlpConfig, node: str) -> None:
+    """Queues finished spans, and sends them to an OTLP endpoint from another thread."""
+
+    def __init__(self, config: OtlpConfig, node: str) -> None:
         ours = {"service.name": "npu-observe", "service.version": __version__, "k8s.node.name": node}
         self._resource = Resource.create(ours).merge(OTELResourceDetector().detect())
         self._scope = InstrumentationScope("npu-observe", __version__)
-        self._exporter = _exporter(destination)
+        self._exporter = _exporter(config)
         delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else DEFAULT_DELAY_MILLISECONDS
         sized = os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE")
         self._processor = BatchSpanProcessor(
@@ -59,7 +61,7 @@ class OtlpExporter:
         )
 
     def send(self, spans: Iterable[Span]) -> None:
-        """Only queues them. A full queue drops its oldest."""
+        """Queue the spans. A full queue drops its oldest."""
         for span in spans:
             self._processor.on_end(self._readable(span))
 

@@ -1,4 +1,4 @@
-"""The most recent allocations with their spans, exported or not, for `trace` and the page."""
+"""Keeps the most recent allocations with their spans, exported or not, for `trace` and the page."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ MAX_OPERATIONS = 12  # of one allocation: the first and the latest
 
 @dataclass(slots=True)
 class AllocationTrace:
+    """The spans and the current state of one allocation."""
+
     trace_id: str
     identity: Attributes = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)  # of its claim
@@ -49,6 +51,8 @@ class AllocationTrace:
 
 
 class RecentTraces:
+    """A bounded store of allocation traces, which drops the least recently changed first."""
+
     def __init__(self) -> None:
         self._allocations: OrderedDict[str, AllocationTrace] = OrderedDict()
         self._spans = 0
@@ -61,7 +65,7 @@ class RecentTraces:
         return self._allocations.get(trace_id)
 
     def add(self, trace_id: str, spans: list[Span]) -> AllocationTrace:
-        """File one operation's spans, which may be none, under its allocation."""
+        """Store one operation's spans, which may be none, under its allocation."""
         allocation = self._allocations.get(trace_id)
         if allocation is None:
             allocation = self._allocations[trace_id] = AllocationTrace(trace_id)

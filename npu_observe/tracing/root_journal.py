@@ -21,14 +21,16 @@ SLACK_LINES = 1024
 logger = logging.getLogger(__name__)
 
 
-def _line(trace_id: str, startup: RootSpan | None = None) -> bytes:
-    record = {"trace": trace_id, "open": startup.saved() if startup else None}
+def _line(trace_id: str, root: RootSpan | None = None) -> bytes:
+    record = {"trace": trace_id, "open": root.saved() if root else None}
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
 class RootJournal:
+    """The file that records which root spans are open and which have been exported."""
+
     def __init__(self, path: Path | None, is_ours: Callable[[], bool] = lambda: True) -> None:
-        """With no path, or one that is not ours, it only remembers while the process lives."""
+        """With no path, or while another daemon owns the file, nothing is written to disk."""
         self._given_path = path
         self._is_ours = is_ours
         self._descriptor: int | None = None
@@ -72,9 +74,9 @@ class RootJournal:
     def is_closed(self, trace_id: str) -> bool:
         return trace_id in self._closed
 
-    def note_open(self, startup: RootSpan) -> None:
+    def note_open(self, root: RootSpan) -> None:
         if path := self._path:
-            self._append(path, _line(startup.trace_id, startup))
+            self._append(path, _line(root.trace_id, root))
 
     def note_closed(self, trace_id: str) -> None:
         self._closed[trace_id] = None
@@ -97,7 +99,7 @@ class RootJournal:
             self._fail(error)
 
     def sync(self) -> None:
-        """Blocks, so call it in a thread."""
+        """Flush the file to disk. This blocks, so call it in a thread."""
         if self._given_path:
             with contextlib.suppress(OSError), self._given_path.open("rb") as file:
                 os.fsync(file.fileno())
@@ -111,7 +113,7 @@ class RootJournal:
         self._closed = dict.fromkeys(recent + [trace_id for trace_id in self._closed if trace_id in held])
         self._lines = len(self._closed)
         if path := self._path:
-            lines = [*map(_line, self._closed), *(_line(startup.trace_id, startup) for startup in opened)]
+            lines = [*map(_line, self._closed), *(_line(root.trace_id, root) for root in opened)]
             self._lines = len(lines)
             self.close()
             try:

@@ -1,4 +1,4 @@
-"""An allocation from its request until its containers run, and the spans that are rebuilt from that."""
+"""Builds an allocation's root span, and the child spans that come from Kubernetes' timestamps."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,12 +17,14 @@ def nanoseconds(seconds: float | None) -> int | None:
 
 @dataclass(slots=True)
 class RootSpan:
+    """What is known of one allocation, from its request until its containers run."""
+
     trace_id: str
     first_ns: int  # when the first prepare began, or when we first saw a foreign claim
     last_ns: int  # when the last attempt ended
     identity: Attributes = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)
-    requested_ns: int | None = None  # by the claim's own timestamps, for want of the pod's
+    requested_ns: int | None = None  # by the claim's own timestamps, used when the pod's are unknown
     allocated_ns: int | None = None
     prepared_ns: int | None = None
     failure: Failure | None = None  # of the last attempt
@@ -63,7 +65,7 @@ class RootSpan:
         return bool(containers) and all(each.started_at is not None or each.restarted for each in containers)
 
     def container_spans(self, now_ns: int) -> list[Span]:
-        """For those that have started and are not in `started`. A restart hides when one first did."""
+        """Spans for newly started containers. One that restarted has none: its first start is unknown."""
         spans = []
         for container in self.containers():
             started = nanoseconds(container.started_at)
@@ -100,8 +102,8 @@ class RootSpan:
         links = (Link(*submitter, "traceparent"),) if submitter else ()
         span_id, end = ids.root_span_id(self.trace_id), max([start, *ends])
         failure = self.failure and Failure(self.failure.type, self.failure.message)
-        root = Span(ROOT, self.trace_id, span_id, None, start, end, self.identity, attributes, failure, links)
-        return [root, *children]
+        span = Span(ROOT, self.trace_id, span_id, None, start, end, self.identity, attributes, failure, links)
+        return [span, *children]
 
     def _scheduled_ns(self) -> int | None:
         return nanoseconds(self.pod.scheduled_at if self.pod else None) or self.allocated_ns

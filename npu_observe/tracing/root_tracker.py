@@ -13,6 +13,8 @@ RETRY_WINDOW_NS = 600 * SECOND  # kubelet retries a failed prepare every minute 
 
 
 class RootTracker:
+    """Follows the root span of each claim whose containers have not all started."""
+
     def __init__(
         self, journal: RootJournal, clock: Callable[[], int], ended: Callable[[RootSpan, list[Span]], None]
     ) -> None:
@@ -20,7 +22,7 @@ class RootTracker:
         self._journal = journal
         self._clock = clock
         self._ended = ended
-        self._born_ns = clock()
+        self._started_ns = clock()
         self._by_claim: dict[str, RootSpan] = {}
         self._by_pod: dict[str, set[str]] = {}  # claim UIDs
 
@@ -30,42 +32,42 @@ class RootTracker:
     def get(self, claim_uid: str) -> RootSpan | None:
         return self._by_claim.get(claim_uid)
 
-    def restore(self, startup: RootSpan) -> None:
-        self._remember(startup.claim_uid, startup)
+    def restore(self, root: RootSpan) -> None:
+        self._remember(root.claim_uid, root)
 
     def attempted(self, claim_uid: str, operation: Operation, span: Span, pod: Pod | None) -> RootSpan | None:
-        """Take in a PREPARE or ADOPT. None if it only repeats what is long over."""
+        """Record a PREPARE or ADOPT. Return None if it repeats a prepare whose root ended long ago."""
         claim, adopted = operation.claim, operation.kind is OperationKind.ADOPT
-        startup = self._by_claim.get(claim_uid)
-        if startup and startup.trace_id != span.trace_id:
+        root = self._by_claim.get(claim_uid)
+        if root and root.trace_id != span.trace_id:
             self.finish(claim_uid, "superseded")
-            startup = None
-        if startup is None:
+            root = None
+        if root is None:
             prepared_ns = nanoseconds(claim.prepared_at if claim else None) or span.end_ns
             closed = self._journal.is_closed(span.trace_id)
             # With no journal to ask, what an earlier process may have seen counts as exported.
-            closed |= self._journal.failing and prepared_ns < self._born_ns
+            closed |= self._journal.failing and prepared_ns < self._started_ns
             if not adopted and prepared_ns < span.start_ns - (0 if closed else ROOT_WAIT_NS):
                 return None
-            startup = RootSpan(span.trace_id, span.start_ns, span.end_ns, root_open=adopted or not closed)
-            startup.exported_before = adopted and closed  # rebuilt all the same, for the store
-        elif startup.prepared_ns:
-            return startup
+            root = RootSpan(span.trace_id, span.start_ns, span.end_ns, root_open=adopted or not closed)
+            root.exported_before = adopted and closed  # rebuilt all the same, for the recent traces
+        elif root.prepared_ns:
+            return root
 
         self._forget(claim_uid)
-        startup.last_ns, startup.failure, startup.pod = span.end_ns, span.failure, pod or startup.pod
-        startup.identity = startup.identity | span.identity
+        root.last_ns, root.failure, root.pod = span.end_ns, span.failure, pod or root.pod
+        root.identity = root.identity | span.identity
         if claim:
-            startup.attributes = span.attributes
-            startup.allocated_ns = nanoseconds(claim.allocated_at)
+            root.attributes = span.attributes
+            root.allocated_ns = nanoseconds(claim.allocated_at)
             # A standalone claim can be far older than the pod that asks for it.
-            startup.requested_ns = nanoseconds(claim.created_at) if claim.from_template else None
+            root.requested_ns = nanoseconds(claim.created_at) if claim.from_template else None
         if not (span.failure or adopted):
-            startup.prepared_ns = span.end_ns
-        self._remember(claim_uid, startup)
-        if startup.root_open and not startup.exported_before:
-            self._journal.note_open(startup)
-        return startup
+            root.prepared_ns = span.end_ns
+        self._remember(claim_uid, root)
+        if root.root_open and not root.exported_before:
+            self._journal.note_open(root)
+        return root
 
     def pod_changed(self, pod: Pod) -> None:
         for claim_uid in tuple(self._by_pod.get(pod.uid, ())):
@@ -73,68 +75,68 @@ class RootTracker:
             self.advance(claim_uid)
 
     def advance(self, claim_uid: str) -> None:
-        startup = self._by_claim[claim_uid]
-        if startup.running():
+        root = self._by_claim[claim_uid]
+        if root.running():
             self.finish(claim_uid, "running")
-        elif startup.pod and startup.pod.finished:
+        elif root.pod and root.pod.finished:
             self.finish(claim_uid, "pod_ended")
-        elif startup.foreign and not startup.pod_uid:
+        elif root.foreign and not root.pod_uid:
             self.finish(claim_uid, "pod_unknown")
-        elif not startup.root_open:
-            self._end_late_containers(startup)
+        elif not root.root_open:
+            self._end_late_containers(root)
 
     def finish(self, claim_uid: str, outcome: str) -> None:
-        if startup := self._forget(claim_uid):
-            if startup.root_open:
-                self._close(startup, outcome)
+        if root := self._forget(claim_uid):
+            if root.root_open:
+                self._close(root, outcome)
             else:
-                self._end_late_containers(startup)
+                self._end_late_containers(root)
 
     def expire(self) -> None:
         now_ns = self._clock()
-        if now_ns < self._born_ns + RESTART_GRACE_NS:
+        if now_ns < self._started_ns + RESTART_GRACE_NS:
             return
-        for startup in self._by_claim.values():
-            if startup.root_open and now_ns >= startup.deadline_ns:
-                self._close(startup, "timeout")
+        for root in self._by_claim.values():
+            if root.root_open and now_ns >= root.deadline_ns:
+                self._close(root, "timeout")
 
     def prune(self, held: Collection[str]) -> None:
         """Forget failed claims that kubelet neither retries nor releases. `held` are claim UIDs."""
         horizon = self._clock() - RETRY_WINDOW_NS
-        for claim_uid, startup in tuple(self._by_claim.items()):
-            if startup.last_ns < horizon and not startup.root_open and claim_uid not in held:
+        for claim_uid, root in tuple(self._by_claim.items()):
+            if root.last_ns < horizon and not root.root_open and claim_uid not in held:
                 self._forget(claim_uid)
 
-    def _close(self, startup: RootSpan, outcome: str) -> None:
+    def _close(self, root: RootSpan, outcome: str) -> None:
         now_ns = self._clock()
-        if startup.failure:
+        if root.failure:
             outcome = "failed"
-        spans = startup.root_spans(outcome, now_ns)
-        if outcome == "running" and not startup.foreign and spans[0].end_ns > startup.deadline_ns:
-            spans[0].end_ns = max(startup.deadline_ns, startup.last_ns)  # we were down at the deadline
+        spans = root.root_spans(outcome, now_ns)
+        if outcome == "running" and not root.foreign and spans[0].end_ns > root.deadline_ns:
+            spans[0].end_ns = max(root.deadline_ns, root.last_ns)  # we were down at the deadline
             spans[0].attributes["npu.allocation.outcome"] = "timeout"
-        if not startup.exported_before:
-            self._journal.note_closed(startup.trace_id)
-        startup.root_open = False
-        self._end(startup, spans)
+        if not root.exported_before:
+            self._journal.note_closed(root.trace_id)
+        root.root_open = False
+        self._end(root, spans)
 
-    def _end_late_containers(self, startup: RootSpan) -> None:
-        if spans := startup.container_spans(self._clock()):
-            self._end(startup, spans)
+    def _end_late_containers(self, root: RootSpan) -> None:
+        if spans := root.container_spans(self._clock()):
+            self._end(root, spans)
 
-    def _end(self, startup: RootSpan, spans: list[Span]) -> None:
-        startup.started.update(str(span.attributes.get("k8s.container.name")) for span in spans)
-        self._ended(startup, spans)
+    def _end(self, root: RootSpan, spans: list[Span]) -> None:
+        root.started.update(str(span.attributes.get("k8s.container.name")) for span in spans)
+        self._ended(root, spans)
 
-    def _remember(self, claim_uid: str, startup: RootSpan) -> None:
-        self._by_claim[claim_uid] = startup
-        self._by_pod.setdefault(startup.pod_uid, set()).add(claim_uid)
+    def _remember(self, claim_uid: str, root: RootSpan) -> None:
+        self._by_claim[claim_uid] = root
+        self._by_pod.setdefault(root.pod_uid, set()).add(claim_uid)
 
     def _forget(self, claim_uid: str) -> RootSpan | None:
-        startup = self._by_claim.pop(claim_uid, None)
-        if startup:
-            waiting = self._by_pod[startup.pod_uid]
+        root = self._by_claim.pop(claim_uid, None)
+        if root:
+            waiting = self._by_pod[root.pod_uid]
             waiting.discard(claim_uid)
             if not waiting:
-                del self._by_pod[startup.pod_uid]
-        return startup
+                del self._by_pod[root.pod_uid]
+        return root

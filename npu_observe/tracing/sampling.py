@@ -1,4 +1,4 @@
-"""Which traces are exported: a function of the id alone, so a claim's spans are all kept or all dropped."""
+"""Samples traces by their id alone, so that a claim's spans are all kept or all dropped."""
 
 import math
 import os
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from dra.util.errors import InputError
 from npu_observe.tracing.ids import RANDOM_DIGITS
-from npu_observe.tracing.otlp_config import find_destination
+from npu_observe.tracing.otlp_config import find_otlp_config
 
 
 def is_exported(trace_id: str, ratio: float) -> bool:
@@ -17,7 +17,7 @@ def is_exported(trace_id: str, ratio: float) -> bool:
 def export_ratio(otlp_endpoint: str | None, environ: Mapping[str, str] = os.environ) -> float:
     """The share of traces that is exported: 0 when export is off, or is set up wrongly."""
     try:
-        return sampler_ratio(environ) if find_destination(otlp_endpoint, environ) else 0.0
+        return sampler_ratio(environ) if find_otlp_config(otlp_endpoint, environ) else 0.0
     except InputError:
         return 0.0
 

@@ -1,4 +1,4 @@
-"""Finished spans as plain data, and the attributes that describe claims and shares."""
+"""Defines finished spans as plain data, and the attributes that describe claims and shares."""
 
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +28,8 @@ class Failure(NamedTuple):
 
 
 class Link(NamedTuple):
+    """A link from one span to a span of another trace."""
+
     trace_id: str
     span_id: str
     relation: str  # what the other span is to this one
@@ -35,6 +37,8 @@ class Link(NamedTuple):
 
 @dataclass(slots=True)
 class Span:
+    """A finished span. It is plain data, so that OpenTelemetry is needed only for export."""
+
     name: str
     trace_id: str
     span_id: str
@@ -88,14 +92,14 @@ def share_attributes(shares: Sequence[Share], bus_ids: Mapping[str, str]) -> Att
     ):
         if values:
             attributes[key] = ",".join(sorted(values))
-    holding = [share for share in shares if not share.admin]
-    if len(holding) < len(shares):
+    with_quota = [share for share in shares if not share.admin]
+    if len(with_quota) < len(shares):
         attributes["npu.admin_access"] = True
-    cores = [share.core_ratio for share in holding if share.core_ratio is not None]
-    if holding and len(cores) == len(holding):
+    cores = [share.core_ratio for share in with_quota if share.core_ratio is not None]
+    if with_quota and len(cores) == len(with_quota):
         attributes["npu.quota.core_ratio"] = round(float(sum(cores)), 6)
-    memory = [share.memory_bytes for share in holding if share.memory_bytes is not None]
-    if holding and len(memory) == len(holding):
+    memory = [share.memory_bytes for share in with_quota if share.memory_bytes is not None]
+    if with_quota and len(memory) == len(with_quota):
         attributes["npu.quota.memory_bytes"] = sum(memory)
     return attributes
 

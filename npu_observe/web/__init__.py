@@ -1,1 +1,1 @@
-"""The HTTP endpoints. Nothing here changes state."""
+"""Serves the daemon's HTTP endpoints, none of which changes state."""

@@ -1,4 +1,4 @@
-"""The certificate and the token, which follow their files."""
+"""Loads the server's certificate and token, and reloads them when their files change."""
 
 import base64
 import hmac
@@ -19,8 +19,8 @@ _Loaded = TypeVar("_Loaded")
 CHECK_SECONDS = 1.0
 
 
-class Followed(Generic[_Loaded]):
-    """Loaded again when a file changes. A bad change, such as half a rotation, keeps the last good value."""
+class Reloading(Generic[_Loaded]):
+    """A value that is reloaded when its files change. After a bad change, the last good value stays."""
 
     def __init__(self, paths: Sequence[Path], load: Callable[[], _Loaded]) -> None:
         self._paths = paths
@@ -53,14 +53,14 @@ class Followed(Generic[_Loaded]):
         return versions
 
 
-def follow_tls(options: WebOptions) -> Followed[ssl.SSLContext] | None:
+def follow_tls(options: WebOptions) -> Reloading[ssl.SSLContext] | None:
     cert, key, client_ca = options.tls_cert, options.tls_key, options.tls_client_ca
     if cert is None and key is None and client_ca is None:
         return None
     if cert is None or key is None:
         raise InputError("TLS needs both --tls-cert and --tls-key")
     paths = [cert, key, client_ca] if client_ca else [cert, key]
-    return Followed(paths, lambda: _context(cert, key, client_ca))
+    return Reloading(paths, lambda: _context(cert, key, client_ca))
 
 
 def _context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
@@ -86,8 +86,8 @@ def _context(cert: Path, key: Path, client_ca: Path | None) -> ssl.SSLContext:
     return context
 
 
-def follow_token(path: Path | None) -> Followed[bytes] | None:
-    return None if path is None else Followed([path], lambda: read_token(path))
+def follow_token(path: Path | None) -> Reloading[bytes] | None:
+    return None if path is None else Reloading([path], lambda: read_token(path))
 
 
 def read_token(path: Path) -> bytes:
@@ -98,7 +98,7 @@ def read_token(path: Path) -> bytes:
 
 
 def presents(authorization: str, token: bytes) -> bool:
-    """As a bearer token, or as the password of any user, which is all that a browser can send."""
+    """Whether the header has the token, as a bearer token or, for browsers, as any user's password."""
     scheme, _, value = authorization.partition(" ")
     offered = value.strip().encode(errors="replace")
     if scheme.lower() == "basic":

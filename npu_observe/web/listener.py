@@ -26,6 +26,8 @@ SWEEP_SECONDS = 2.0
 
 @dataclass(slots=True)
 class _Connection:
+    """An accepted socket, and the monotonic time at which it is closed."""
+
     sock: socket.socket
     deadline: float
 
@@ -44,6 +46,8 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 class Listener:
+    """A listening socket that hands each connection to the HTTP server."""
+
     def __init__(
         self,
         address: tuple[str, int],
@@ -62,7 +66,7 @@ class Listener:
         }
 
     def keep(self, transport: asyncio.BaseTransport | None) -> None:
-        """The connection made a request that we accept."""
+        """Give a connection the longer idle timeout, after it made an authenticated request."""
         sock = transport.get_extra_info("socket") if transport else None
         if sock is not None and (connection := self._connections.get(sock.fileno())):
             connection.deadline = time.monotonic() + IDLE_SECONDS

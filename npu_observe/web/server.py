@@ -1,4 +1,4 @@
-"""/metrics, the probes, and whatever routes it is given, behind one gate."""
+"""Serves /metrics, the probes and any further routes, and authenticates requests."""
 
 import functools
 import logging
@@ -42,11 +42,13 @@ def _form(accept: str, accept_encoding: str) -> Form:
     )
 
 
-def _verdict(reasons: tuple[str, ...]) -> web.Response:
+def _probe_response(reasons: tuple[str, ...]) -> web.Response:
     return web.Response(status=503 if reasons else 200, text="\n".join(reasons or ("ok",)) + "\n")
 
 
 class WebServer:
+    """The daemon's HTTP server."""
+
     def __init__(
         self,
         options: WebOptions,
@@ -57,7 +59,7 @@ class WebServer:
         self._options = options
         self._exporter = exporter
         self._state = state
-        self._token: credentials.Followed[bytes] | None = None
+        self._token: credentials.Reloading[bytes] | None = None
         self._listener: Listener | None = None
         self.port = options.listen[1]
         app = web.Application(middlewares=[self._gate])
@@ -140,14 +142,14 @@ class WebServer:
         return web.Response(body=self._exporter.scrape(form), headers=headers)
 
     async def _healthz(self, request: web.Request) -> web.Response:
-        return _verdict(self._state().not_alive)
+        return _probe_response(self._state().not_alive)
 
     async def _readyz(self, request: web.Request) -> web.Response:
         state = self._state()
         # A rollout must not wait for nodes that have no chips, but must stop at one that lost its tenants'.
         if request.query.get("idle") == "ok" and state.searched and not state.devices and not state.claims:
             return web.Response(text="idle: no chips\n")
-        return _verdict(state.not_ready)
+        return _probe_response(state.not_ready)
 
 
 def _refusal(status: int, reason: str, **headers: str) -> web.Response:

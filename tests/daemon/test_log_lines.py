@@ -6,6 +6,7 @@ import pytest
 from dra.model.reports import Event, OperationKind, RpcCall
 from dra.util.errors import RefusedError
 from npu_observe import logging_setup
+from npu_observe.daemon.log_observer import LogObserver
 from npu_observe.tracing import ids
 from tests.support import traced
 
@@ -21,7 +22,7 @@ def log(capsys):
     def log(log_format, *reports, log_level="info", also=lambda: None):
         logging_setup.configure(log_format, log_level)
         for report in reports:
-            logging_setup.LogObserver().observe(report)
+            LogObserver().observe(report)
         also()
         return capsys.readouterr().err.splitlines()
 

@@ -11,7 +11,7 @@ import pytest
 from dra.model.reports import OperationKind
 from dra.util.errors import InputError
 from npu_observe.tracing import ids, sampling
-from npu_observe.tracing.otlp_config import find_destination
+from npu_observe.tracing.otlp_config import find_otlp_config
 from tests.support import certificates, otlp, traced
 
 ENDPOINT, PROTOCOL = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"
@@ -49,7 +49,7 @@ def cycle(tracer, clock, **changes):
     ],
 )
 def test_the_option_and_the_standard_variables_choose_the_destination(option, environ, expected):
-    found = find_destination(option, environ)
+    found = find_otlp_config(option, environ)
     assert (found and f"{found.protocol} {found.url}") == expected
     assert sampling.export_ratio(option, environ) == (1 if expected else 0)
 
@@ -60,7 +60,7 @@ def test_the_option_and_the_standard_variables_choose_the_destination(option, en
 )
 def test_a_bad_endpoint_is_refused_without_being_quoted(endpoint):
     with pytest.raises(InputError, match="the OTLP endpoint") as refusal:
-        find_destination(endpoint, {})
+        find_otlp_config(endpoint, {})
     assert "secret" not in str(refusal.value)
     assert sampling.export_ratio(endpoint, {}) == 0
 

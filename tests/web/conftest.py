@@ -1,0 +1,1 @@
+from tests.support.served_node import node  # noqa: F401
