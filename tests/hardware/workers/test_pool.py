@@ -14,7 +14,7 @@ from dra.hardware.backend import HardwareOptions
 from dra.hardware.workers.client import HardwareClient
 from dra.hardware.workers.pool import Limits
 from dra.hardware.workers.process import WorkerProcess
-from dra.util.errors import HardwareError, InputError, NoAnswerError, UnsupportedError
+from dra.util.errors import HardwareError, InputError, NoAnswerError, NotAttemptedError, UnsupportedError
 from tests.support import odd_backends, simulation
 
 QUICK = Limits(patience=0.05, probe_pause=0.05, idle=0.2)
@@ -123,7 +123,7 @@ async def test_a_stuck_chip_fails_fast_until_it_recovers(node):
     )
     assert isinstance(hung, NoAnswerError)
     assert str(hung) == "npu-0: read gave no answer in 1 s"
-    assert type(queued) is HardwareError
+    assert type(queued) is NotAttemptedError
     with pytest.raises(HardwareError, match="has not answered since"):
         await hardware.create_vnpu(devices[0], "vir05_1c_8g")
     assert simulation.vnpus(node.directory) == {}
