@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
+def encodable(text: str) -> str:
+    """The text with lone surrogates, which UTF-8 cannot hold, spelt out as escapes."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def width(text: str) -> int:
     """The columns that printable text takes."""
     if text.isascii():

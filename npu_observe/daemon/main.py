@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
 from dra.kube import client
+from dra.model.node import NodeState
 from dra.node.agent import NodeAgent
 from npu_observe import __version__
 from npu_observe.api.routes import routes
@@ -34,7 +36,14 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         snapshots = SnapshotCache(has_api=settings.node.use_api)
         tracer = TraceObserver(settings, snapshots=snapshots)
         exporter = Exporter(settings, node.state, revision=node.revision, snapshots=snapshots)
-        web = WebServer(settings.web, exporter, node.state, routes(node.state, tracer, snapshots))
+
+        def state() -> NodeState:
+            """The core's state, which also names the dead loops of the other parts."""
+            core = node.state()
+            dead = [f"stopped {name}" for part in (tracer, exporter, web) for name in part.tasks.stopped]
+            return dataclasses.replace(core, not_alive=(*core.not_alive, *dead)) if dead else core
+
+        web: WebServer = WebServer(settings.web, exporter, state, routes(state, tracer, snapshots))
         for part in (tracer, exporter, web):
             await part.start()
             stack.push_async_callback(part.stop)

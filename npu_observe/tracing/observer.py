@@ -14,6 +14,7 @@ from dra.model.claims import PodRef
 from dra.model.node import NodeState
 from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind, Report, RpcCall
+from dra.util.tasks import Tasks
 from npu_observe.attribution.peak_memory import PeakMemory
 from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.settings import Settings
@@ -63,7 +64,7 @@ class TraceObserver:
         self._state_is_new = False
         self._newer_pods: dict[str, Pod] = {}  # pods that changed after the last NodeState
         self._bus_ids: Mapping[str, str] = {}
-        self._ticker: asyncio.Task[None] | None = None
+        self.tasks = Tasks()
 
     async def start(self) -> None:
         try:
@@ -82,7 +83,7 @@ class TraceObserver:
                 allocation.identity, allocation.attributes = root.identity, root.attributes
                 allocation.failure, allocation.updated_ns = root.failure, root.last_ns
                 allocation.state = "failed" if root.failure else "held"
-        self._ticker = asyncio.create_task(self._tick_forever(), name="tracing")
+        self.tasks.repeat("tracing", self._tick_and_log, TICK_SECONDS, delay=TICK_SECONDS)
 
     def _start_export(self) -> None:
         config = find_otlp_config(self._settings.otlp_endpoint)
@@ -96,9 +97,7 @@ class TraceObserver:
 
     async def stop(self) -> None:
         """Open roots stay in the journal, for the next process to finish."""
-        if self._ticker:
-            self._ticker.cancel()
-            await asyncio.wait([self._ticker])
+        await self.tasks.close()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._send_roots(), SYNC_SECONDS)
         self._send(self._unsent)
@@ -242,10 +241,8 @@ class TraceObserver:
             self._journal.compact(opened, {claim.trace_id for claim in self._state.claims})
         await self._send_roots()
 
-    async def _tick_forever(self) -> None:
-        while True:
-            await asyncio.sleep(TICK_SECONDS)
-            try:
-                await self.tick()
-            except Exception:
-                logger.exception("tracing failed")
+    async def _tick_and_log(self) -> None:
+        try:
+            await self.tick()
+        except Exception:  # one bad trace must not restart the driver
+            logger.exception("tracing failed")

@@ -15,10 +15,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dra.util.errors import InputError
+from dra.util.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 64
+RESERVED_CONNECTIONS = 32  # of those, for probes and other clients that have not authenticated yet
 FIRST_REQUEST_SECONDS = 10.0
 IDLE_SECONDS = 150.0  # longer than any usual scrape interval
 SWEEP_SECONDS = 2.0
@@ -30,6 +32,7 @@ class _Connection:
 
     sock: socket.socket
     deadline: float
+    authenticated: bool = False
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -53,6 +56,7 @@ class Listener:
         address: tuple[str, int],
         protocol: Callable[[], asyncio.Protocol],
         tls: Callable[[], ssl.SSLContext] | None,
+        tasks: Tasks,
     ) -> None:
         self._socket = _bind(*address)
         self._socket.setblocking(False)
@@ -60,22 +64,21 @@ class Listener:
         self._protocol = protocol
         self._tls = tls
         self._connections: dict[int, _Connection] = {}  # by descriptor
-        self._tasks = {
-            asyncio.create_task(self._accept(), name="accept HTTP connections"),
-            asyncio.create_task(self._sweep(), name="close idle HTTP connections"),
-        }
+        self._tasks = tasks
+
+    def start(self) -> None:
+        self._tasks.keep_running("accepting HTTP connections", self._accept())
+        self._tasks.keep_running("closing idle HTTP connections", self._sweep())
 
     def keep(self, transport: asyncio.BaseTransport | None) -> None:
         """Give a connection the longer idle timeout, after it made an authenticated request."""
         sock = transport.get_extra_info("socket") if transport else None
         if sock is not None and (connection := self._connections.get(sock.fileno())):
             connection.deadline = time.monotonic() + IDLE_SECONDS
+            connection.authenticated = True
 
     async def close(self) -> None:
-        tasks = list(self._tasks)
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._tasks.close()
         self._socket.close()
 
     async def _accept(self) -> None:
@@ -92,13 +95,21 @@ class Listener:
             if len(self._connections) >= MAX_CONNECTIONS:
                 self._drop_finished()
             if len(self._connections) >= MAX_CONNECTIONS:
-                # Refusing the newcomer would let idle clients fail the liveness probe.
-                self._drop(min(self._connections, key=lambda key: self._connections[key].deadline))
+                self._make_room()
             self._connections[sock.fileno()] = _Connection(sock, time.monotonic() + FIRST_REQUEST_SECONDS)
-            task = asyncio.create_task(self._serve(sock))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks.spawn("opening an HTTP connection", self._serve(sock))
             await asyncio.sleep(0)  # sock_accept does not yield while connections are waiting
+
+    def _make_room(self) -> None:
+        """Close an old connection: refusing the new one would let idle clients fail the liveness probe.
+
+        Up to the reserve, new clients displace idle authenticated ones. Beyond it they displace each other,
+        so clients without credentials cannot close every scraper's connection.
+        """
+        connections = self._connections
+        new = [key for key, connection in connections.items() if not connection.authenticated]
+        candidates = new if len(new) >= RESERVED_CONNECTIONS else connections.keys() - new
+        self._drop(min(candidates, key=lambda key: connections[key].deadline))
 
     async def _serve(self, sock: socket.socket) -> None:
         try:

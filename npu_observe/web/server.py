@@ -2,18 +2,19 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from aiohttp import hdrs, web
-from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
+from aiohttp.http import HttpProcessingError, RawRequestMessage
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.openmetrics.exposition import CONTENT_TYPE_LATEST as CONTENT_TYPE_OPENMETRICS
 
 from dra.model.node import NodeState
+from dra.util.tasks import Tasks
 from npu_observe.metrics.exporter import Exporter, Form
 from npu_observe.settings import WebOptions
+from npu_observe.terminal import encodable
 from npu_observe.web import credentials
 from npu_observe.web.listener import IDLE_SECONDS, Listener
 
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 PROBES = ("/healthz", "/readyz")
 _MAX_LINE_BYTES = 8190
 _MAX_HEADERS = 64
+_Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
@@ -31,6 +33,13 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
 
 _request_logger = logging.getLogger(f"{__name__}.requests")
 _request_logger.addFilter(_is_our_fault)
+
+
+def _without_host(
+    make: Callable[..., web.BaseRequest], message: RawRequestMessage, *rest: object
+) -> web.BaseRequest:
+    """Drop the host of a target such as `http://xn--/`: aiohttp never answers if it cannot decode it."""
+    return make(message._replace(url=message.url.relative()) if message.url.absolute else message, *rest)
 
 
 @functools.lru_cache(maxsize=16)
@@ -43,7 +52,8 @@ def _form(accept: str, accept_encoding: str) -> Form:
 
 
 def _probe_response(reasons: tuple[str, ...]) -> web.Response:
-    return web.Response(status=503 if reasons else 200, text="\n".join(reasons or ("ok",)) + "\n")
+    text = "\n".join(reasons or ("ok",)) + "\n"
+    return web.Response(status=503 if reasons else 200, text=encodable(text))
 
 
 class WebServer:
@@ -62,7 +72,8 @@ class WebServer:
         self._token: credentials.Reloading[bytes] | None = None
         self._listener: Listener | None = None
         self.port = options.listen[1]
-        app = web.Application(middlewares=[self._gate])
+        self.tasks = Tasks()
+        app = web.Application()
         app.add_routes(
             [
                 web.get("/metrics", self._metrics),
@@ -88,8 +99,13 @@ class WebServer:
         tls = credentials.follow_tls(self._options)
         self._token = credentials.follow_token(self._options.token_file)
         await self._runner.setup()
-        assert self._runner.server is not None
-        self._listener = Listener(self._options.listen, self._runner.server, tls.current if tls else None)
+        server = self._runner.server
+        assert server is not None
+        # A middleware would be too late: aiohttp answers `Expect` first, and fails on one that is not UTF-8.
+        server.request_handler = functools.partial(self._check_request, server.request_handler)
+        server.request_factory = functools.partial(_without_host, server.request_factory)
+        self._listener = Listener(self._options.listen, server, tls.current if tls else None, self.tasks)
+        self._listener.start()
         self.port = self._listener.port
         host = self._options.listen[0] or "0.0.0.0"
         shown = f"[{host}]" if ":" in host else host
@@ -104,12 +120,13 @@ class WebServer:
         if self._runner.server is not None:
             await self._runner.cleanup()
 
-    @web.middleware
-    async def _gate(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _check_request(self, handler: _Handler, request: web.BaseRequest) -> web.StreamResponse:
         if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             return _refusal(405, "only GET and HEAD are served", Allow="GET, HEAD")
         if request.body_exists:
             return _refusal(413, "a request may have no body")
+        if request.headers.get(hdrs.EXPECT, "").lower() not in ("", "100-continue"):
+            return _refusal(417, "the Expect header may only be 100-continue")
         if request.path not in PROBES:
             if not self._authenticated(request):
                 return self._challenge()
@@ -117,7 +134,7 @@ class WebServer:
                 self._listener.keep(request.transport)
         return await handler(request)
 
-    def _authenticated(self, request: web.Request) -> bool:
+    def _authenticated(self, request: web.BaseRequest) -> bool:
         if self._options.tls_client_ca is not None and request.get_extra_info("peercert"):
             return True
         if self._token is not None:
@@ -146,6 +163,8 @@ class WebServer:
 
     async def _readyz(self, request: web.Request) -> web.Response:
         state = self._state()
+        if state.not_alive:
+            return _probe_response(tuple(dict.fromkeys(state.not_alive + state.not_ready)))
         # A rollout must not wait for nodes that have no chips, but must stop at one that lost its tenants'.
         if request.query.get("idle") == "ok" and state.searched and not state.devices and not state.claims:
             return web.Response(text="idle: no chips\n")

@@ -102,7 +102,15 @@ async def test_each_probe_fails_for_its_own_reasons(serve, rig):
         200,
     )
     rig.change(not_ready=(), not_alive=("the socket is gone",))
-    assert (await status(server, "/readyz"), await status(server, "/healthz")) == (200, 503)
+    assert (await status(server, "/readyz"), await status(server, "/healthz")) == (503, 503)
+    rig.change(devices=(), claims=(), searched=True)
+    assert await status(server, "/readyz?idle=ok") == 503
+
+
+async def test_a_reason_with_a_lone_surrogate_is_still_shown(serve, rig):
+    rig.change(not_ready=("cannot read /dev/\udcff",))
+    ready = await fetch(await serve(), "/readyz")
+    assert (ready.status, ready.content_text) == (503, "cannot read /dev/\\udcff\n")
 
 
 async def test_a_node_with_neither_chips_nor_claims_may_count_as_ready(serve, rig):
@@ -228,3 +236,68 @@ async def test_an_unfinished_request_is_cut_off_but_a_scraper_keeps_its_connecti
                 assert await asyncio.wait_for(reader.read(), 20) == b""
         scraper.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
         assert b"200 OK" in await answers.readuntil(b"page")
+
+
+async def answer(stream, target=b"/", header=b"X: y"):
+    """The status line of the answer to a request that is sent byte for byte."""
+    reader, writer = stream
+    writer.write(b"GET %s HTTP/1.1\r\nHost: x\r\n%s\r\n\r\n" % (target, header))
+    return (await reader.readuntil(b"\r\n\r\n")).partition(b"\r\n")[0].decode()
+
+
+@pytest.mark.parametrize("probes", [2, listener.RESERVED_CONNECTIONS])
+async def test_probes_that_come_together_are_all_answered_beside_idle_keep_alive_clients(serve, probes):
+    server = await serve()
+    async with silent_clients(server, listener.MAX_CONNECTIONS) as idle:
+        for stream in idle:
+            assert await answer(stream) == "HTTP/1.1 200 OK"
+        async with silent_clients(server, probes) as streams:
+            answers = [await answer(stream, b"/healthz") for stream in reversed(streams)]
+            assert answers == ["HTTP/1.1 200 OK"] * probes
+
+
+async def test_silent_clients_do_not_displace_a_scraper(serve, monkeypatch):
+    monkeypatch.setattr(listener, "FIRST_REQUEST_SECONDS", 1000)
+    server = await serve()
+    async with silent_clients(server, 1) as (scraper,):
+        await answer(scraper)
+        await scraper[0].readuntil(b"page")
+        async with silent_clients(server, listener.MAX_CONNECTIONS + 5):
+            assert await status(server, "/healthz") == 200
+            assert await answer(scraper) == "HTTP/1.1 200 OK"
+
+
+@pytest.mark.parametrize(
+    ("target", "header", "expected"),
+    [
+        (b"/metrics", b"Expect: \xff", 417),
+        (b"/healthz", b"Expect: more", 417),
+        (b"/absent", b"Expect: \xed\xa0\xbd", 417),
+        (b"/metrics", b"Expect: 100-Continue", 100),
+        (b"/metrics", b"Accept: \xff", 200),
+        (b"/metrics", b"Accept: application/openmetrics-text;version=abc", 200),
+        (b"/metrics", b"Accept: application/openmetrics-text;version=1.\xc2\xb2;escaping", 200),
+        (b"/metrics", b"Accept: text/plain;version=" + b"9" * 5000, 200),
+        (b"/metrics", b"Accept: text/plain;version=;=;escaping=\xff=", 200),
+        (b"/metrics", b"Accept-Encoding: gzip;q=\xff", 200),
+        (b"/metrics", b"Connection: upgrade\r\nUpgrade: \xff", 200),
+        (b"/metrics", b"Content-Length: \xff", 400),
+        (b"/metrics", b"Transfer-Encoding: \xff", 400),
+        (b"/metrics", b"\xff: x", 400),
+        (b"/readyz?idle=%ff%ed%a0%bd", b"Cookie: \xff", 200),
+        (b"/%ff%00", b"X: y", 404),
+        (b"/\xff", b"X: y", (400, 404)),
+        (b"//[", b"X: y", 404),
+        (b"http://[/", b"X: y", 400),
+        (b"http://x:99999/", b"X: y", 400),
+        (b"http://xn--/metrics", b"X: y", 200),
+        (b"http://x", b"X: y", (200, 404)),
+        (b"*", b"X: y", (400, 404)),
+    ],
+    ids=lambda value: ascii(value)[:40],
+)
+async def test_an_odd_request_is_answered_and_not_logged(serve, caplog, target, header, expected):
+    async with silent_clients(await serve(), 1) as (stream,):
+        line = await asyncio.wait_for(answer(stream, target, header), 5)
+    assert int(line.split()[1]) in (expected if isinstance(expected, tuple) else (expected,))
+    assert not caplog.records
