@@ -1,23 +1,42 @@
 """The Helm chart, rendered by a real Helm."""
 
+import atexit
+import functools
 import json
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 from tests.support import tools
 from tests.support.manifests import documents
 
 DIRECTORY = tools.REPOSITORY / "helm/npu-observe"
+RELEASED_COMMIT = "c1034ee"
 
 
 class RefusedError(Exception):
-    pass
+    """Helm refused the values. The message is what it printed."""
 
 
-def render(values=None, *, helm="helm", kubernetes="1.34.3", release="npu-observe"):
+@functools.cache
+def released():
+    """The directory of the released chart, taken from the repository's history."""
+    command = ["git", "-C", tools.REPOSITORY, "archive", f"{RELEASED_COMMIT}:helm/npu-observe"]
+    archive = subprocess.run(command, capture_output=True)
+    if archive.returncode:
+        tools.unavailable(f"the released chart needs commit {RELEASED_COMMIT}: run git fetch --unshallow")
+    directory = Path(tempfile.mkdtemp(prefix="released-chart-"))
+    atexit.register(shutil.rmtree, directory, ignore_errors=True)
+    subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
+    return directory
+
+
+def render(values=None, *, helm="helm", kubernetes="1.34.3", release="npu-observe", directory=DIRECTORY):
     """The chart's objects. `values` is a mapping, or the text of a values file."""
     text = values if isinstance(values, str) else json.dumps(values or {})
     image = [] if "repository" in text else ["--set=image.repository=registry.example/npu-observe"]
-    command = [tools.require(helm), "template", release, DIRECTORY, "--namespace=npu-observe", "--values=-"]
+    command = [tools.require(helm), "template", release, directory, "--namespace=npu-observe", "--values=-"]
     done = subprocess.run(
         [*command, f"--kube-version={kubernetes}", *image], input=text, capture_output=True, text=True
     )

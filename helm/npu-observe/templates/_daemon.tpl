@@ -24,9 +24,12 @@ LOG_FORMAT: {{ $v.logFormat }}
 SIMULATE: {{ ternary $v.simulation.chips "/etc/npu-observe/scenario/scenario.yaml" (empty $v.simulation.scenario) | quote }}
 {{- else }}
 HOST_ROOT: /host
-BACKEND: {{ ternary (ternary "auto" "ascend" (has "rebellions" $v.vendors)) "rbln" (has "ascend" $v.vendors) }}
-{{- if has "rebellions" $v.vendors }}
-RBLN_DAEMON: {{ quote $v.rebellions.daemon }}
+{{- $vendors := include "npu-observe.vendors" .root | fromYaml }}
+BACKEND: {{ if eq (len $vendors) 1 }}{{ (first (values $vendors)).backend }}{{ else }}auto{{ end }}
+{{- range $vendors }}
+{{- range $option, $value := .options }}
+{{ $option }}: {{ tpl $value $.root | quote }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if $v.http.tlsSecret }}
@@ -51,6 +54,7 @@ TOKEN_FILE: /etc/npu-observe/token/token
 {{- define "npu-observe.storage" -}}
 {{- $v := .root.Values -}}
 {{- $name := include "npu-observe.name" .root -}}
+{{- $vendors := include "npu-observe.vendors" .root | fromYaml -}}
 {{- range concat (list "modes" "templates") (ternary (list "scenario") list (and .simulated (not (empty $v.simulation.scenario)))) }}
 {{ . }}:
   source: {configMap: {name: {{ $name }}-{{ . }} }}
@@ -76,9 +80,10 @@ pod-resources: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir
 cdi: {{ include "npu-observe.hostDirectory" (list $v.cdiDir "DirectoryOrCreate" false) }}
 {{- /* The other API's sockets are read-only: we look there for a driver that offers the same chips. */}}
 device-plugins: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/device-plugins") "Directory" (eq $v.driver "dra")) }}
-{{- range ternary (list "ascend") $v.vendors .simulated }}
-{{- $driver := get (dict "ascend" "npu.huawei.com" "rebellions" "npu.rebellions.ai") . }}
-plugin-{{ . }}: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins/" $driver) "DirectoryOrCreate" (ne $v.driver "dra")) }}
+{{- range $key, $vendor := .root.Files.Get "vendors.yaml" | fromYaml }}
+{{- if ternary (not (empty $vendor.simulated)) (hasKey $vendors $key) $.simulated }}
+plugin-{{ $key }}: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins/" $vendor.driver) "DirectoryOrCreate" (ne $v.driver "dra")) }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -87,11 +92,14 @@ plugin-{{ . }}: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDi
 host:
   source: {hostPath: {path: /, type: Directory}}
   mount: {mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-{{- if and (has "rebellions" $v.vendors) (ne $v.driver "none") }}
-{{- /* Holds the lock on RSD groups, which Rebellions' own tools take too. */}}
-host-run:
-  source: {hostPath: {path: /run, type: Directory}}
-  mount: {mountPath: /host/run, mountPropagation: HostToContainer}
+{{- if ne $v.driver "none" }}
+{{- range $vendors }}
+{{- range .writableHostPaths }}
+host{{ replace "/" "-" . | lower }}:
+  source: {hostPath: {path: {{ . }}, type: Directory} }
+  mount: {mountPath: /host{{ . }}, mountPropagation: HostToContainer}
+{{- end }}
+{{- end }}
 {{- end }}
 dev:
   source: {hostPath: {path: /dev, type: Directory}}
@@ -166,7 +174,8 @@ spec:
               - matchFields: [{key: metadata.name, operator: In, values: [{{ quote . }}]}]
               {{- end }}
               {{- else }}
-              {{- include "npu-observe.realNodes" .root | trim | nindent 14 }}
+              {{- $vendors := include "npu-observe.vendors" .root | fromYaml }}
+              {{- include "npu-observe.realNodes" (dict "root" .root "discovery" $v.nodeDiscovery "vendors" $vendors) | trim | nindent 14 }}
               {{- end }}
       containers:
         - name: npu-observe

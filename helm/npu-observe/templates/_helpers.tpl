@@ -37,25 +37,33 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- toYaml $chosen -}}
 {{- end -}}
 
-{{/* Node affinity for real chips: by label if asked, and never on a simulated node. */}}
+{{/* The entries of vendors.yaml that the `vendors` value chooses. */}}
+{{- define "npu-observe.vendors" -}}
+{{- $chosen := dict -}}
+{{- range $name, $vendor := .Files.Get "vendors.yaml" | fromYaml -}}
+  {{- if has $name $.Values.vendors }}{{ $_ := set $chosen $name $vendor }}{{ end -}}
+{{- end -}}
+{{- toYaml $chosen -}}
+{{- end -}}
+
+{{/* Node affinity for real chips, never on a simulated node. Takes (dict "root" $ "discovery" MODE "vendors" ENTRIES). */}}
 {{- define "npu-observe.realNodes" -}}
 {{- $shown := list -}}
-{{- if eq .Values.nodeDiscovery "labels" -}}
-  {{- $ids := list -}}
-  {{- if has "ascend" .Values.vendors -}}
-    {{- $shown = append $shown (dict "key" "accelerator" "operator" "In" "values" (list "huawei-Ascend910" "huawei-Ascend310P")) -}}
-    {{- $ids = list "1200_19e5" "19e5" "1200_19e5_d500" "1200_19e5_d801" "1200_19e5_d802" "1200_19e5_d803" -}}
-  {{- end -}}
-  {{- if has "rebellions" .Values.vendors }}{{ $ids = concat $ids (list "1200_1eff" "1eff") }}{{ end -}}
-  {{- range $ids -}}
-    {{- $shown = append $shown (dict "key" (printf "feature.node.kubernetes.io/pci-%s.present" .) "operator" "In" "values" (list "true")) -}}
+{{- if eq .discovery "labels" -}}
+  {{- range .vendors -}}
+    {{- range $key, $values := .nodeLabels -}}
+      {{- $shown = append $shown (dict "key" $key "operator" "In" "values" $values) -}}
+    {{- end -}}
+    {{- range .pciDevices -}}
+      {{- $shown = append $shown (dict "key" (printf "feature.node.kubernetes.io/pci-%s.present" .) "operator" "In" "values" (list "true")) -}}
+    {{- end -}}
   {{- end -}}
 {{- else -}}
   {{- $shown = list (dict "key" "kubernetes.io/os" "operator" "In" "values" (list "linux")) -}}
 {{- end -}}
 {{- range $shown }}
 - matchExpressions: {{ toJson (list .) }}
-  {{- with $.Values.simulation.nodes }}
+  {{- with $.root.Values.simulation.nodes }}
   matchFields:
     {{- range . }}
     - {key: metadata.name, operator: NotIn, values: [{{ quote . }}]}

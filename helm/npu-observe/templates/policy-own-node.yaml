@@ -2,6 +2,9 @@
 {{- /* Before 1.30, tokens do not name their node and there are no admission policies. */}}
 {{- if and .Values.admission.ownNodeOnly $writes (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $name := include "npu-observe.name" . }}
+{{- /* Every vendor's, as simulated chips, and the daemons that an upgrade has not yet replaced, may be of one that is not chosen. */}}
+{{- $drivers := list }}
+{{- range .Files.Get "vendors.yaml" | fromYaml }}{{ $drivers = append $drivers (quote .driver) }}{{ end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -40,7 +43,7 @@ spec:
     - expression: variables.target == variables.home
       messageExpression: '"npu-observe on " + variables.home + " may change only what belongs to that node"'
       reason: Forbidden
-    - expression: variables.isNode || variables.new.spec.driver in ["npu.huawei.com", "npu.rebellions.ai"]
+    - expression: variables.isNode || variables.new.spec.driver in [{{ join ", " $drivers }}]
       message: npu-observe may not change another driver's ResourceSlices
       reason: Forbidden
     - expression: >-

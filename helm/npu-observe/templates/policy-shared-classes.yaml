@@ -1,7 +1,12 @@
 {{- $policy := .Values.admission.sharedClasses }}
-{{- if and $policy.enabled (eq .Values.driver "dra") (has "ascend" .Values.vendors) }}
+{{- $classes := list }}
+{{- range include "npu-observe.vendors" . | fromYaml }}
+  {{- range .deviceClasses }}{{ if .shared }}{{ $classes = append $classes .name }}{{ end }}{{ end }}
+{{- end }}
+{{- if and $policy.enabled (eq .Values.driver "dra") $classes }}
 {{- $name := include "npu-observe.name" . }}
-{{- $classes := list "hard.npu.huawei.com" "elastic.npu.huawei.com" "fixed.npu.huawei.com" "best-effort.npu.huawei.com" }}
+{{- $whole := list }}
+{{- range include "npu-observe.vendors" . | fromYaml }}{{ with .wholeClass }}{{ $whole = append $whole . }}{{ end }}{{ end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -28,11 +33,11 @@ spec:
     - expression: variables.shared.all(r, r.all(one, one.?allocationMode.orValue("") != "All"))
       message: >-
         allocationMode All on a shared NPU class can over-commit a chip;
-        ask for one share, or use full.npu.huawei.com
+        ask for one share, or use {{ join " or " $whole }}
     - expression: variables.shared.all(r, r.all(one, one.?count.orValue(1) <= {{ int $policy.maxCount }}))
       message: >-
         a count above {{ int $policy.maxCount }} on a shared NPU class can stall the scheduler;
-        ask for one larger share, or use full.npu.huawei.com
+        ask for one larger share, or use {{ join " or " $whole }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

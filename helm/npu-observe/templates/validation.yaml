@@ -14,8 +14,23 @@
     {{- fail (printf "%s changes the node, which driver=none never does; turn it off or choose another driver" $key) -}}
   {{- end -}}
 {{- end -}}
-{{- if and $v.deviceClass.extendedResources (not (and (eq $v.driver "dra") $v.deviceClass.enabled (has "ascend" $v.vendors))) -}}
-  {{- fail "deviceClass.extendedResources needs driver=dra, deviceClass.enabled and the vendor ascend; driver=device-plugin serves those names without it" -}}
+{{- $table := .Files.Get "vendors.yaml" | fromYaml -}}
+{{- range $v.vendors -}}
+  {{- if not (hasKey $table .) -}}
+    {{- fail (printf "vendors has %q; use %s" . (keys $table | sortAlpha | join ", ")) -}}
+  {{- end -}}
+{{- end -}}
+{{- $vendorOf := dict -}}
+{{- range $name, $vendor := $table -}}
+  {{- range $vendor.deviceClasses }}{{ if .optional }}{{ $_ := set $vendorOf .resource $name }}{{ end }}{{ end -}}
+{{- end -}}
+{{- range $v.deviceClass.extendedResources -}}
+  {{- if not (hasKey $vendorOf .) -}}
+    {{- fail (printf "deviceClass.extendedResources has %q; use %s" . (keys $vendorOf | sortAlpha | join ", ")) -}}
+  {{- end -}}
+  {{- if not (and (eq $v.driver "dra") $v.deviceClass.enabled (has (get $vendorOf .) $v.vendors)) -}}
+    {{- fail (printf "deviceClass.extendedResources needs driver=dra, deviceClass.enabled and the vendor %s; driver=device-plugin serves those names without it" (get $vendorOf .)) -}}
+  {{- end -}}
 {{- end -}}
 
 {{- if and (not $v.simulation.nodes) (or $v.simulation.scenario (ne $v.simulation.chips "910B4:8")) -}}

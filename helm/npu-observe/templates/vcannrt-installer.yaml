@@ -28,8 +28,8 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             {{- /* Its image may not exist for other nodes' architecture, so it never idles on them. */}}
             {{- $discovery := ternary "labels" "all" (empty (merge (dict) $installer.nodeSelector .Values.nodeSelector)) }}
-            {{- $where := dict "nodeDiscovery" $discovery "vendors" (list "ascend") "simulation" .Values.simulation }}
-            nodeSelectorTerms: {{- include "npu-observe.realNodes" (dict "Values" $where) | trim | nindent 14 }}
+            {{- $vendors := pick (.Files.Get "vendors.yaml" | fromYaml) "ascend" }}
+            nodeSelectorTerms: {{- include "npu-observe.realNodes" (dict "root" . "discovery" $discovery "vendors" $vendors) | trim | nindent 14 }}
       containers:
         - name: installer
           image: {{ printf "%s/%s:%v" $installer.image.swr_addr $installer.image.name $installer.image.version | quote }}
