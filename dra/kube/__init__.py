@@ -1,1 +1,1 @@
-"""The Kubernetes API, as far as it concerns this node."""
+"""This package is a client of the Kubernetes API. Nothing in it is tied to one node."""

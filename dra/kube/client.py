@@ -1,9 +1,7 @@
 """The one adapter over the Kubernetes client. Plain JSON only: the typed models cost 25 MiB."""
 
 import asyncio
-import importlib.util
 import json
-import sys
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +15,10 @@ from dra.util.errors import InputError, UserError
 from dra.util.text import read_text
 
 Json = dict[str, Any]
+CORE_API = "/api/v1"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 REQUEST_SECONDS = 10.0
+PAGE_SIZE = 500
 
 
 class ApiError(UserError):
@@ -45,18 +45,6 @@ def _translated(method: str, path: str) -> Iterator[None]:
     except (aiohttp.ClientError, OSError, ValueError) as error:  # a time-out is an OSError
         cause = str(error) or "no answer in time"
         raise ApiError(f"cannot reach the API server for {method} {path}: {cause}") from error
-
-
-def skip_unused_imports() -> None:
-    """Spare a process that uses only this module the 7 MiB of the library's other clients.
-
-    Its two package roots do nothing but import everything, so they are registered without being run.
-    """
-    for name in ("kubernetes", "kubernetes.aio"):
-        if name not in sys.modules and (spec := importlib.util.find_spec(name)):
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            if parent := spec.name.rpartition(".")[0]:
-                vars(sys.modules[parent])["aio"] = sys.modules[name]
 
 
 class Client:
@@ -91,8 +79,33 @@ class Client:
     async def close(self) -> None:
         await self._api.close()
 
+    async def __aenter__(self) -> "Client":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
         return await self.request("GET", path, query=query)
+
+    async def find(self, path: str) -> Json | None:
+        """Returns the object, or None if there is none."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def items(self, path: str, **query: str) -> list[Json]:
+        items: list[Json] = []
+        query["limit"] = str(PAGE_SIZE)
+        while True:
+            page = await self.get(path, query)
+            items += page.get("items") or ()
+            if not (token := page.get("metadata", {}).get("continue")):
+                return items
+            query["continue"] = token
 
     async def request(
         self, method: str, path: str, body: Json | None = None, *, query: Mapping[str, str] | None = None

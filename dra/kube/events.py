@@ -1,4 +1,4 @@
-"""Notices as Kubernetes Events. They are a courtesy: when the server is away, some are dropped."""
+"""Records the daemon's events as Kubernetes Events. While the server is away, some are dropped."""
 
 import asyncio
 import contextlib
@@ -13,16 +13,18 @@ _LONGEST_MESSAGE = 1024
 
 
 class EventRecorder:
+    """Queues Events about the node and its pods, and posts them in the background."""
+
     def __init__(self, client: Client, node: str) -> None:
         self._client = client
         self._node = node
         self._queue: asyncio.Queue[Json] = asyncio.Queue(256)
 
-    def add(self, notice: Event) -> None:
+    def add(self, report: Event) -> None:
         # `kubectl describe node` looks for the name in place of the UID, as kubelet writes it.
         subjects = [{"kind": "Node", "name": self._node, "uid": self._node}]
         subjects += [
-            {"kind": "Pod", "name": p.name, "namespace": p.namespace, "uid": p.uid} for p in notice.pods
+            {"kind": "Pod", "name": p.name, "namespace": p.namespace, "uid": p.uid} for p in report.pods
         ]
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for subject in subjects:
@@ -32,9 +34,9 @@ class EventRecorder:
                     "namespace": subject.get("namespace", "default"),
                 },
                 "involvedObject": {"apiVersion": "v1", **subject},
-                "reason": notice.reason,
-                "message": notice.message[:_LONGEST_MESSAGE],
-                "type": "Warning" if notice.warning else "Normal",
+                "reason": report.reason,
+                "message": report.message[:_LONGEST_MESSAGE],
+                "type": "Warning" if report.warning else "Normal",
                 "source": {"component": "npu-observe", "host": self._node},
                 "firstTimestamp": now,
                 "lastTimestamp": now,

@@ -6,24 +6,10 @@ import random
 from collections.abc import Callable
 
 from dra.kube.client import ApiError, Client, Json
+from dra.util.backoff import Backoff
 
 log = logging.getLogger(__name__)
 _EXPIRED = 410
-
-
-class Backoff:
-    """Pauses that grow, and that a fleet does not take in step."""
-
-    def __init__(self, first: float = 0.25, longest: float = 8.0) -> None:
-        self._first = self._next = first
-        self._longest = longest
-
-    def reset(self) -> None:
-        self._next = self._first
-
-    def pause(self) -> float:
-        seconds, self._next = self._next, min(self._next * 2, self._longest)
-        return seconds * random.uniform(0.7, 1.0)
 
 
 class Reflector:

@@ -1,1 +1,1 @@
-"""Thin gRPC edges towards kubelet."""
+"""This package speaks kubelet's gRPC protocols."""

@@ -1,4 +1,4 @@
-"""Kubelet's device plugin API, for one resource name."""
+"""Serves kubelet's device plugin API for one resource name."""
 
 import logging
 import uuid
@@ -28,12 +28,16 @@ _OPTIONS = pb.Options(pre_start_required=True, get_preferred_allocation_availabl
 
 @dataclass(frozen=True, slots=True)
 class PluginDevice:
+    """One device as it is listed to kubelet."""
+
     id: str
     healthy: bool
     numa_node: int | None
 
 
 class DevicePluginHandler(Protocol):
+    """The driver's side of kubelet's device plugin calls."""
+
     def prefer(self, available: Sequence[str], required: Sequence[str], size: int) -> list[str]: ...
 
     async def allocate(
@@ -50,11 +54,13 @@ def claim_uid(resource: str, ids: Sequence[str] | frozenset[str]) -> str:
 
 
 class DevicePlugin:
+    """Listens on the socket of one resource, and keeps it registered with kubelet."""
+
     def __init__(
-        self, kubelet_dir: Path, resource: str, dispenser: DevicePluginHandler, calls: RpcRunner
+        self, kubelet_dir: Path, resource: str, handler: DevicePluginHandler, calls: RpcRunner
     ) -> None:
         self._resource = resource
-        self._dispenser = dispenser
+        self._handler = handler
         self._calls = calls
         self._kubelet = kubelet_dir / "device-plugins" / "kubelet.sock"
         self._registered_with: tuple[int, int] | None = None
@@ -122,7 +128,7 @@ class DevicePlugin:
 
     async def _prefer(self, request: pb.PreferenceRequest, context: Context) -> pb.PreferenceResponse:
         choices = (
-            self._dispenser.prefer(each.available, each.required, each.size) for each in request.containers
+            self._handler.prefer(each.available, each.required, each.size) for each in request.containers
         )
         return pb.PreferenceResponse(containers=[pb.DeviceIds(ids=ids) for ids in choices])
 
@@ -131,7 +137,7 @@ class DevicePlugin:
         trace_id = uuid.uuid4().hex
 
         async def allocate(ref: ClaimRef, operation: Operation) -> list[PreparedDevice]:
-            return await self._dispenser.allocate(self._resource, ids[ref.uid], trace_id, operation)
+            return await self._handler.allocate(self._resource, ids[ref.uid], trace_id, operation)
 
         call = RpcCall(f"{_PLUGIN.full_name}/Allocate", Step("Allocate"))
         operations = [
@@ -140,17 +146,17 @@ class DevicePlugin:
         answers = dict(zip(ids, await self._calls.run(call, operations, allocate, context), strict=True))
         response = pb.AllocateResponse()
         for container in request.containers:
-            grants = answers[claim_uid(self._resource, container.ids)]
-            if isinstance(grants, UserError):
+            prepared = answers[claim_uid(self._resource, container.ids)]
+            if isinstance(prepared, UserError):
                 call.status = "INVALID_ARGUMENT"
-                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(grants))
-            names = dict.fromkeys(name for grant in grants for name in grant.cdi_ids)
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(prepared))
+            names = dict.fromkeys(name for device in prepared for name in device.cdi_ids)
             response.containers.add(cdi_devices=[pb.CdiDevice(name=name) for name in names])
         return response
 
     async def _pre_start(self, request: pb.DeviceIds, context: Context) -> pb.Empty:
         async def restore(ref: ClaimRef, operation: Operation) -> bool:
-            return await self._dispenser.restore(self._resource, list(request.ids), operation)
+            return await self._handler.restore(self._resource, list(request.ids), operation)
 
         call = RpcCall(f"{_PLUGIN.full_name}/PreStartContainer", Step("PreStartContainer"))
         operation = Operation(

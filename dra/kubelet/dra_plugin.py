@@ -1,4 +1,4 @@
-"""Kubelet's DRA calls and its health stream."""
+"""Serves kubelet's DRA calls and its stream of device health."""
 
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -21,6 +21,8 @@ _RESEND_SECONDS = 10.0  # kubelet forgets health after 30
 
 
 class Preparer(Protocol):
+    """The driver's side of kubelet's prepare and unprepare calls."""
+
     async def prepare(self, ref: ClaimRef, operation: Operation) -> list[PreparedDevice]: ...
 
     async def unprepare(self, ref: ClaimRef, operation: Operation) -> None: ...
@@ -31,6 +33,8 @@ def socket_path(kubelet_dir: Path, driver: str) -> Path:
 
 
 class DraPlugin:
+    """Listens on the DRA socket, and keeps it registered with kubelet."""
+
     def __init__(
         self, kubelet_dir: Path, driver: str, pool: str, preparer: Preparer, calls: RpcRunner
     ) -> None:
@@ -74,13 +78,13 @@ class DraPlugin:
             if isinstance(answer, UserError):
                 result.error = str(answer)
                 continue
-            for grant in answer:
+            for device in answer:
                 result.devices.add(
-                    request_names=[grant.request],
+                    request_names=[device.request],
                     pool_name=self._pool,
-                    device_name=grant.device,
-                    cdi_device_ids=grant.cdi_ids,
-                    share_id=grant.share_id,
+                    device_name=device.device,
+                    cdi_device_ids=device.cdi_ids,
+                    share_id=device.share_id,
                 )
         return response
 

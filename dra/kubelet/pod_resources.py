@@ -1,4 +1,4 @@
-"""Which container holds which device-plugin device, as kubelet sees it."""
+"""Asks kubelet which container holds which device of a device plugin."""
 
 import os
 from collections.abc import Container
@@ -16,6 +16,8 @@ _SERVICE = pb.DESCRIPTOR.services_by_name["PodResourcesLister"]
 
 @dataclass(frozen=True, slots=True)
 class Holder:
+    """One container, with the devices of one resource that kubelet gave it."""
+
     namespace: str
     pod: str
     container: str
@@ -24,6 +26,8 @@ class Holder:
 
 
 class PodResources:
+    """A client of kubelet's PodResources service."""
+
     def __init__(self, kubelet_dir: Path) -> None:
         self.path = kubelet_dir / "pod-resources" / "kubelet.sock"
 

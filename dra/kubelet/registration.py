@@ -1,4 +1,4 @@
-"""Makes kubelet find the DRA socket."""
+"""Registers the DRA socket with kubelet."""
 
 import logging
 import time
@@ -13,6 +13,8 @@ _RETRY_SECONDS = 30.0
 
 
 class Registration:
+    """Serves the socket in plugins_registry through which kubelet finds the driver."""
+
     def __init__(self, kubelet_dir: Path, driver: str, endpoint: Path, versions: Sequence[str]) -> None:
         self._info = pb.PluginInfo(
             type="DRAPlugin", name=driver, endpoint=str(endpoint), supported_versions=versions

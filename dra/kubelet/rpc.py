@@ -1,4 +1,4 @@
-"""What the edges share: an answer for every operation before the deadline, and one report a call."""
+"""Holds what the DRA plugin and the device plugin share to answer kubelet."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -15,6 +15,8 @@ PATIENCE_SECONDS = 35.0  # kubelet waits 45
 
 
 class RpcRunner:
+    """Runs the operations of one call, answers before kubelet's deadline, and reports the call once."""
+
     def __init__(self, tasks: Tasks, report: Callable[[Report], None]) -> None:
         self._tasks = tasks
         self._report = report
@@ -68,7 +70,7 @@ async def _attempt(
 
 
 class Broadcast:
-    """The latest of a value, for any number of kubelet's streams."""
+    """Tells each of kubelet's open streams when a value has changed."""
 
     def __init__(self) -> None:
         self._value: object = None

@@ -1,4 +1,4 @@
-"""gRPC on Unix sockets, from our own message classes."""
+"""Serves and calls gRPC on Unix sockets, with our own message classes."""
 
 import contextlib
 import os
@@ -52,6 +52,8 @@ def dial(path: Path) -> grpc.aio.Channel:
 
 
 class SocketServer:
+    """Runs a gRPC server on one socket path, and never takes or removes another server's socket."""
+
     def __init__(self, path: Path, services: Sequence[Service]) -> None:
         if len(os.fsencode(path)) > _LONGEST_PATH:
             raise InputError(f"{path} is too long for a socket; use a shorter --kubelet-dir")

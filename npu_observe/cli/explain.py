@@ -5,8 +5,9 @@ import asyncio
 import dataclasses
 import json
 
+from dra.kube.client import Client
+from dra.kube.kubeconfig import default_namespace, find_kubeconfig
 from npu_observe.cli.values import add_option, path
-from npu_observe.cluster import reader
 from npu_observe.explain import render
 from npu_observe.explain.result import Explanation, Verdict
 from npu_observe.explain.workload import explain
@@ -33,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def _explain(args: argparse.Namespace) -> Explanation:
-    kubeconfig = reader.find_kubeconfig(args.kubeconfig, args.context)
-    namespace = args.namespace or reader.default_namespace(kubeconfig, args.context)
-    async with reader.reading(kubeconfig, args.context) as api:
+    kubeconfig = find_kubeconfig(args.kubeconfig, args.context)
+    namespace = args.namespace or default_namespace(kubeconfig, args.context)
+    async with await Client.connect(kubeconfig, args.context) as api:
         return await explain(api, args.kind, namespace, args.name)
 
 

@@ -1,1 +1,1 @@
-"""A snapshot of the cluster, read from the API server."""
+"""This package reads a snapshot of the cluster, and models its scheduler."""

@@ -1,79 +1,25 @@
-"""The devices that ResourceSlices offer, and what allocated claims hold of them."""
+"""Reads the cluster's nodes and devices, and works out what allocated claims take of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
-from dra.kube.client import Json
-from dra.kube.formats import quantity
-from dra.model.allocations import PLACEHOLDER_PREFIX
-from npu_observe.cluster.reader import full_name
+from dra.kube import features
+from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json
+from dra.kube.objects.meta import full_name
+from dra.kube.objects.resourceclaim import allocation_results
+from dra.kube.objects.resourceslice import SliceDevice
+from dra.kube.quantity import quantity
+from npu_observe.cluster.access import Access
 
-
-@dataclass(eq=False)
-class Offered:
-    """One entry of a slice."""
-
-    spec: Json
-    slice: Json  # the slice's spec
-    siblings: list["Offered"]  # the slice's entries, in order
-    taken: bool = False  # held whole
-    used: Counter[str] = field(default_factory=Counter)
-    holders: list[str] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return str(self.spec["name"])
-
-    @property
-    def driver(self) -> str:
-        return str(self.slice["driver"])
-
-    @property
-    def shareable(self) -> bool:
-        return bool(self.spec.get("allowMultipleAllocations"))
-
-    @cached_property
-    def is_placeholder(self) -> bool:
-        return self.name.startswith(PLACEHOLDER_PREFIX) and self.text("vnpuMode") == "none"
-
-    @cached_property
-    def totals(self) -> dict[str, int]:
-        return {name: quantity(each["value"]) for name, each in self.spec.get("capacity", {}).items()}
-
-    def free(self, capacity: str) -> int:
-        return max(0, self.totals.get(capacity, 0) - self.used[capacity])
-
-    def attribute(self, name: str) -> tuple[str, str] | None:
-        """Its type and value. A bare name belongs to the driver's domain."""
-        attributes, bare = self.spec.get("attributes", {}), name.removeprefix(f"{self.driver}/")
-        value = attributes.get(bare) or attributes.get(f"{self.driver}/{bare}")
-        return next(((kind, str(each)) for kind, each in value.items()), None) if value else None
-
-    def text(self, name: str) -> str | None:
-        attribute = self.attribute(name)
-        return attribute[1] if attribute else None
-
-    @property
-    def templates(self) -> list[tuple[str, int, int]]:
-        """Name, AI cores and AI CPUs."""
-        texts = (
-            self.text(name) or ""
-            for name in self.spec.get("attributes", {})
-            if name.startswith("vnpuTemplate")
-        )
-        rows = (text.split(":") for text in texts)
-        return [
-            (row[0], int(row[1]), int(row[2]))
-            for row in rows
-            if len(row) == 3 and "".join(row[1:]).isdecimal()
-        ]
+_ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass(slots=True)
-class Supply:
-    by_node: dict[str | None, list[Offered]]  # None: devices that are not tied to one node
+class DeviceIndex:
+    """The devices of each pool's newest generation, by node."""
+
+    by_node: dict[str | None, list[SliceDevice]]  # None: devices that are not tied to one node
     drivers: dict[str | None, set[str]]  # those that publish a slice, even an empty one
     incomplete: set[str | None]  # nodes with a pool that is being rewritten
 
@@ -86,35 +32,31 @@ def holder_name(claim: Json) -> str:
     return f"pod {namespace}/{'+'.join(pods)}" if pods else f"claim {full_name(claim)}"
 
 
-def results(claim: Json) -> list[Json]:
-    return list(claim.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ()))
-
-
-def survey(slices: Iterable[Json], claims: Iterable[Json]) -> Supply:
+def index_devices(slices: Iterable[Json], claims: Iterable[Json]) -> DeviceIndex:
     pools: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for each in slices:
         pools[each["spec"]["driver"], each["spec"]["pool"]["name"]].append(each["spec"])
-    supply = Supply(defaultdict(list), defaultdict(set), set())
-    by_id: dict[tuple[str, str, str], Offered] = {}
+    devices = DeviceIndex(defaultdict(list), defaultdict(set), set())
+    by_id: dict[tuple[str, str, str], SliceDevice] = {}
     for (driver, pool), specs in pools.items():
         newest = max(spec["pool"].get("generation", 0) for spec in specs)
         current = [spec for spec in specs if spec["pool"].get("generation", 0) == newest]
         for spec in current:
             node = spec.get("nodeName")
-            entries: list[Offered] = []
-            entries += [Offered(device, spec, entries) for device in spec.get("devices") or ()]
+            entries: list[SliceDevice] = []
+            entries += [SliceDevice(device, spec, entries) for device in spec.get("devices") or ()]
             by_id |= {(driver, pool, entry.name): entry for entry in entries}
-            supply.by_node[node] += entries
-            supply.drivers[node].add(driver)
+            devices.by_node[node] += entries
+            devices.drivers[node].add(driver)
             if len(current) != spec["pool"]["resourceSliceCount"]:
-                supply.incomplete.add(node)
+                devices.incomplete.add(node)
     for claim in claims:
         _charge(claim, by_id)
-    return supply
+    return devices
 
 
-def _charge(claim: Json, by_id: Mapping[tuple[str, str, str], Offered]) -> None:
-    for result in results(claim):
+def _charge(claim: Json, by_id: Mapping[tuple[str, str, str], SliceDevice]) -> None:
+    for result in allocation_results(claim):
         device = by_id.get((result["driver"], result["pool"], result["device"]))
         if device is None or result.get("adminAccess"):
             continue
@@ -123,3 +65,60 @@ def _charge(claim: Json, by_id: Mapping[tuple[str, str, str], Offered]) -> None:
         device.used.update(
             {name: quantity(each) for name, each in result.get("consumedCapacity", {}).items()}
         )
+
+
+@dataclass(slots=True)
+class ClusterSnapshot:
+    """What the scheduler would know about the cluster at one moment."""
+
+    minor: int
+    classes: dict[str, Json]
+    devices: DeviceIndex
+    nodes: dict[str, Json | None]  # None if nodes may not be read
+    pods: Mapping[str, list[Json]] = field(default_factory=dict)  # by node; read only for extended resources
+    partial: bool = False  # something that could block the pod could not be read
+
+
+async def read_classes(access: Access) -> dict[str, Json] | None:
+    """Returns the DeviceClasses by name, or None if the server has no DRA."""
+    try:
+        return {
+            each["metadata"]["name"]: each
+            for each in await access.client.items(f"{RESOURCE_API}/deviceclasses")
+        }
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return None
+
+
+async def read_snapshot(
+    access: Access, namespace: str, classes: dict[str, Json], *, with_devices: bool, with_pods: bool
+) -> ClusterSnapshot:
+    """Reads what the user may. Without the right to list all claims, those of `namespace` are read."""
+    slices: list[Json] = []
+    claims: list[Json] | None = []
+    if with_devices:
+        slices = await access.client.items(f"{RESOURCE_API}/resourceslices")
+        claims = await access.items_if_allowed(f"{RESOURCE_API}/resourceclaims", "all namespaces' claims")
+    nodes = await access.items_if_allowed(f"{CORE_API}/nodes", "nodes")
+    pods: list[Json] | None = []
+    if with_pods:
+        pods = await access.items_if_allowed(
+            f"{CORE_API}/pods", "all namespaces' pods", fieldSelector=_ACTIVE
+        )
+    partial = claims is None or nodes is None or pods is None
+    if claims is None:
+        claims = await access.client.items(f"{RESOURCE_API}/namespaces/{namespace}/resourceclaims")
+    devices = index_devices(slices, claims)
+    if nodes is None and (with_pods or not devices.drivers):
+        raise ApiError("cannot tell without the right to list nodes", 403)
+    by_node = defaultdict(list)
+    for each in pods or ():
+        by_node[each["spec"].get("nodeName")].append(each)
+    known: dict[str, Json | None] = {each["metadata"]["name"]: each for each in nodes or ()}
+    if nodes is None:
+        known = dict.fromkeys(filter(None, devices.drivers))
+    return ClusterSnapshot(
+        await features.minor_version(access.client), classes, devices, known, by_node, partial
+    )

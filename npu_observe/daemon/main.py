@@ -8,7 +8,6 @@ import signal
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
 
-from dra.kube import client
 from dra.model.node import NodeState
 from dra.node.agent import NodeAgent
 from npu_observe import __version__
@@ -25,7 +24,6 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServer]]:
-    client.skip_unused_imports()
     node = NodeAgent(settings.node, settings.hardware)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.close)

@@ -1,4 +1,4 @@
-"""Kubelet's side of the DRA sockets."""
+"""Plays kubelet's side of the DRA sockets, for the demo and the tests."""
 
 from pathlib import Path
 
@@ -14,6 +14,8 @@ _DEADLINE_SECONDS = 45
 
 
 class FakeKubelet:
+    """Registers a driver, and asks it to prepare and unprepare claims."""
+
     def __init__(self, channel: grpc.aio.Channel) -> None:
         self.channel = channel
         self._prepare = sockets.caller(channel, _DRA, "NodePrepareResources")

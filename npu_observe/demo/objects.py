@@ -1,4 +1,4 @@
-"""Pods and allocated claims, as the scheduler and kubelet would leave them."""
+"""Builds pods and allocated claims as the scheduler and kubelet would leave them."""
 
 import hashlib
 import time

@@ -7,14 +7,14 @@ from pathlib import Path
 from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint.files import read_records
 from dra.allocation.records import Record
-from dra.kube.client import RESOURCE_API, ApiError, Json, object_path
+from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Client, Json, object_path
+from dra.kube.objects.meta import full_name
+from dra.kube.objects.pod import parse_pod
+from dra.kube.objects.resourceclaim import allocation_results
 from dra.model.claims import Api
 from dra.model.devices import Mode
 from dra.model.options import DriverMode
-from dra.node.kube.pods import parse_pod
 from dra.util.errors import HardwareError, UnsupportedError
-from npu_observe.cluster import snapshot
-from npu_observe.cluster.reader import CORE_API, Reader, full_name
 from npu_observe.doctor.result import Check, Survey, fail, ok, skip, warn
 from npu_observe.explain.result import counted, some
 
@@ -30,7 +30,7 @@ def _repair(survey: Survey, record: Record) -> str:
     return _REBUILD if is_gone and record.claim.api is Api.DRA else _REPREPARE
 
 
-async def check_claims(survey: Survey, reader: Reader | None) -> list[Check]:
+async def check_claims(survey: Survey, client: Client | None) -> list[Check]:
     options = survey.settings.node
     directory = options.state_dir / "checkpoint"
     if os.path.exists(options.state_dir) and not all(
@@ -44,9 +44,9 @@ async def check_claims(survey: Survey, reader: Reader | None) -> list[Check]:
     checks = [*_checkpoint(stored, directory), *_cdi_files(survey, records)]
     if any(device.vendor == "huawei" for device in survey.inventory.devices):
         checks += (*_vnpus(survey, records), *_share_flags(survey, records))
-    if reader and options.driver == DriverMode.DRA:
+    if client and options.driver == DriverMode.DRA:
         try:
-            checks += await _against_api(survey, records, reader)
+            checks += await _against_api(survey, records, client)
         except ApiError as error:
             checks.append(skip("claims", str(error)))
     return checks
@@ -153,17 +153,17 @@ def _share_flags(survey: Survey, records: Sequence[Record]) -> list[Check]:
     ]
 
 
-async def _against_api(survey: Survey, records: Sequence[Record], reader: Reader) -> list[Check]:
+async def _against_api(survey: Survey, records: Sequence[Record], client: Client) -> list[Check]:
     node, driver = survey.settings.node.node_name, survey.vendor.driver_name
 
     def chips_of(claim: Json) -> list[str]:
         return sorted(
-            r["device"] for r in snapshot.results(claim) if (r["driver"], r["pool"]) == (driver, node)
+            r["device"] for r in allocation_results(claim) if (r["driver"], r["pool"]) == (driver, node)
         )
 
     pods = [
         parse_pod(pod)
-        for pod in await reader.items(f"{CORE_API}/pods", fieldSelector=f"spec.nodeName={node}")
+        for pod in await client.items(f"{CORE_API}/pods", fieldSelector=f"spec.nodeName={node}")
     ]
     running = {
         (pod.namespace, name) for pod in pods if any(c.running for c in pod.containers) for name in pod.claims
@@ -175,7 +175,7 @@ async def _against_api(survey: Survey, records: Sequence[Record], reader: Reader
     }
     problems = []
     for namespace, name in sorted(running | ours.keys()):
-        claim = await reader.get(object_path(RESOURCE_API, "resourceclaims", name, namespace))
+        claim = await client.find(object_path(RESOURCE_API, "resourceclaims", name, namespace))
         record = ours.get((namespace, name))
         if record is None:
             if claim and chips_of(claim):

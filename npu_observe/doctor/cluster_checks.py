@@ -1,69 +1,56 @@
-"""What the API server must offer the driver."""
+"""Checks the cluster's feature gates and DeviceClasses, and this node's ResourceSlices."""
 
 from collections.abc import Iterator
 
-from dra.kube.client import RESOURCE_API, ApiError, Json
+from dra.kube import features
+from dra.kube.client import RESOURCE_API, ApiError, Client, Json
+from dra.kube.features import SHARING_GATE
 from dra.kube.objects import resourceslice
 from dra.model.allocations import AllocatableDevice, SharingMode
 from dra.model.devices import Mode, Policy
-from dra.node.kube.slice_publisher import SHARING_GATE, TAINT_GATE
 from npu_observe.cluster import snapshot
-from npu_observe.cluster.reader import Reader
 from npu_observe.cluster.scheduling import cel
-from npu_observe.cluster.scheduling.fit import FLAWED_MINOR
 from npu_observe.cluster.scheduling.node_filters import untolerated
 from npu_observe.cluster.scheduling.requests import unmet_selector
 from npu_observe.doctor.result import Check, Survey, fail, ok, skip, warn
 from npu_observe.explain import taint_advice
 from npu_observe.explain.result import counted, some
 
-_SLICES = f"{RESOURCE_API}/resourceslices"
 
-
-async def check_cluster(survey: Survey, reader: Reader) -> list[Check]:
-    if await reader.get(RESOURCE_API) is None:
+async def check_cluster(survey: Survey, client: Client) -> list[Check]:
+    if await client.find(RESOURCE_API) is None:
         fix = "use Kubernetes 1.34 or later, or --driver device-plugin"
         return [fail("feature-gates", "the API server has no resource.k8s.io/v1", fix)]
     checks: list[Check] = []
     for name, check in (("feature-gates", _gates), ("slices", _slices), ("device-classes", _classes)):
         try:
-            checks += await check(survey, reader)
+            checks += await check(survey, client)
         except ApiError as error:
             checks.append(skip(name, str(error), "run with a kubeconfig that may do this"))
     return checks
 
 
-async def _gates(survey: Survey, reader: Reader) -> list[Check]:
-    """A dry run shows which fields the server drops."""
-    node, driver = survey.settings.node.node_name, survey.vendor.driver_name
-    taint = {"key": resourceslice.taint_key(driver), "effect": "NoSchedule"}
-    spec = {
-        "driver": driver,
-        "nodeName": node,
-        "pool": {"name": node, "generation": 1, "resourceSliceCount": 1},
-        "devices": [{"name": "probe", "allowMultipleAllocations": True, "taints": [taint]}],
-    }
-    (kept,) = (await reader.dry_run(_SLICES, {"metadata": {"generateName": "probe-"}, "spec": spec}))["spec"][
-        "devices"
-    ]
+async def _gates(survey: Survey, client: Client) -> list[Check]:
+    disabled = await features.disabled_gates(
+        client, survey.vendor.driver_name, survey.settings.node.node_name
+    )
     checks = []
     is_sliced = survey.in_mode(Mode.SOFT) or survey.in_mode(Mode.HARD)
-    if is_sliced and not kept.get("allowMultipleAllocations"):
+    if is_sliced and SHARING_GATE in disabled:
         fix = "enable it on the API server, scheduler and kubelets"
         checks.append(fail("feature-gates", f"{SHARING_GATE} is off, so sliced chips are not offered", fix))
-    states = {SHARING_GATE: kept.get("allowMultipleAllocations"), TAINT_GATE: kept.get("taints")}
-    listed = ", ".join(f"{gate} {'on' if state else 'off'}" for gate, state in states.items())
+    listed = ", ".join(f"{gate} {'off' if gate in disabled else 'on'}" for gate in features.GATED_FIELDS)
     return checks or [ok("feature-gates", f"the API server has {listed}")]
 
 
-async def _slices(survey: Survey, reader: Reader) -> list[Check]:
+async def _slices(survey: Survey, client: Client) -> list[Check]:
     node = survey.settings.node.node_name
-    slices = await reader.items(
-        _SLICES, fieldSelector=f"spec.driver={survey.vendor.driver_name},spec.nodeName={node}"
+    slices = await client.items(
+        resourceslice.PATH, fieldSelector=resourceslice.selector(survey.vendor.driver_name, node)
     )
     if not slices:
         return [fail("slices", f"{node} has no ResourceSlice", "start `npu-observe serve`, or read its log")]
-    entries = snapshot.survey(slices, ()).by_node[node]
+    entries = snapshot.index_devices(slices, ()).by_node[node]
     offered = {entry.name: entry for entry in entries if not entry.is_placeholder}
     checks = []
     for name, mode in survey.modes.items():
@@ -79,7 +66,7 @@ async def _slices(survey: Survey, reader: Reader) -> list[Check]:
                 warn("slices", message, "wait for its claims to end, or give doctor the daemon's --config")
             )
     is_exposed = any(entry.shareable for entry in entries) and len(offered) == len(entries) > 1
-    if is_exposed and await reader.minor_version() == FLAWED_MINOR:
+    if is_exposed and features.has_scheduler_bugs(await features.minor_version(client)):
         message = (
             "shared chips are offered without placeholders, so the 1.34 scheduler leaves most of them idle"
         )
@@ -87,12 +74,13 @@ async def _slices(survey: Survey, reader: Reader) -> list[Check]:
     return checks or [ok("slices", f"{counted(len(offered), 'chip')} offered")]
 
 
-async def _classes(survey: Survey, reader: Reader) -> list[Check]:
+async def _classes(survey: Survey, client: Client) -> list[Check]:
     if not survey.inventory.devices:
         return []
-    classes = await reader.items(f"{RESOURCE_API}/deviceclasses")
+    classes = await client.items(f"{RESOURCE_API}/deviceclasses")
     has_placeholders = survey.settings.node.placeholders == "on" or (
-        survey.settings.node.placeholders == "auto" and await reader.minor_version() == FLAWED_MINOR
+        survey.settings.node.placeholders == "auto"
+        and features.has_scheduler_bugs(await features.minor_version(client))
     )
     return list(judge_classes(survey, classes, has_placeholders))
 

@@ -7,13 +7,12 @@ from typing import TypeVar
 
 from dra.hardware.vendor import Host
 from dra.hardware.workers.client import HardwareClient
-from dra.kube.client import Json, object_path
+from dra.kube.client import CORE_API, Client, Json, object_path
 from dra.model.devices import Device, Mode
 from dra.model.options import DriverMode
 from dra.policy.config import Config, Defaults, load_config, load_templates, read_labels, setting_for
 from dra.util.errors import HardwareError, InputError, UserError
 from dra.vendors import registry
-from npu_observe.cluster.reader import CORE_API, Reader, reading
 from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
 from npu_observe.doctor.claim_checks import check_claims
@@ -30,19 +29,19 @@ async def examine(settings: Settings) -> list[Check]:
         hardware = HardwareClient(settings.hardware)
         stack.push_async_callback(hardware.close)
         checks: list[Check] = []
-        reader, node = await _connect(settings, stack, checks)
+        client, node = await _connect(settings, stack, checks)
         survey = await _survey(settings, hardware, node, checks)
         checks += (*check_chips(survey), *host_checks.check_kubelet(survey), *host_checks.check_cdi(survey))
-        if reader and settings.node.driver == DriverMode.DRA:
-            checks += await check_cluster(survey, reader)
+        if client and settings.node.driver == DriverMode.DRA:
+            checks += await check_cluster(survey, client)
         if settings.node.driver != DriverMode.OBSERVE_ONLY:
-            checks += await _lasting_disagreements(survey, hardware, reader)
+            checks += await _lasting_disagreements(survey, hardware, client)
         return [*checks, *host_checks.check_otlp(survey)]
 
 
 async def _connect(
     settings: Settings, stack: contextlib.AsyncExitStack, checks: list[Check]
-) -> tuple[Reader | None, Json]:
+) -> tuple[Client | None, Json]:
     name = settings.node.node_name
     if not settings.node.use_api:
         if settings.node.driver == DriverMode.DRA:
@@ -51,8 +50,9 @@ async def _connect(
             )
         return None, {}
     try:
-        reader = await stack.enter_async_context(reading(settings.node.kubeconfig))
-        node = await reader.get(object_path(CORE_API, "nodes", name))
+        client = await Client.connect(settings.node.kubeconfig)
+        stack.push_async_callback(client.close)
+        node = await client.find(object_path(CORE_API, "nodes", name))
     except UserError as error:
         checks.append(fail("api-server", str(error), "check the kubeconfig, its rights and the network"))
         return None, {}
@@ -62,7 +62,7 @@ async def _connect(
         )
         return None, {}
     checks.append(ok("api-server", f"it knows the node {name}"))
-    return reader, node
+    return client, node
 
 
 async def _survey(settings: Settings, hardware: HardwareClient, node: Json, checks: list[Check]) -> Survey:
@@ -115,14 +115,14 @@ async def _look_at_chips(survey: Survey, hardware: HardwareClient) -> None:
 
 
 async def _lasting_disagreements(
-    survey: Survey, hardware: HardwareClient, reader: Reader | None
+    survey: Survey, hardware: HardwareClient, client: Client | None
 ) -> list[Check]:
-    first = await check_claims(survey, reader)
+    first = await check_claims(survey, client)
     if all(check.status in (Status.OK, Status.SKIP) for check in first):
         return first
     await asyncio.sleep(SETTLE_SECONDS)
     await _look_at_chips(survey, hardware)
-    second = await check_claims(survey, reader)
+    second = await check_claims(survey, client)
     lasting = [check for check in second if check in first or check.status in (Status.OK, Status.SKIP)]
     restless = {check.check for check in second} - {check.check for check in lasting}
     return lasting + [skip(name, "claims kept changing", "run it again") for name in sorted(restless)]

@@ -1,1 +1,1 @@
-"""Explains why a pod or a Job is waiting for NPUs."""
+"""This package explains why a pod or a Job is waiting for NPUs."""

@@ -1,38 +1,39 @@
-"""What Kueue's objects say about a Job or pod that it holds back."""
+"""Explains from Kueue's objects why it holds back a Job or a pod."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from dra.kube.client import ApiError, Json, object_path
-from dra.kube.formats import quantity
-from npu_observe.cluster.reader import Reader, condition, full_name
+from dra.kube.objects.meta import condition, full_name
+from dra.kube.quantity import quantity
+from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling import extended_resources
-from npu_observe.explain.result import Cause, Finding
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _APIS = ("/apis/kueue.x-k8s.io/v1beta2", "/apis/kueue.x-k8s.io/v1beta1")
 
 
-async def _workloads(reader: Reader, namespace: str) -> tuple[str, list[Json]] | None:
+async def _workloads(access: Access, namespace: str) -> tuple[str, list[Json]] | None:
     for api in _APIS:
         try:
-            return api, await reader.items(f"{api}/namespaces/{namespace}/workloads")
+            return api, await access.client.items(f"{api}/namespaces/{namespace}/workloads")
         except ApiError as error:
             if error.status != 404:
                 raise
     return None
 
 
-async def explain_queue(reader: Reader, owner: Json) -> list[Finding]:
+async def explain_queue(access: Access, owner: Json) -> list[Finding]:
     """Empty if Kueue has no part in it."""
     metadata = owner["metadata"]
     queue = metadata.get("labels", {}).get(QUEUE_LABEL)
     found = None
     if queue:
-        found = await _workloads(reader, metadata["namespace"])
+        found = await _workloads(access, metadata["namespace"])
     else:  # a namespace's default queue needs no label
-        with reader.if_allowed("list Kueue's workloads"):
-            found = await _workloads(reader, metadata["namespace"])
+        with access.if_allowed("list Kueue's workloads"):
+            found = await _workloads(access, metadata["namespace"])
     if found is None:
         message = f"it names the queue {queue}, but Kueue is not installed"
         return [Finding(Cause.QUEUE, message, "install Kueue, or resume it by hand")] if queue else []
@@ -51,8 +52,8 @@ async def explain_queue(reader: Reader, owner: Json) -> list[Finding]:
     workload = max(own, key=lambda each: each["metadata"].get("creationTimestamp", ""))
     findings = list(_conditions(workload))
     if condition(workload, "QuotaReserved").get("status") != "True":
-        with reader.if_allowed("read Kueue's queues"):
-            findings += await _quota(reader, api, workload, workloads)
+        with access.if_allowed("read Kueue's queues"):
+            findings += await _quota(access, api, workload, workloads)
     return findings
 
 
@@ -108,9 +109,9 @@ def _asked(workload: Json) -> Counter[str]:
     )
 
 
-async def _quota(reader: Reader, api: str, workload: Json, neighbours: list[Json]) -> list[Finding]:
+async def _quota(access: Access, api: str, workload: Json, neighbours: list[Json]) -> list[Finding]:
     namespace, queue = workload["metadata"]["namespace"], workload["spec"].get("queueName")
-    local = await reader.get(object_path(api, "localqueues", queue, namespace)) if queue else None
+    local = await access.client.find(object_path(api, "localqueues", queue, namespace)) if queue else None
     if local is None:
         return [
             Finding(
@@ -118,10 +119,10 @@ async def _quota(reader: Reader, api: str, workload: Json, neighbours: list[Json
             )
         ]
     name = local["spec"]["clusterQueue"]
-    cluster_queue = await reader.get(object_path(api, "clusterqueues", name))
+    cluster_queue = await access.client.find(object_path(api, "clusterqueues", name))
     if cluster_queue is None:
         return [Finding(Cause.QUEUE, f"there is no ClusterQueue {name}", "create it")]
-    everyone = await reader.items_if_allowed(f"{api}/workloads", "all namespaces' workloads") or neighbours
+    everyone = await access.items_if_allowed(f"{api}/workloads", "all namespaces' workloads") or neighbours
     spec = cluster_queue["spec"]
     reserved = {
         (flavor["name"], each["name"]): quantity(each.get("total", 0))

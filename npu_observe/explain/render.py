@@ -1,9 +1,10 @@
-"""An explanation as text."""
+"""Writes an explanation as text for the terminal."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from npu_observe.explain.result import Explanation, Finding, NodeVerdict, Verdict, counted, some
+from npu_observe.cluster.scheduling.findings import Finding
+from npu_observe.explain.result import Explanation, NodeVerdict, Verdict, counted, some
 from npu_observe.terminal import printable
 
 NODES_SHOWN = 3  # of each group

@@ -1,10 +1,14 @@
-"""What `explain` finds."""
+"""Defines the answer of `explain`, which is also its JSON output."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from npu_observe.cluster.scheduling.findings import Finding
+
 
 class Verdict(StrEnum):
+    """The state of a pod or a Job, in one word."""
+
     BLOCKED = "blocked"  # no node can take it
     FITS = "fits"  # its NPUs are free somewhere; any obstacle is another
     QUEUED = "queued"  # the scheduler has not been given it yet
@@ -16,48 +20,10 @@ class Verdict(StrEnum):
     CANNOT_TELL = "cannot-tell"
 
 
-class Cause(StrEnum):
-    CLAIM = "claim"
-    CLASS = "class"
-    MODE = "mode"
-    SELECTOR = "selector"
-    SELECTOR_ERROR = "selector-error"
-    CAPACITY = "capacity"
-    TEMPLATE = "template"
-    CORES = "cores"
-    MEMORY = "memory"
-    SHARE_SLOTS = "share-slots"
-    IN_USE = "in-use"
-    COUNT = "count"
-    TAINT = "taint"
-    TOPOLOGY = "topology"
-    COMBINATION = "combination"
-    MISSING_SLICE = "missing-slice"
-    WITHHELD = "withheld"
-    FEATURE_GATE = "feature-gate"
-    SCHEDULER_BUG = "scheduler-bug"
-    PLACEHOLDER = "placeholder"
-    NODE = "node"
-    RESOURCE = "resource"
-    QUOTA = "quota"
-    QUEUE = "queue"
-    PREPARE = "prepare"
-    CONTAINER = "container"
-    POD_CREATION = "pod-creation"
-    UNKNOWN = "unknown"
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    cause: Cause
-    message: str
-    fix: str | None = None
-    request: str | None = None  # claim/request, as the pod names them
-    holders: tuple[str, ...] = ()
-
-
 @dataclass(slots=True)
 class NodeVerdict:
+    """The answer for one node: whether the pod fits there, and why not."""
+
     node: str
     verdict: Verdict
     findings: list[Finding] = field(default_factory=list)
@@ -66,6 +32,8 @@ class NodeVerdict:
 
 @dataclass(slots=True)
 class Explanation:
+    """The whole answer about one pod or Job."""
+
     kind: str
     namespace: str
     name: str

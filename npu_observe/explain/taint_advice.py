@@ -1,4 +1,4 @@
-"""What to do about a chip that the driver has tainted."""
+"""Says what to do about a chip that the driver has tainted."""
 
 from dra.model.allocations import TaintReason
 

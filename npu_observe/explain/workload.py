@@ -1,12 +1,15 @@
 """Explains a pod or a Job, whatever stage it is at."""
 
-from dra.kube.client import RESOURCE_API, Json, object_path
+from dra.kube.client import CORE_API, RESOURCE_API, Client, Json, object_path
+from dra.kube.objects.meta import condition
+from dra.kube.objects.pod import claim_names, extended_claim_name
+from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.errors import UserError
-from npu_observe.cluster import snapshot
-from npu_observe.cluster.reader import CORE_API, Reader, condition
+from npu_observe.cluster.access import Access
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.explain import kueue
-from npu_observe.explain.pending import claim_names, explain_pending
-from npu_observe.explain.result import Cause, Explanation, Finding, Verdict, counted, some
+from npu_observe.explain.pending import explain_pending
+from npu_observe.explain.result import Explanation, Verdict, counted, some
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _FIXES = {
@@ -18,14 +21,15 @@ _FIXES = {
 }
 
 
-async def explain(reader: Reader, kind: str, namespace: str, name: str) -> Explanation:
+async def explain(client: Client, kind: str, namespace: str, name: str) -> Explanation:
+    access = Access(client)
     api = CORE_API if kind == "pod" else "/apis/batch/v1"
-    found = await reader.get(object_path(api, f"{kind}s", name, namespace))
+    found = await access.client.find(object_path(api, f"{kind}s", name, namespace))
     if found is None:
         raise UserError(f"there is no {kind} {name} in the namespace {namespace}; choose another with -n")
-    explanation = await (_pod if kind == "pod" else _job)(reader, found)
-    if reader.forbidden:
-        explanation.notes.append(f"You may not {', or '.join(reader.forbidden)}; this is what shows without.")
+    explanation = await (_pod if kind == "pod" else _job)(access, found)
+    if access.forbidden:
+        explanation.notes.append(f"You may not {', or '.join(access.forbidden)}; this is what shows without.")
     return explanation
 
 
@@ -34,7 +38,7 @@ def _about(kind: str, found: Json, verdict: Verdict, summary: str, *findings: Fi
     return Explanation(kind, metadata["namespace"], metadata["name"], verdict, summary, list(findings))
 
 
-async def _pod(reader: Reader, pod: Json) -> Explanation:
+async def _pod(access: Access, pod: Json) -> Explanation:
     status, node = pod["status"], pod["spec"].get("nodeName")
     if status.get("reason") == "UnexpectedAdmissionError" or status.get("reason", "").startswith("OutOf"):
         finding = Finding(Cause.PREPARE, status.get("message", status["reason"]))
@@ -43,14 +47,14 @@ async def _pod(reader: Reader, pod: Json) -> Explanation:
         why = f" ({status['message']})" if status.get("message") else ""
         return _about("pod", pod, Verdict.FINISHED, f"has ended: {status['phase']}{why}")
     if node:
-        return await _placed(reader, pod, node)
+        return await _placed(access, pod, node)
     if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates", ())]:
-        findings = await kueue.explain_queue(reader, pod)
+        findings = await kueue.explain_queue(access, pod)
         return _about(
             "pod", pod, Verdict.QUEUED, f"is held by the scheduling gate {', '.join(gates)}", *findings
         )
     explanation = _about("pod", pod, Verdict.CANNOT_TELL, "is Pending")
-    await explain_pending(reader, pod, explanation)
+    await explain_pending(access, pod, explanation)
     return explanation
 
 
@@ -58,7 +62,7 @@ def _failure(cause: Cause, message: str) -> Finding:
     return Finding(cause, message, next((fix for sign, fix in _FIXES.items() if sign in message), None))
 
 
-async def _placed(reader: Reader, pod: Json, node: str) -> Explanation:
+async def _placed(access: Access, pod: Json, node: str) -> Explanation:
     status = pod["status"]
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     findings = []
@@ -75,16 +79,16 @@ async def _placed(reader: Reader, pod: Json, node: str) -> Explanation:
             findings.append(_failure(Cause.CONTAINER, message))
     has_begun = findings or any("waiting" not in container["state"] for container in containers)
     if not has_begun and condition(pod, "PodReadyToStartContainers").get("status") != "True":
-        findings += _from_events(await reader.events(pod))
+        findings += _from_events(await access.events(pod))
     if findings:
         explanation = _about("pod", pod, Verdict.CANNOT_START, f"cannot start on {node}", *findings)
     elif status.get("phase") == "Running":
         explanation = _about("pod", pod, Verdict.RUNNING, f"is running on {node}")
     else:
-        verdict = Verdict.CANNOT_TELL if reader.forbidden else Verdict.STARTING
+        verdict = Verdict.CANNOT_TELL if access.forbidden else Verdict.STARTING
         explanation = _about("pod", pod, verdict, f"is starting on {node}; no error shows")
-    with reader.if_allowed("read its claims"):
-        explanation.notes += await _holdings(reader, pod)
+    with access.if_allowed("read its claims"):
+        explanation.notes += await _allocated_devices(access, pod)
     return explanation
 
 
@@ -99,34 +103,33 @@ def _from_events(events: list[Json]) -> list[Finding]:
     ]
 
 
-async def _holdings(reader: Reader, pod: Json) -> list[str]:
-    extended = pod["status"].get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+async def _allocated_devices(access: Access, pod: Json) -> list[str]:
     notes = []
-    for name in dict.fromkeys(filter(None, (*claim_names(pod).values(), extended))):
-        claim = await reader.get(
+    for name in dict.fromkeys(filter(None, (*claim_names(pod).values(), extended_claim_name(pod)))):
+        claim = await access.client.find(
             object_path(RESOURCE_API, "resourceclaims", name, pod["metadata"]["namespace"])
         )
         devices = []
-        for result in snapshot.results(claim or {}):
+        for result in allocation_results(claim or {}):
             sizes = ", ".join(f"{key} {each}" for key, each in result.get("consumedCapacity", {}).items())
             devices.append(result["device"] + (f" ({sizes})" if sizes else ""))
         notes.append(f"Claim {name} holds {some(devices, 16) or 'nothing'}.")
     return notes
 
 
-async def _job(reader: Reader, job: Json) -> Explanation:
+async def _job(access: Access, job: Json) -> Explanation:
     for ending in ("Complete", "Failed"):
         if (ended := condition(job, ending)).get("status") == "True":
             why = f" ({ended['message']})" if ended.get("message") else ""
             return _about("job", job, Verdict.FINISHED, f"has ended: {ending}{why}")
     if job["spec"].get("suspend"):
-        findings = await kueue.explain_queue(reader, job)
+        findings = await kueue.explain_queue(access, job)
         summary = "is waiting in Kueue" if findings else "is suspended; set spec.suspend to false to run it"
         return _about("job", job, Verdict.QUEUED, summary, *findings)
     labels = ",".join(
         f"{key}={value}" for key, value in job["spec"]["selector"].get("matchLabels", {}).items()
     )
-    listed = await reader.items(
+    listed = await access.client.items(
         f"{CORE_API}/namespaces/{job['metadata']['namespace']}/pods", labelSelector=labels
     )
     owned = (
@@ -136,13 +139,13 @@ async def _job(reader: Reader, job: Json) -> Explanation:
     )
     pods = [pod for pod in owned if pod["status"].get("phase") not in ("Succeeded", "Failed")]
     if not pods:
-        failures = [each for each in await reader.events(job) if each.get("reason") == "FailedCreate"]
+        failures = [each for each in await access.events(job) if each.get("reason") == "FailedCreate"]
         if failures:
             finding = Finding(Cause.POD_CREATION, failures[-1].get("message", ""))
             return _about("job", job, Verdict.CANNOT_START, "cannot create its pods", finding)
         return _about("job", job, Verdict.STARTING, "has no active pod yet")
     waiting = [pod for pod in pods if pod["status"].get("phase") != "Running"]
-    first = await _pod(reader, (waiting or pods)[0])
+    first = await _pod(access, (waiting or pods)[0])
     summary = f"has {counted(len(pods), 'active pod')}, {len(waiting)} of them waiting"
     explanation = _about("job", job, first.verdict, summary)
     explanation.pod = first

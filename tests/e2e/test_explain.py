@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 
-from npu_observe.cluster import reader
+from dra.kube.client import Client
 from npu_observe.explain import render
 from npu_observe.explain.workload import explain
 from tests.support import kueue
@@ -35,7 +35,7 @@ def explained(cluster, name, kind="pod"):
     """In this process: starting the command for every case would take most of the test's time."""
 
     async def ask():
-        async with reader.reading(cluster.kubeconfig) as api:
+        async with await Client.connect(cluster.kubeconfig) as api:
             return await explain(api, kind, "default", name)
 
     with cluster.network():

@@ -3,14 +3,14 @@
 import pytest
 
 from dra.hardware.vendor import Host
-from dra.kube.client import ApiError
+from dra.kube import features, kubeconfig
+from dra.kube.client import ApiError, Client
 from dra.kube.objects import resourceslice
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
 from dra.model.devices import Mode, Policy
 from dra.vendors.ascend.vendor import Ascend
 from dra.vendors.simulated import presets
 from npu_observe.cli.main import main
-from npu_observe.cluster import reader
 from npu_observe.cluster.scheduling import extended_resources
 from npu_observe.explain import render
 from npu_observe.explain.workload import explain
@@ -23,7 +23,7 @@ SOFT = SharingMode(Mode.SOFT, Policy.ELASTIC)
 CHIPS = "huawei.com/Ascend910"
 
 
-class Api:
+class Api(Client):
     """Lists by resource, two items a page."""
 
     def __init__(self):
@@ -79,7 +79,7 @@ class Api:
     async def explain(self, *requests, **options):
         name = f"pod-{len(self.objects['pods'])}"
         self.pod(name, *requests, **options)
-        return await explain(reader.Reader(self), "pod", "default", name)
+        return await explain(self, "pod", "default", name)
 
 
 @pytest.fixture
@@ -264,8 +264,8 @@ def test_credentials_and_namespace_come_from_the_kubeconfig_that_has_the_context
     config = tmp_path / "second"
     config.write_text("current-context: c\ncontexts: [{name: c, context: {namespace: team-a}}]")
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{config}")
-    assert reader.find_kubeconfig(None) == config
-    assert reader.default_namespace(config, None) == "team-a"
+    assert kubeconfig.find_kubeconfig(None) == config
+    assert kubeconfig.default_namespace(config, None) == "team-a"
 
 
 def test_an_unusable_kubeconfig_gets_one_line(tmp_path, capsys):
@@ -279,4 +279,4 @@ async def test_an_emulated_version_counts_as_it_does_for_the_driver():
         async def get(self, path):
             return {"gitVersion": "v1.35.2", "minor": "35", "emulationMinor": "34"}
 
-    assert await reader.Reader(Emulating()).minor_version() == 34
+    assert await features.minor_version(Emulating()) == 34

@@ -12,11 +12,11 @@ from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.store import ClaimStore
 from dra.hardware.backend import HardwareOptions
 from dra.hardware.vendor import Host
+from dra.kube.objects.resourceclaim import parse_claim
 from dra.model.allocations import AllocatableDevice, SharingMode
 from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Mode, Policy
 from dra.model.reports import Operation, OperationKind, Step
-from dra.node.kube.claims import parse_claim
 from dra.vendors.ascend.vcannrt import SoftFiles
 from dra.vendors.ascend.vendor import Ascend
 from dra.vendors.simulated.backend import SimulatedBackend

@@ -1,1 +1,1 @@
-"""Readers and writers of Kubernetes objects."""
+"""This package reads and writes Kubernetes objects as plain JSON."""

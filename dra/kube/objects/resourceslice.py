@@ -1,10 +1,13 @@
-"""Offers as the devices of a ResourceSlice."""
+"""Writes allocatable devices as the entries of ResourceSlices, and reads such entries back."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
 
-from dra.hardware.vendor import Vendor
-from dra.kube.client import Json
-from dra.kube.formats import quantity
+from dra.kube.client import RESOURCE_API, Json
+from dra.kube.quantity import quantity
 from dra.model.allocations import (
     AI_CORE_CAPACITY,
     AI_CPU_CAPACITY,
@@ -15,8 +18,9 @@ from dra.model.allocations import (
     AllocatableDevice,
     TaintReason,
 )
-from dra.model.devices import MIB, Mode
+from dra.model.devices import MIB, Device, Mode
 
+PATH = f"{RESOURCE_API}/resourceslices"
 # The 1.34 scheduler checks a request's k-th device against the slice's k-th entry, and a claim
 # holds at most 32 devices. Entries that always have room make that check pass.
 PLACEHOLDERS = 32
@@ -24,12 +28,97 @@ CHIPS_PER_SLICE = 64
 _LONGEST_TEXT = 64
 
 
+class DeviceDescriber(Protocol):
+    """The part of a vendor that describes its devices in a slice."""
+
+    @property
+    def driver_name(self) -> str: ...
+
+    def attributes(self, device: Device) -> Mapping[str, str | int]: ...
+
+    def capacity(self, device: Device) -> Mapping[str, object]: ...
+
+
+@dataclass(eq=False)
+class SliceDevice:
+    """One entry of a ResourceSlice, with what allocated claims take of it."""
+
+    spec: Json
+    slice: Json  # the slice's spec
+    siblings: list["SliceDevice"]  # the slice's entries, in order
+    taken: bool = False  # held whole
+    used: Counter[str] = field(default_factory=Counter)
+    holders: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.spec["name"])
+
+    @property
+    def driver(self) -> str:
+        return str(self.slice["driver"])
+
+    @property
+    def shareable(self) -> bool:
+        return bool(self.spec.get("allowMultipleAllocations"))
+
+    @cached_property
+    def is_placeholder(self) -> bool:
+        return self.name.startswith(PLACEHOLDER_PREFIX) and self.text("vnpuMode") == "none"
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        return {name: quantity(each["value"]) for name, each in self.spec.get("capacity", {}).items()}
+
+    def free(self, capacity: str) -> int:
+        return max(0, self.totals.get(capacity, 0) - self.used[capacity])
+
+    def attribute(self, name: str) -> tuple[str, str] | None:
+        """Its type and value. A bare name belongs to the driver's domain."""
+        attributes, bare = self.spec.get("attributes", {}), name.removeprefix(f"{self.driver}/")
+        value = attributes.get(bare) or attributes.get(f"{self.driver}/{bare}")
+        return next(((kind, str(each)) for kind, each in value.items()), None) if value else None
+
+    def text(self, name: str) -> str | None:
+        attribute = self.attribute(name)
+        return attribute[1] if attribute else None
+
+    @property
+    def templates(self) -> list[tuple[str, int, int]]:
+        """Name, AI cores and AI CPUs."""
+        texts = (
+            self.text(name) or ""
+            for name in self.spec.get("attributes", {})
+            if name.startswith("vnpuTemplate")
+        )
+        rows = (text.split(":") for text in texts)
+        return [
+            (row[0], int(row[1]), int(row[2]))
+            for row in rows
+            if len(row) == 3 and "".join(row[1:]).isdecimal()
+        ]
+
+
+def selector(driver: str, node: str) -> str:
+    return f"spec.driver={driver},spec.nodeName={node}"
+
+
+def body(driver: str, node: str, devices: list[Json], generation: int = 1, count: int = 1) -> Json:
+    pool = {"name": node, "generation": generation, "resourceSliceCount": count}
+    return {
+        "apiVersion": "resource.k8s.io/v1",
+        "kind": "ResourceSlice",
+        "metadata": {"generateName": f"{node[:180].rstrip('.-')}-{driver}-"},
+        "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": devices},
+    }
+
+
 def taint_key(driver: str) -> str:
     return f"{driver}/unavailable"
 
 
 def slices(
-    offers: Sequence[AllocatableDevice], vendor: Vendor, *, taints: bool, placeholders: bool
+    offers: Sequence[AllocatableDevice], vendor: DeviceDescriber, *, taints: bool, placeholders: bool
 ) -> list[list[Json]]:
     """With no chip to offer, one empty slice shows that the driver is alive."""
     usable = [(offer, _device(offer, vendor)) for offer in offers if offer.taint is not TaintReason.UNUSABLE]
@@ -42,7 +131,7 @@ def slices(
     ] or [[]]
 
 
-def _device(offer: AllocatableDevice, vendor: Vendor) -> Json:
+def _device(offer: AllocatableDevice, vendor: DeviceDescriber) -> Json:
     mode, chip = offer.sharing.mode, offer.room
     attributes = {"vnpuMode": mode.value, **vendor.attributes(offer.device)}
     device: Json = {"name": offer.device.name}

@@ -1,1 +1,1 @@
-"""Kubelet's wire formats, as far as we use them. `generate.sh` writes the `_pb2` files."""
+"""This package holds the messages of kubelet's protocols; generate.sh writes the Python files."""

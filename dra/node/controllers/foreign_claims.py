@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from dra.allocation import admission
 from dra.allocation.store import ClaimStore
 from dra.kube.client import ApiError
-from dra.kube.informer import Backoff
 from dra.model.claims import Api, Claim
 from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind, Step
 from dra.node.kube.informers import NodeInformers, Reporter
 from dra.node.kube.pods import ClaimName
 from dra.node.stock import Stock
+from dra.util.backoff import Backoff
 from dra.util.tasks import Signal, wait_for
 
 log = logging.getLogger(__name__)

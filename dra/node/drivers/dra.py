@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from dra.allocation.allocator import Allocator
 from dra.kube.client import ApiError
+from dra.kube.features import SHARING_GATE
 from dra.kubelet.dra_plugin import DraPlugin
 from dra.kubelet.rpc import RpcRunner
 from dra.model.allocations import AllocatableDevice, Allocation, PreparedDevice
@@ -13,7 +14,7 @@ from dra.model.options import NodeOptions
 from dra.model.reports import Operation
 from dra.node.controllers.foreign_claims import ForeignClaims
 from dra.node.kube.informers import NodeInformers, Reporter
-from dra.node.kube.slice_publisher import SHARING_GATE, SlicePublisher
+from dra.node.kube.slice_publisher import SlicePublisher
 from dra.node.stock import Stock
 from dra.util.tasks import Locks, Tasks, wait_for
 

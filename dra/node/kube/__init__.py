@@ -1,1 +1,1 @@
-"""The API objects that belong to this node."""
+"""This package follows and writes the API objects that belong to one node."""

@@ -1,4 +1,4 @@
-"""The node's ties to the API server, and the report channel, as the node's parts share them."""
+"""Bundles the node's views of the API server for the drivers and controllers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ Reporter = Callable[[Report], None]
 
 @dataclass(frozen=True, slots=True)
 class NodeInformers:
+    """Holds the API client and the views of this node's Node, pods and claims."""
+
     client: Client
     node: OwnNode
     pods: Pods

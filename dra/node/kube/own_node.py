@@ -1,16 +1,19 @@
-"""Our own Node object."""
+"""Follows and labels the Node object of the node that the daemon runs on."""
 
 import logging
 from collections.abc import Callable, Mapping
 
 from dra.kube.client import ApiError, Client, Json, object_path
-from dra.kube.informer import Backoff, Reflector
+from dra.kube.informer import Reflector
+from dra.util.backoff import Backoff
 from dra.util.tasks import Signal
 
 log = logging.getLogger(__name__)
 
 
 class OwnNode:
+    """Knows the Node's UID and labels, and keeps our own labels on it."""
+
     def __init__(self, client: Client, name: str, on_labels: Callable[[Mapping[str, str]], None]) -> None:
         self.name = name
         self._client = client
@@ -34,12 +37,10 @@ class OwnNode:
 
     async def read(self) -> None:
         """For when the watch has not delivered: another driver's RBAC may allow only `get`."""
-        try:
-            self._changed(await self._client.get(self._path), False)
-        except ApiError as error:
-            if error.status == 404:
-                raise ApiError(f"there is no node {self.name}; check --node-name") from error
-            raise
+        node = await self._client.find(self._path)
+        if node is None:
+            raise ApiError(f"there is no node {self.name}; check --node-name")
+        self._changed(node, False)
 
     def _listed(self, items: list[Json]) -> None:
         for item in items:

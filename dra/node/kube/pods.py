@@ -1,91 +1,19 @@
-"""This node's pods."""
+"""Follows the pods that are bound to this node."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from dra.kube.client import ApiError, Client, Json, object_path
-from dra.kube.formats import timestamp
+from dra.kube.client import Client, Json, object_path
 from dra.kube.informer import Reflector
-from dra.model.pods import ClaimUse, Container, Pod
+from dra.kube.objects.pod import parse_pod
+from dra.model.pods import Pod
 
 ClaimName = tuple[str, str]  # namespace and name
 
 
-def parse_pod(pod: Json) -> Pod:
-    metadata, spec, status = pod["metadata"], pod.get("spec", {}), pod.get("status", {})
-    generated = {
-        entry["name"]: entry.get("resourceClaimName") for entry in status.get("resourceClaimStatuses", ())
-    }
-    names = {
-        entry["name"]: name
-        for entry in spec.get("resourceClaims", ())
-        if (name := entry.get("resourceClaimName") or generated.get(entry["name"]))
-    }
-    extended = status.get("extendedResourceClaimStatus", {}).get("resourceClaimName")
-    scheduled = (
-        c.get("lastTransitionTime")
-        for c in status.get("conditions", ())
-        if c["type"] == "PodScheduled" and c["status"] == "True"
-    )
-    annotations = metadata.get("annotations") or {}
-    return Pod(
-        namespace=metadata["namespace"],
-        name=metadata["name"],
-        uid=metadata["uid"],
-        phase=status.get("phase", "Pending"),
-        terminating="deletionTimestamp" in metadata,
-        created_at=timestamp(metadata.get("creationTimestamp")),
-        scheduled_at=timestamp(next(scheduled, None)),
-        containers=tuple(_containers(spec, status, names)),
-        claims=(*names.values(), *filter(None, [extended])),
-        job=next(
-            (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
-        ),
-        traceparent=annotations.get("traceparent", "")[:256] or None,
-        real_devices=annotations.get("huawei.com/AscendReal", "")[:1024] or None,
-    )
-
-
-def _containers(spec: Json, status: Json, claim_names: dict[str, str]) -> Iterator[Container]:
-    statuses = {
-        each["name"]: each
-        for key in ("initContainerStatuses", "containerStatuses")
-        for each in status.get(key, ())
-    }
-    extended = status.get("extendedResourceClaimStatus", {})
-    for key in ("initContainers", "containers"):
-        for container in spec.get(key, ()):
-            uses = [
-                ClaimUse(claim_names[use["name"]], use.get("request") or None)
-                for use in container.get("resources", {}).get("claims", ())
-                if use["name"] in claim_names
-            ]
-            uses += [
-                ClaimUse(extended["resourceClaimName"], mapping["requestName"])
-                for mapping in extended.get("requestMappings", ())
-                if mapping["containerName"] == container["name"]
-            ]
-            reported = statuses.get(container["name"], {})
-            state = reported.get("state", {})
-            run = (
-                state.get("running")
-                or state.get("terminated")
-                or reported.get("lastState", {}).get("terminated")
-                or {}
-            )
-            started_at = timestamp(run.get("startedAt"))
-            yield Container(
-                name=container["name"],
-                id=reported.get("containerID", "").rpartition("://")[2] or None,
-                init=key == "initContainers" and container.get("restartPolicy") != "Always",
-                running="running" in state,
-                restarted=reported.get("restartCount", 0) > 0,
-                started_at=started_at or None,  # one that failed to start reports the epoch
-                claims=tuple(uses),
-            )
-
-
 class Pods:
+    """Caches this node's pods, by UID and by the claims that they use."""
+
     def __init__(self, client: Client, node: str, on_change: Callable[[Pod], None]) -> None:
         """A deleted pod is announced as terminating, and is gone from `by_uid` by then."""
         self._client = client
@@ -102,12 +30,8 @@ class Pods:
         return next((p for p in self.by_uid.values() if p.name == name and p.namespace == namespace), None)
 
     async def fetch(self, namespace: str, name: str) -> Pod | None:
-        try:
-            return parse_pod(await self._client.get(object_path("/api/v1", "pods", name, namespace)))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        pod = await self._client.find(object_path("/api/v1", "pods", name, namespace))
+        return parse_pod(pod) if pod else None
 
     async def evict(self, pod: Pod) -> None:
         """Through the Eviction API, which honours disruption budgets."""

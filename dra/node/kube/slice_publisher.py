@@ -1,39 +1,37 @@
-"""Keeps this node's ResourceSlices as we want them, whoever changes or deletes them."""
+"""Publishes this node's ResourceSlices, and restores them if they are changed or deleted."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
 
-from dra.hardware.vendor import Vendor
-from dra.kube import formats
+from dra.kube import features
 from dra.kube.client import RESOURCE_API, ApiError, Client, Json, object_path
-from dra.kube.informer import Backoff, Reflector
+from dra.kube.features import SHARING_GATE, TAINT_GATE
+from dra.kube.informer import Reflector
 from dra.kube.objects import resourceslice
 from dra.model.allocations import AllocatableDevice, TaintReason
 from dra.model.devices import Mode
 from dra.model.reports import Event
 from dra.node.kube.own_node import OwnNode
+from dra.util.backoff import Backoff
 from dra.util.tasks import Signal
 
 log = logging.getLogger(__name__)
-SHARING_GATE = "DRAConsumableCapacity"
-TAINT_GATE = "DRADeviceTaints"
-_GATED_FIELDS = {SHARING_GATE: "allowMultipleAllocations", TAINT_GATE: "taints"}
 _CONSEQUENCES = {
     SHARING_GATE: "chips in hard or soft mode are not offered; enable it on every Kubernetes component",
     TAINT_GATE: "a withheld chip leaves the slice instead of being tainted",
 }
-_PATH = f"{RESOURCE_API}/resourceslices"
-_FIRST_FIXED_MINOR = 35
 
 
 class SlicePublisher:
+    """Keeps the stored ResourceSlices equal to the node's allocatable devices."""
+
     def __init__(
         self,
         client: Client,
         node: OwnNode,
-        vendor: Vendor,
+        vendor: resourceslice.DeviceDescriber,
         placeholders: str,
         notify: Callable[[Event], None],
     ) -> None:
@@ -42,7 +40,7 @@ class SlicePublisher:
         self._vendor = vendor
         self._placeholders = placeholders
         self._notify = notify
-        self._selector = _selector(vendor.driver_name, node.name)
+        self._selector = resourceslice.selector(vendor.driver_name, node.name)
         self._wanted: Sequence[AllocatableDevice] | None = None
         self._stored: Sequence[AllocatableDevice] | None = None
         self._versions: dict[str, str] = {}  # of the slices as we left them
@@ -51,7 +49,7 @@ class SlicePublisher:
         self._wake = Signal()
         self.gates_off: set[str] = set()
         self.problem = "the ResourceSlice is not published yet"
-        self.watch = Reflector(client, _PATH, self._selector, self._listed, self._changed)
+        self.watch = Reflector(client, resourceslice.PATH, self._selector, self._listed, self._changed)
 
     def want(self, offers: Sequence[AllocatableDevice]) -> None:
         if offers != self._wanted:
@@ -98,14 +96,17 @@ class SlicePublisher:
         if not self._probed and (
             is_shared or any(offer.taint not in (None, TaintReason.UNUSABLE) for offer in offers)
         ):
-            await self._probe()
+            self._learn(
+                await features.disabled_gates(self._client, self._vendor.driver_name, self._node.name)
+            )
+            self._probed = True
         if SHARING_GATE in self.gates_off:
             offers = [offer for offer in offers if offer.sharing.mode is Mode.FULL]
         placeholders = is_shared and await self._needs_placeholders()
         wanted = resourceslice.slices(
             offers, self._vendor, taints=TAINT_GATE not in self.gates_off, placeholders=placeholders
         )
-        items = (await self._client.get(_PATH, {"fieldSelector": self._selector})).get("items") or []
+        items = await self._client.items(resourceslice.PATH, fieldSelector=self._selector)
         await self._reconcile(wanted, items, await self._node.uid())
 
     async def _reconcile(self, wanted: list[list[Json]], items: list[Json], node_uid: str) -> None:
@@ -134,9 +135,11 @@ class SlicePublisher:
                 "PUT", object_path(RESOURCE_API, "resourceslices", existing["name"]), body
             )
         else:
-            stored = await self._client.request("POST", _PATH, body)
+            stored = await self._client.request("POST", resourceslice.PATH, body)
         self._versions[stored["metadata"]["name"]] = stored["metadata"]["resourceVersion"]
-        if stripped := _stripped(body, stored):  # one server of several can differ from the one we probed
+        if stripped := features.dropped_gates(
+            body, stored
+        ):  # one server of several can differ from the one we probed
             self._learn(self.gates_off | stripped)
             raise ApiError("the API server dropped a field", 409)
 
@@ -151,32 +154,23 @@ class SlicePublisher:
                 raise
 
     def _body(self, devices: list[Json], generation: int, count: int, node_uid: str) -> Json:
-        node, driver = self._node.name, self._vendor.driver_name
-        owner = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid, "controller": True}
-        pool = {"name": node, "generation": generation, "resourceSliceCount": count}
-        return {
-            "apiVersion": "resource.k8s.io/v1",
-            "kind": "ResourceSlice",
-            "metadata": {"generateName": f"{node[:180].rstrip('.-')}-{driver}-", "ownerReferences": [owner]},
-            "spec": {"driver": driver, "nodeName": node, "pool": pool, "devices": devices},
+        body = resourceslice.body(self._vendor.driver_name, self._node.name, devices, generation, count)
+        owner = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "name": self._node.name,
+            "uid": node_uid,
+            "controller": True,
         }
-
-    async def _probe(self) -> None:
-        """A dry run shows what the server would strip, without offering a sick or unquoted chip meanwhile."""
-        taint = {"key": resourceslice.taint_key(self._vendor.driver_name), "effect": "NoSchedule"}
-        body = self._body(
-            [{"name": "probe", "allowMultipleAllocations": True, "taints": [taint]}],
-            1,
-            1,
-            await self._node.uid(),
-        )
-        self._learn(_stripped(body, await self._client.request("POST", _PATH, body, query={"dryRun": "All"})))
-        self._probed = True
+        body["metadata"]["ownerReferences"] = [owner]
+        return body
 
     def _learn(self, gates_off: set[str]) -> None:
         is_shared = any(offer.sharing.mode is not Mode.FULL for offer in self._wanted or ())
         for gate in sorted(gates_off - self.gates_off):
-            message = f"the API server strips `{_GATED_FIELDS[gate]}` because feature gate {gate} is off: "
+            message = (
+                f"the API server strips `{features.GATED_FIELDS[gate]}` because feature gate {gate} is off: "
+            )
             self._notify(
                 Event("FeatureGateOff", message + _CONSEQUENCES[gate], gate == SHARING_GATE and is_shared)
             )
@@ -186,23 +180,19 @@ class SlicePublisher:
         if self._placeholders != "auto":
             return self._placeholders == "on"
         if self._is_old_server is None:
-            self._is_old_server = (
-                formats.minor_version(await self._client.get("/version")) < _FIRST_FIXED_MINOR
-            )
+            self._is_old_server = features.has_scheduler_bugs(await features.minor_version(self._client))
         return self._is_old_server
 
 
 async def withdraw(client: Client, driver: str, node: str) -> None:
     """Remove what a DRA driver left. Where we may not, kubelet does it 30 s after that driver ended."""
     with contextlib.suppress(ApiError):
-        for item in (await client.get(_PATH, {"fieldSelector": _selector(driver, node)})).get("items") or ():
+        for item in await client.items(
+            resourceslice.PATH, fieldSelector=resourceslice.selector(driver, node)
+        ):
             await client.request(
                 "DELETE", object_path(RESOURCE_API, "resourceslices", item["metadata"]["name"])
             )
-
-
-def _selector(driver: str, node: str) -> str:
-    return f"spec.driver={driver},spec.nodeName={node}"
 
 
 def _same(body: Json, item: Json) -> bool:
@@ -212,10 +202,3 @@ def _same(body: Json, item: Json) -> bool:
         and resourceslice.comparable(body["spec"]["devices"])
         == resourceslice.comparable(item["spec"].get("devices", []))
     )
-
-
-def _stripped(sent: Json, stored: Json) -> set[str]:
-    def has(item: Json, field: str) -> bool:
-        return any(device.get(field) for device in item["spec"].get("devices", ()))
-
-    return {gate for gate, field in _GATED_FIELDS.items() if has(sent, field) and not has(stored, field)}

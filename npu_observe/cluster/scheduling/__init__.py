@@ -1,1 +1,1 @@
-"""A model of how the Kubernetes scheduler allocates devices."""
+"""This package models how the Kubernetes scheduler allocates devices."""

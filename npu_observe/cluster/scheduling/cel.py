@@ -1,4 +1,4 @@
-"""Device selectors, evaluated by the CEL project's own runtime with Kubernetes' additions.
+"""Evaluates device selectors with the CEL project's own runtime and Kubernetes' additions.
 
 Quantities and versions travel through CEL as tagged bytes in canonical form, so `==` compares values.
 """
@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from dra.kube.client import Json
-from dra.kube.formats import quantity
+from dra.kube.quantity import quantity
 
 _QUANTITY, _VERSION = b"quantity:", b"semver:"
 _SEMVER = re.compile(r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)

@@ -1,12 +1,12 @@
-"""Extended resources, as device plugins offer them."""
+"""Counts extended resources, as device plugins offer them and pods ask for them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from dra.kube.client import Json
-from dra.kube.formats import quantity
-from npu_observe.cluster.reader import full_name
-from npu_observe.explain.result import Cause, Finding
+from dra.kube.objects.meta import full_name
+from dra.kube.quantity import quantity
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 NPU_PREFIXES = ("huawei.com/", "rebellions.ai/", CLASS_PREFIX)

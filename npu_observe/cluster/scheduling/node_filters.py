@@ -1,9 +1,9 @@
-"""The scheduler's plain rules for nodes: selectors, affinity and taints."""
+"""Applies the scheduler's rules for nodes: selectors, affinity and taints."""
 
 from collections.abc import Iterable, Mapping
 
 from dra.kube.client import Json
-from npu_observe.explain.result import Cause, Finding
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 
 def untolerated(taints: Iterable[Json], tolerations: Iterable[Json]) -> str | None:

@@ -1,17 +1,17 @@
-"""One device request, and whether one device can serve it. The rules are the scheduler's."""
+"""Decides by the scheduler's rules whether one device can serve one request."""
 
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dra.kube.client import Json
-from dra.kube.formats import quantity
+from dra.kube.objects.resourceslice import SliceDevice
+from dra.kube.quantity import quantity
 from dra.model import allocations
 from dra.model.devices import MIB
 from npu_observe.cluster.scheduling import cel
+from npu_observe.cluster.scheduling.findings import Cause
 from npu_observe.cluster.scheduling.node_filters import untolerated
-from npu_observe.cluster.snapshot import Offered
-from npu_observe.explain.result import Cause
 
 _CAUSES = {
     allocations.CORE_CAPACITY: Cause.CORES,
@@ -24,6 +24,8 @@ _CAUSES = {
 
 @dataclass(frozen=True, eq=False)
 class DeviceRequest:
+    """One request of a claim, or one alternative of it, with its DeviceClass."""
+
     claim: str  # as the pod names it
     name: str  # "main" or "main/alternative"
     spec: Json
@@ -55,18 +57,22 @@ class DeviceRequest:
 
 @dataclass(frozen=True, slots=True)
 class Constraint:
+    """A claim's rule that devices have the same, or different, values of an attribute."""
+
     claim: str
     requests: Sequence[str]  # empty is all
     attribute: str
     distinct: bool
 
-    def covers(self, want: DeviceRequest) -> bool:
-        names = {want.name, want.name.partition("/")[0]}
-        return want.claim == self.claim and (not self.requests or not names.isdisjoint(self.requests))
+    def covers(self, request: DeviceRequest) -> bool:
+        names = {request.name, request.name.partition("/")[0]}
+        return request.claim == self.claim and (not self.requests or not names.isdisjoint(self.requests))
 
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
+    """The reason why one device cannot serve one request."""
+
     cause: Cause
     detail: str = ""
     capacity: str | None = None  # set if it would fit on an idle device
@@ -106,9 +112,9 @@ def _rounded(asked: int | None, capacity: Json) -> int | None:
     return asked
 
 
-def consumption(want: DeviceRequest, device: Offered) -> Mapping[str, int] | Refusal:
+def consumption(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Refusal:
     """What the request would take of each capacity, or why the device is too small or too full."""
-    asked, capacities = want.asked, device.spec.get("capacity", {})
+    asked, capacities = request.asked, device.spec.get("capacity", {})
     for name in sorted(asked.keys() - capacities.keys()):
         close = difflib.get_close_matches(name.rpartition("/")[2], capacities, 1)
         known = f"did you mean {close[0]}?" if close else f"they have {', '.join(capacities) or 'none'}"
@@ -136,22 +142,22 @@ def consumption(want: DeviceRequest, device: Offered) -> Mapping[str, int] | Ref
     return taken
 
 
-def judge(want: DeviceRequest, device: Offered) -> Mapping[str, int] | Refusal:
-    in_use = device.taken and not want.admin
+def judge(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Refusal:
+    in_use = device.taken and not request.admin
     try:
-        if unmet_selector(want.device_class.get("spec", {}), device.driver, device.spec):
+        if unmet_selector(request.device_class.get("spec", {}), device.driver, device.spec):
             return Refusal(Cause.CLASS)
-        if expression := unmet_selector(want.spec, device.driver, device.spec):
+        if expression := unmet_selector(request.spec, device.driver, device.spec):
             return Refusal(Cause.SELECTOR, " ".join(expression.split()))
     except cel.MissingKeyError as error:
         # The scheduler does not look at a device that is held.
-        return Refusal(Cause.CLASS) if in_use and want.count else Refusal(Cause.SELECTOR_ERROR, str(error))
+        return Refusal(Cause.CLASS) if in_use and request.count else Refusal(Cause.SELECTOR_ERROR, str(error))
     except cel.CannotTellError as error:
         return Refusal(Cause.UNKNOWN, f"a selector cannot be evaluated here: {error}")
-    taken = consumption(want, device)
+    taken = consumption(request, device)
     if isinstance(taken, Refusal) and taken.capacity is None:
         return taken
-    if taint := untolerated(device.spec.get("taints", ()), want.spec.get("tolerations", ())):
+    if taint := untolerated(device.spec.get("taints", ()), request.spec.get("tolerations", ())):
         return Refusal(Cause.TAINT, taint)
     if in_use:
         return Refusal(Cause.IN_USE)

@@ -1,9 +1,7 @@
-"""The API's quantities, timestamps and version."""
+"""Parses Kubernetes quantities, such as `4Gi`."""
 
 import math
 import re
-from collections.abc import Mapping
-from datetime import datetime
 from decimal import Decimal
 
 _SCALES: dict[str, Decimal | int] = {
@@ -19,12 +17,3 @@ def quantity(text: str | int) -> int:
     if not match or match[2] not in _SCALES:
         raise ValueError(f"{text!r} is not a quantity")
     return math.ceil(Decimal(match[1]) * _SCALES[match[2]])
-
-
-def timestamp(text: str | None) -> float | None:
-    return datetime.fromisoformat(text).timestamp() if text else None
-
-
-def minor_version(version: Mapping[str, str]) -> int:
-    """From the answer to /version. An emulated version counts, and clouds write "34+"."""
-    return int(re.sub(r"\D", "", version.get("emulationMinor") or version.get("minor", "")) or 0)

@@ -1,28 +1,33 @@
-"""Whether a pod's claims can be allocated on one node."""
+"""Decides whether a pod's claims can be allocated on one node, and says why not."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dra.kube.features import has_scheduler_bugs
+from dra.kube.objects.resourceslice import SliceDevice
 from npu_observe.cluster.scheduling.allocator import MAX_DEVICES, Judged, Pick, TooHardError, allocate
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, consumption, judge
-from npu_observe.cluster.snapshot import Offered
 from npu_observe.explain import shortage
-from npu_observe.explain.result import Cause, Finding, NodeVerdict, Verdict
+from npu_observe.explain.result import NodeVerdict, Verdict
 
-FLAWED_MINOR = 34  # its scheduler checks the wrong slice entry, and ignores distinctAttribute
 Outcome = tuple[Verdict, list[Finding]]
 
 
 @dataclass(slots=True)
 class Demand:
+    """The device requests and constraints of a pod's unallocated claims."""
+
     requests: list[list[DeviceRequest]] = field(default_factory=list)  # each with its alternatives
     constraints: list[Constraint] = field(default_factory=list)
 
 
 def fit(
-    node: str, demand: Demand, devices: Sequence[Offered], drivers: Collection[str], minor: int
+    node: str, demand: Demand, devices: Sequence[SliceDevice], drivers: Collection[str], minor: int
 ) -> NodeVerdict:
-    judged = {want: _judge_all(want, devices) for wants in demand.requests for want in wants}
+    judged = {
+        request: _judge_all(request, devices) for alternatives in demand.requests for request in alternatives
+    }
     try:
         verdict, findings = _decide(demand, judged, drivers, minor)
     except TooHardError:
@@ -34,28 +39,30 @@ def fit(
             each.request for each in findings if each.cause in (*sized, Cause.TOPOLOGY, Cause.COMBINATION)
         }
         result.largest_fit = {
-            want.label: shortage.largest_fit(want, judged, demand.constraints)
-            for want in judged
-            if {want.label, None} & named
+            request.label: shortage.largest_fit(request, judged, demand.constraints)
+            for request in judged
+            if {request.label, None} & named
         }
     return result
 
 
-def _judge_all(want: DeviceRequest, devices: Sequence[Offered]) -> dict[Offered, Mapping[str, int] | Refusal]:
+def _judge_all(
+    request: DeviceRequest, devices: Sequence[SliceDevice]
+) -> dict[SliceDevice, Mapping[str, int] | Refusal]:
     """Most entries are placeholders, and those that nobody holds are all alike."""
     spares = [device for device in devices if device.is_placeholder and not device.taken]
-    alike = dict.fromkeys(spares, judge(want, spares[0])) if spares else {}
-    return {device: alike[device] if device in alike else judge(want, device) for device in devices}
+    alike = dict.fromkeys(spares, judge(request, spares[0])) if spares else {}
+    return {device: alike[device] if device in alike else judge(request, device) for device in devices}
 
 
 def _unknown(message: str) -> Outcome:
     return Verdict.CANNOT_TELL, [Finding(Cause.UNKNOWN, message)]
 
 
-def _refusals(judged: Judged, cause: Cause) -> list[tuple[DeviceRequest, Offered, str]]:
+def _refusals(judged: Judged, cause: Cause) -> list[tuple[DeviceRequest, SliceDevice, str]]:
     return [
-        (want, device, each.detail)
-        for want, devices in judged.items()
+        (request, device, each.detail)
+        for request, devices in judged.items()
         for device, each in devices.items()
         if isinstance(each, Refusal) and each.cause is cause
     ]
@@ -63,17 +70,17 @@ def _refusals(judged: Judged, cause: Cause) -> list[tuple[DeviceRequest, Offered
 
 def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
     picks = allocate(demand.requests, judged, demand.constraints, repeat=False)
-    if picks is None and any(want.count != 1 for want in judged):
+    if picks is None and any(request.count != 1 for request in judged):
         picks = allocate(demand.requests, judged, demand.constraints, repeat=True)
-        if picks is not None and minor != FLAWED_MINOR:
+        if picks is not None and not has_scheduler_bugs(minor):
             return _unknown("it fits only if the scheduler gives one request several shares of one device")
-    for want, device, key in _refusals(judged, Cause.SELECTOR_ERROR):
+    for request, device, key in _refusals(judged, Cause.SELECTOR_ERROR):
         # The scheduler goes through a slice in order, and stops at the first error or the first fit.
-        order = list(judged[want])
-        mine = [picked for owner, picked in picks or () if owner is want]
+        order = list(judged[request])
+        mine = [picked for owner, picked in picks or () if owner is request]
         if (
             picks is None
-            or want.count is None
+            or request.count is None
             or any(order.index(device) < order.index(each) for each in mine)
         ):
             message = (
@@ -82,16 +89,23 @@ def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int
             fix = f'correct the name, or test for it first with has() or `"{key}" in`'
             is_certain = picks is None or all(each.slice is device.slice for each in mine)
             verdict = Verdict.BLOCKED if is_certain else Verdict.CANNOT_TELL
-            return verdict, [Finding(Cause.SELECTOR_ERROR, message, fix, want.label)]
+            return verdict, [Finding(Cause.SELECTOR_ERROR, message, fix, request.label)]
     if unknown := _refusals(judged, Cause.UNKNOWN):
         return _unknown(unknown[0][2])
     return _obstacles(demand, judged, drivers, minor) if picks is None else _flaws(picks, judged, minor)
 
 
 def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
-    alone = (wants for wants in demand.requests if allocate([wants], judged, (), repeat=True) is None)
+    alone = (
+        alternatives
+        for alternatives in demand.requests
+        if allocate([alternatives], judged, (), repeat=True) is None
+    )
     findings = [
-        each for wants in alone for want in wants for each in shortage.explain_shortage(want, judged, drivers)
+        each
+        for alternatives in alone
+        for request in alternatives
+        for each in shortage.explain_shortage(request, judged, drivers)
     ]
     if findings:
         return Verdict.BLOCKED, findings
@@ -102,7 +116,7 @@ def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: 
         )
         return Verdict.BLOCKED, [Finding(Cause.COMBINATION, message, "ask for less", holders=held)]
     matching = [each for each in demand.constraints if not each.distinct]
-    if minor == FLAWED_MINOR and allocate(demand.requests, judged, matching, repeat=True) is not None:
+    if has_scheduler_bugs(minor) and allocate(demand.requests, judged, matching, repeat=True) is not None:
         return _unknown("distinctAttribute cannot be met, but the 1.34 scheduler does not always enforce it")
     unmet = [
         each for each in demand.constraints if allocate(demand.requests, judged, [each], repeat=True) is None
@@ -118,27 +132,29 @@ def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: 
 
 
 def _flaws(picks: Sequence[Pick], judged: Judged, minor: int) -> Outcome:
-    for position, (want, device) in enumerate(picks):
+    for position, (request, device) in enumerate(picks):
         if device.is_placeholder:
             message = (
-                f"class {want.class_name} also selects placeholders, which the driver refuses to prepare"
+                f"class {request.class_name} also selects placeholders, which the driver refuses to prepare"
             )
             fix = 'make the class select a mode, such as vnpuMode == "full"'
-            return Verdict.FITS, [Finding(Cause.PLACEHOLDER, message, fix, want.label)]
-        ordinal = sum(other is want for other, _ in picks[:position])
+            return Verdict.FITS, [Finding(Cause.PLACEHOLDER, message, fix, request.label)]
+        ordinal = sum(other is request for other, _ in picks[:position])
         entry = device.siblings[ordinal] if ordinal < len(device.siblings) else None
-        if minor == FLAWED_MINOR and (entry is None or isinstance(consumption(want, entry), Refusal)):
+        if has_scheduler_bugs(minor) and (entry is None or isinstance(consumption(request, entry), Refusal)):
             instead = entry.name if entry else "an entry past the slice's end"
             message = f"{device.name} has room, but the 1.34 scheduler checks {instead} in its place"
             fix = "run npu-observe with --placeholders auto, or upgrade to Kubernetes 1.35"
-            is_certain = all(each.slice is device.slice for each in judged[want]) and "/" not in want.name
+            is_certain = (
+                all(each.slice is device.slice for each in judged[request]) and "/" not in request.name
+            )
             verdict = Verdict.BLOCKED if is_certain else Verdict.CANNOT_TELL
-            return verdict, [Finding(Cause.SCHEDULER_BUG, message, fix, want.label)]
+            return verdict, [Finding(Cause.SCHEDULER_BUG, message, fix, request.label)]
     return Verdict.FITS, []
 
 
 def _stripped(judged: Judged) -> list[Finding]:
-    for want, devices in judged.items():
+    for request, devices in judged.items():
         for device, each in devices.items():
             selected = not isinstance(each, Refusal) or each.cause not in (Cause.CLASS, Cause.SELECTOR)
             if selected and device.text("vnpuMode") in ("soft", "hard") and not device.shareable:
@@ -146,5 +162,5 @@ def _stripped(judged: Judged) -> list[Finding]:
                 fix = (
                     "enable the DRAConsumableCapacity feature gate on the API server, scheduler and kubelets"
                 )
-                return [Finding(Cause.FEATURE_GATE, message, fix, want.label)]
+                return [Finding(Cause.FEATURE_GATE, message, fix, request.label)]
     return []

@@ -1,0 +1,89 @@
+"""Reads Pods."""
+
+from collections.abc import Iterator
+
+from dra.kube.client import Json
+from dra.kube.objects.meta import condition, timestamp
+from dra.model.pods import ClaimUse, Container, Pod
+
+
+def claim_names(pod: Json) -> dict[str, str | None]:
+    """Maps the pod's name for each claim to the claim's own, or to None while a template has none yet."""
+    made = {
+        each["name"]: each.get("resourceClaimName")
+        for each in pod.get("status", {}).get("resourceClaimStatuses", ())
+    }
+    return {
+        each["name"]: each.get("resourceClaimName") or made.get(each["name"])
+        for each in pod.get("spec", {}).get("resourceClaims", ())
+        if made.get(each["name"], "unmade") is not None  # a null name means that no claim is needed
+    }
+
+
+def extended_claim_name(pod: Json) -> str | None:
+    name: str | None = pod.get("status", {}).get("extendedResourceClaimStatus", {}).get("resourceClaimName")
+    return name
+
+
+def parse_pod(pod: Json) -> Pod:
+    metadata, spec, status = pod["metadata"], pod.get("spec", {}), pod.get("status", {})
+    names = {label: name for label, name in claim_names(pod).items() if name}
+    scheduled = condition(pod, "PodScheduled")
+    annotations = metadata.get("annotations") or {}
+    return Pod(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        phase=status.get("phase", "Pending"),
+        terminating="deletionTimestamp" in metadata,
+        created_at=timestamp(metadata.get("creationTimestamp")),
+        scheduled_at=timestamp(scheduled.get("lastTransitionTime"))
+        if scheduled.get("status") == "True"
+        else None,
+        containers=tuple(_containers(spec, status, names)),
+        claims=(*names.values(), *filter(None, [extended_claim_name(pod)])),
+        job=next(
+            (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
+        ),
+        traceparent=annotations.get("traceparent", "")[:256] or None,
+        real_devices=annotations.get("huawei.com/AscendReal", "")[:1024] or None,
+    )
+
+
+def _containers(spec: Json, status: Json, names: dict[str, str]) -> Iterator[Container]:
+    statuses = {
+        each["name"]: each
+        for key in ("initContainerStatuses", "containerStatuses")
+        for each in status.get(key, ())
+    }
+    extended = status.get("extendedResourceClaimStatus", {})
+    for key in ("initContainers", "containers"):
+        for container in spec.get(key, ()):
+            uses = [
+                ClaimUse(names[use["name"]], use.get("request") or None)
+                for use in container.get("resources", {}).get("claims", ())
+                if use["name"] in names
+            ]
+            uses += [
+                ClaimUse(extended["resourceClaimName"], mapping["requestName"])
+                for mapping in extended.get("requestMappings", ())
+                if mapping["containerName"] == container["name"]
+            ]
+            reported = statuses.get(container["name"], {})
+            state = reported.get("state", {})
+            run = (
+                state.get("running")
+                or state.get("terminated")
+                or reported.get("lastState", {}).get("terminated")
+                or {}
+            )
+            started_at = timestamp(run.get("startedAt"))
+            yield Container(
+                name=container["name"],
+                id=reported.get("containerID", "").rpartition("://")[2] or None,
+                init=key == "initContainers" and container.get("restartPolicy") != "Always",
+                running="running" in state,
+                restarted=reported.get("restartCount", 0) > 0,
+                started_at=started_at or None,  # one that failed to start reports the epoch
+                claims=tuple(uses),
+            )
