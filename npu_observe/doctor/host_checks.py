@@ -17,7 +17,7 @@ from dra.kubelet.dra_plugin import socket_path
 from dra.model.options import DriverMode
 from dra.util.errors import InputError
 from npu_observe.doctor.result import Check, Status, Survey, fail, ok, skip, warn, with_own_fix
-from npu_observe.tracing.otlp_config import find_otlp_config, otlp_variable
+from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config, otlp_variable
 from npu_observe.tracing.sampling import sampler_ratio
 
 CONNECT_SECONDS = 3.0
@@ -151,7 +151,10 @@ def check_otlp(survey: Survey) -> Iterator[Check]:
             "otlp", f"cannot reach {config.url}: {error}", "start the collector, or correct the endpoint"
         )
     else:
-        yield ok("otlp", f"{config.url} accepts connections; no span was sent")
+        if config.cleartext_warning:
+            yield warn("otlp", config.cleartext_warning, CLEARTEXT_FIX)
+        else:
+            yield ok("otlp", f"{config.url} accepts connections; no span was sent")
 
 
 def _tls_context() -> ssl.SSLContext:

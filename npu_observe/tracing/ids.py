@@ -2,14 +2,12 @@
 
 import hashlib
 import random
-import re
 
 from dra.model.claims import Claim, trace_id_for
 from dra.model.reports import Operation, OperationKind
 
 RANDOM_DIGITS = 14  # the last 56 bits: random in a UUID, and the ones that W3C Trace Context samples on
 _OWN_TRACE = (OperationKind.UNPREPARE, OperationKind.LAPSE, OperationKind.EVICT, OperationKind.RESET)
-_TRACEPARENT = re.compile(r"([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 
 
 def _digest(text: str) -> str:
@@ -59,14 +57,3 @@ def random_trace_id() -> str:
 
 def random_span_id() -> str:
     return f"{random.getrandbits(64) or 1:016x}"
-
-
-def parse_traceparent(header: str) -> tuple[str, str] | None:
-    """The trace and span ids of a W3C `traceparent`, or None if it is not one."""
-    match = _TRACEPARENT.fullmatch(header.strip().lower())
-    if not match:
-        return None
-    version, trace_id, span_id, more = match.groups()
-    if version == "ff" or (version == "00" and more) or not int(trace_id, 16) or not int(span_id, 16):
-        return None
-    return trace_id, span_id

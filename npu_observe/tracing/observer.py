@@ -21,7 +21,7 @@ from npu_observe.settings import Settings
 from npu_observe.state_lock import StateLock
 from npu_observe.tracing import ids, sampling
 from npu_observe.tracing.operations import call_span, link_to_root, operation_spans
-from npu_observe.tracing.otlp_config import find_otlp_config
+from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config
 from npu_observe.tracing.recent import AllocationTrace, RecentTraces
 from npu_observe.tracing.root_journal import RootJournal
 from npu_observe.tracing.root_span import ROOT, ROOT_WAIT_NS, RootSpan
@@ -94,6 +94,8 @@ class TraceObserver:
             self._exporter, self._ratio = OtlpExporter(config, self._settings.node.node_name), ratio
             fields = {"endpoint": config.url, "protocol": config.protocol, "ratio": ratio}
             logger.info("exporting traces", extra={"fields": fields})
+            if config.cleartext_warning:
+                logger.warning("%s; %s", config.cleartext_warning, CLEARTEXT_FIX)
 
     async def stop(self) -> None:
         """Open roots stay in the journal, for the next process to finish."""

@@ -70,7 +70,8 @@ def call_span(call: RpcCall, served: Sequence[Span]) -> Span:
     attributes: Attributes = {
         "rpc.system.name": "grpc",
         "rpc.method": call.method,
-        "rpc.response.status_code": call.status,
+        "rpc.status_code": call.status,
+        "rpc.response.status_code": call.status,  # its deprecated name
         **call.work.attributes,
     }
     failures = [span.failure for span in served if span.failure]

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from dra.util.errors import InputError
 
 _HOST = re.compile(r"[\w.:%-]+", re.ASCII)
+CLEARTEXT_FIX = "if they hold a secret, use an https:// endpoint"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +21,19 @@ class OtlpConfig:
     port: int
     tls: bool
     path: str = ""  # HTTP only
+    has_headers: bool = False
 
     @property
     def url(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'https' if self.tls else 'http'}://{host}:{self.port}{self.path}"
+
+    @property
+    def cleartext_warning(self) -> str | None:
+        """What to tell the operator if headers, which usually hold a key, would be sent without TLS."""
+        if self.tls or not self.has_headers:
+            return None
+        return f"the OTLP headers travel in the clear to {self.url}"
 
 
 def otlp_variable(name: str, environ: Mapping[str, str]) -> str:
@@ -62,7 +71,8 @@ def find_otlp_config(option: str | None, environ: Mapping[str, str] = os.environ
         raise InputError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {named[:40]!r}; use grpc or http/protobuf")
     if bare:
         insecure = otlp_variable("INSECURE", environ).lower()
-        tls = insecure == "false" or (insecure != "true" and bool(otlp_variable("CERTIFICATE", environ)))
+        implied = port == 443 or bool(otlp_variable("CERTIFICATE", environ))
+        tls = insecure == "false" or (insecure != "true" and implied)
         port = port or (4317 if protocol == "grpc" else 4318)
     else:
         tls = parts.scheme == "https"
@@ -73,4 +83,6 @@ def find_otlp_config(option: str | None, environ: Mapping[str, str] = os.environ
         path = parts.path or "/"  # the standard has this one used as it is
     elif not path.endswith("/v1/traces"):
         path += "/v1/traces"
-    return OtlpConfig(protocol, parts.hostname or "", port, tls, path)
+    return OtlpConfig(
+        protocol, parts.hostname or "", port, tls, path, bool(otlp_variable("HEADERS", environ))
+    )

@@ -1,14 +1,17 @@
-"""Hands finished spans to OpenTelemetry's batching and exporters. Imported only when export is on."""
+"""Exports finished spans through the OpenTelemetry SDK. This module is imported only when export is on."""
 
 import os
 import threading
 from collections.abc import Iterable
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from dra.util.errors import InputError
 from npu_observe import __version__
@@ -18,7 +21,6 @@ from npu_observe.tracing.spans import Span
 DEFAULT_DELAY_MILLISECONDS = 1000
 DEFAULT_BATCH_SPANS = 128  # the SDK's 512 costs several MiB more while a collector is down
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-_UNSET = trace.Status()
 
 
 def _exporter(config: OtlpConfig) -> SpanExporter:
@@ -40,8 +42,28 @@ def _exporter(config: OtlpConfig) -> SpanExporter:
     return over_http.OTLPSpanExporter(endpoint=config.url, session=session)
 
 
-def _context(trace_id: str, span_id: str, *, remote: bool = False) -> trace.SpanContext:
-    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), remote, _SAMPLED)
+def _span_context(trace_id: str, span_id: str) -> trace.SpanContext:
+    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), False, _SAMPLED)
+
+
+def _links(span: Span) -> list[trace.Link]:
+    linked = [(_span_context(link.trace_id, link.span_id), link.relation) for link in span.links]
+    if span.traceparent:
+        submitter = TraceContextTextMapPropagator().extract({"traceparent": span.traceparent})
+        linked.append((trace.get_current_span(submitter).get_span_context(), "traceparent"))
+    return [trace.Link(context, {"npu.link": relation}) for context, relation in linked if context.is_valid]
+
+
+class _PresetIds(IdGenerator):
+    """Gives the SDK's tracer the ids that were derived for the next span."""
+
+    trace_id = span_id = ""
+
+    def generate_trace_id(self) -> int:
+        return int(self.trace_id, 16)
+
+    def generate_span_id(self) -> int:
+        return int(self.span_id, 16)
 
 
 class OtlpExporter:
@@ -49,55 +71,52 @@ class OtlpExporter:
 
     def __init__(self, config: OtlpConfig, node: str) -> None:
         ours = {"service.name": "npu-observe", "service.version": __version__, "k8s.node.name": node}
-        self._resource = Resource.create(ours).merge(OTELResourceDetector().detect())
-        self._scope = InstrumentationScope("npu-observe", __version__)
+        self._ids = _PresetIds()
+        self._provider = TracerProvider(
+            ALWAYS_ON,  # the observer samples, since a call's span follows the traces that it links to
+            Resource.create(ours).merge(OTELResourceDetector().detect()),
+            shutdown_on_exit=False,  # that would wait up to 30 s for a collector that is down
+            id_generator=self._ids,
+        )
+        self._tracer = self._provider.get_tracer("npu-observe", __version__)
         self._exporter = _exporter(config)
         delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else DEFAULT_DELAY_MILLISECONDS
         sized = os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE")
-        self._processor = BatchSpanProcessor(
+        processor = BatchSpanProcessor(
             self._exporter,
             schedule_delay_millis=delay,
             max_export_batch_size=None if sized else DEFAULT_BATCH_SPANS,
         )
+        self._provider.add_span_processor(processor)
 
     def send(self, spans: Iterable[Span]) -> None:
         """Queue the spans. A full queue drops its oldest."""
         for span in spans:
-            self._processor.on_end(self._readable(span))
+            self._record(span)
 
-    def _readable(self, span: Span) -> ReadableSpan:
-        # The SDK's tracer is passed by: these spans have ended already, and their ids are not its to choose.
-        attributes = span.identity | span.attributes
-        status, events = _UNSET, []
+    def _record(self, span: Span) -> None:
+        context = Context()
+        if span.parent_id:
+            parent = trace.NonRecordingSpan(_span_context(span.trace_id, span.parent_id))
+            context = trace.set_span_in_context(parent, context)
+        # A limit on the count drops the last attributes, so the error and the claim's names go first.
+        attributes = (
+            ({"error.type": span.failure.type} if span.failure else {}) | span.identity | span.attributes
+        )
+        kind = trace.SpanKind.SERVER if span.server else trace.SpanKind.INTERNAL
+        self._ids.trace_id, self._ids.span_id = span.trace_id, span.span_id
+        started = self._tracer.start_span(span.name, context, kind, attributes, _links(span), span.start_ns)
         if failure := span.failure:
-            attributes["error.type"] = failure.type
-            status = trace.Status(trace.StatusCode.ERROR, failure.message)
+            started.set_status(trace.StatusCode.ERROR, failure.message)
             details = {"exception.type": failure.type, "exception.message": failure.message}
             if failure.traceback:
                 details["exception.stacktrace"] = failure.traceback
-            events.append(Event("exception", details, span.end_ns))
-        links = [
-            trace.Link(_context(trace_id, span_id, remote=relation == "traceparent"), {"npu.link": relation})
-            for trace_id, span_id, relation in span.links
-        ]
-        return ReadableSpan(
-            span.name,
-            _context(span.trace_id, span.span_id),
-            _context(span.trace_id, span.parent_id) if span.parent_id else None,
-            self._resource,
-            attributes,
-            events,
-            links,
-            trace.SpanKind.SERVER if span.server else trace.SpanKind.INTERNAL,
-            status=status,
-            start_time=span.start_ns,
-            end_time=span.end_ns,
-            instrumentation_scope=self._scope,
-        )
+            started.add_event("exception", details, span.end_ns)
+        started.end(span.end_ns)
 
     def close(self, seconds: float) -> bool:
         """Block while the queue drains, for at most that long; return whether it did."""
-        draining = threading.Thread(target=self._processor.shutdown, name="drain spans", daemon=True)
+        draining = threading.Thread(target=self._provider.shutdown, name="drain spans", daemon=True)
         draining.start()
         draining.join(seconds)
         if not draining.is_alive():

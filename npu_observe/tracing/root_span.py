@@ -5,10 +5,11 @@ from typing import Any
 
 from dra.model.pods import Container, Pod
 from npu_observe.tracing import ids
-from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Attributes, Failure, Link, Span
+from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Attributes, Failure, Span
 
 ROOT = "npu.allocation"
 ROOT_WAIT_NS = 60 * SECOND
+_MAX_TRACEPARENT = 128  # a valid one has 55 characters, and an annotation can have 256 KiB
 
 
 def nanoseconds(seconds: float | None) -> int | None:
@@ -98,11 +99,11 @@ class RootSpan:
             attributes["npu.container.restarted"] = True
         if self.pod and self.pod.job:
             attributes["k8s.job.name"] = self.pod.job
-        submitter = ids.parse_traceparent(self.pod.traceparent or "") if self.pod else None
-        links = (Link(*submitter, "traceparent"),) if submitter else ()
         span_id, end = ids.root_span_id(self.trace_id), max([start, *ends])
         failure = self.failure and Failure(self.failure.type, self.failure.message)
-        span = Span(ROOT, self.trace_id, span_id, None, start, end, self.identity, attributes, failure, links)
+        span = Span(ROOT, self.trace_id, span_id, None, start, end, self.identity, attributes, failure)
+        if self.pod and self.pod.traceparent:
+            span.traceparent = self.pod.traceparent.strip()[:_MAX_TRACEPARENT].lower()
         return [span, *children]
 
     def _scheduled_ns(self) -> int | None:

@@ -50,6 +50,7 @@ class Span:
     failure: Failure | None = None
     links: tuple[Link, ...] = ()
     server: bool = False
+    traceparent: str = ""  # the pod's annotation, unchecked; a valid one is exported as a link
 
 
 def _encodable(text: str) -> str:

@@ -117,6 +117,14 @@ def test_dual_die_mode_and_a_silent_chip_are_named(doctor):
     assert problems["health"].startswith("fail: cannot read npu-1")
 
 
+def test_headers_that_would_travel_in_the_clear_are_a_warning(doctor, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "api-key=secret")
+    with socket.create_server(("127.0.0.1", 0)) as collector:
+        endpoint = f"127.0.0.1:{collector.getsockname()[1]}"
+        found = doctor("--driver=none", f"--otlp-endpoint={endpoint}", count=1)[1]["otlp"]
+    assert found == f"warn: the OTLP headers travel in the clear to http://{endpoint}"
+
+
 def test_the_collector_must_accept_a_connection(doctor):
     with socket.socket() as collector:
         collector.bind(("127.0.0.1", 0))

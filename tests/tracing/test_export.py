@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 from dra.model.reports import OperationKind
-from dra.util.errors import InputError
+from dra.util.errors import InputError, RefusedError
 from npu_observe.tracing import ids, sampling
 from npu_observe.tracing.otlp_config import find_otlp_config
 from tests.support import certificates, otlp, traced
@@ -37,6 +37,11 @@ def cycle(tracer, clock, **changes):
         ("HTTPS://C/", {}, "grpc https://c:443"),
         ("c:4317", {"OTEL_EXPORTER_OTLP_INSECURE": "false"}, "grpc https://c:4317"),
         ("c:4317", {"OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE": "ca.crt"}, "grpc https://c:4317"),
+        ("c:443", {}, "grpc https://c:443"),
+        (None, {ENDPOINT: "c:443/otlp"}, "http/protobuf https://c:443/otlp/v1/traces"),
+        ("c:443", {"OTEL_EXPORTER_OTLP_INSECURE": "true"}, "grpc http://c:443"),
+        ("http://c:443", {}, "grpc http://c:443"),
+        ("c:8443", {}, "grpc http://c:8443"),
         ("http://c:4318", {}, "http/protobuf http://c:4318/v1/traces"),
         ("http://c:4318", {PROTOCOL: "grpc"}, "grpc http://c:4318"),
         ("https://c/otlp/v1/traces", {}, "http/protobuf https://c:443/otlp/v1/traces"),
@@ -74,6 +79,7 @@ def test_a_bad_endpoint_is_refused_without_being_quoted(endpoint):
         ({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "10%"}, "from 0 to 1"),
         ({"OTEL_EXPORTER_OTLP_CERTIFICATE": "/absent.crt"}, "cannot read /absent.crt"),
         ({"OTEL_EXPORTER_OTLP_COMPRESSION": "zip"}, "compression"),
+        ({"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "1k"}, "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT must be"),
     ],
 )
 async def test_a_bad_setting_is_logged_and_the_store_still_works(
@@ -106,7 +112,7 @@ def test_opentelemetry_is_not_imported_while_export_is_off():
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
 @pytest.mark.parametrize("secured", [False, True])
 async def test_both_protocols_carry_headers_and_the_resource(
-    start, clock, tmp_path, monkeypatch, protocol, secured
+    start, clock, tmp_path, monkeypatch, caplog, protocol, secured
 ):
     tls = certificates.self_signed(tmp_path, "collector") if secured else None
     if tls:
@@ -127,6 +133,8 @@ async def test_both_protocols_carry_headers_and_the_resource(
         "east",
         "node-1",
     ]
+    assert ("headers travel in the clear" in caplog.text) is not secured
+    assert "abc" not in caplog.text.replace(str(tmp_path), "")
     headers = receiver.headers[0]
     assert (headers["authorization"], headers["x-tenant"]) == ("Bearer abc", "ml")
     assert headers.get(":path") == ("/v1/traces" if protocol == "http" else None)
@@ -195,7 +203,35 @@ async def test_a_claims_spans_are_sampled_together_with_its_release(start, clock
         (f"00-{'a' * 32}-{'0' * 16}-01", False),
         (f"00-{'a' * 31}-{'b' * 16}-01", False),
         ("", False),
+        ("\ud83d", False),
+        pytest.param(f"00-{'a' * 32}-{'b' * 16}-01{'-' * 200_000}", False, id="huge"),
     ],
 )
-def test_only_a_valid_traceparent_is_linked(header, valid):
-    assert ids.parse_traceparent(header) == (("a" * 32, "b" * 16) if valid else None)
+async def test_only_a_valid_traceparent_is_linked(start, clock, receiver, header, valid):
+    tracer, claim = await start(), traced.claim()
+    tracer.observe(traced.prepare(clock, claim))
+    tracer.observe(traced.pod(claim, traced.T0, traceparent=header))
+    await tracer.stop()
+    link = {"trace_id": "a" * 32, "span_id": "b" * 16, "attributes": {"npu.link": "traceparent"}}
+    assert receiver.wait_for("npu.allocation").links == ([link] if valid else [])
+
+
+async def test_plaintext_without_headers_is_not_warned_of(start, caplog):
+    await start()
+    assert not caplog.records
+
+
+async def test_the_sdks_limits_apply_to_exported_spans_only(start, clock, receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "8")
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "6")
+    monkeypatch.setenv("OTEL_SPAN_LINK_COUNT_LIMIT", "0")
+    tracer, claim = await start(), traced.claim("a-long-pod-name")
+    tracer.observe(traced.prepare(clock, claim, RefusedError("npu-0 is full")))
+    await tracer.stop()
+
+    prepare = receiver.wait_for("npu.prepare")
+    assert len(prepare.attributes) == 6
+    assert (prepare.attributes["k8s.pod.name"], prepare.attributes["error.type"]) == ("a-long-p", "RefusedE")
+    assert prepare.events[0]["attributes"]["exception.message"] == "npu-0 is"
+    assert not receiver.wait_for(traced.PREPARE).links
+    assert tracer.find(claim.trace_id).identity["k8s.pod.name"] == "a-long-pod-name"

@@ -87,6 +87,7 @@ async def test_a_call_has_a_server_span_linked_to_each_of_its_claims(start, cloc
     assert server.attributes == {
         "rpc.system.name": "grpc",
         "rpc.method": traced.PREPARE,
+        "rpc.status_code": "OK",
         "rpc.response.status_code": "OK",
         "npu.claim.count": 2,
         "npu.claim.failed_count": 1,
