@@ -12,6 +12,7 @@ from npu_observe.api import allocations
 from npu_observe.api.node import node_document
 from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.tracing.observer import TraceObserver
+from npu_observe.tracing.spans import is_reportable
 
 _ASSETS = {
     "index.html": "text/html",
@@ -37,8 +38,17 @@ def _asset(name: str) -> bytes:
     return (Path(__file__).parents[1] / "web/static" / name).read_bytes()
 
 
+def _known(value: object) -> object:
+    """The value with null for each NaN, infinity or huge number: one would make a browser refuse it all."""
+    if isinstance(value, dict):
+        return {key: _known(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_known(each) for each in value]
+    return None if isinstance(value, int | float) and not is_reportable(value) else value
+
+
 def _json(document: object, status: int = 200) -> web.Response:
-    text = json.dumps(document, separators=(",", ":"))
+    text = json.dumps(_known(document), separators=(",", ":"))
     return web.json_response(text=text, status=status, headers=_HEADERS)
 
 

@@ -5,6 +5,7 @@ import logging
 from dra.model.reports import Event, Operation, OperationKind, Report, RpcCall
 from dra.util.errors import UserError
 from npu_observe.tracing import ids
+from npu_observe.tracing.spans import error_text
 
 _OUTCOMES = {
     OperationKind.PREPARE: "prepared",
@@ -30,7 +31,8 @@ class LogObserver:
             for operation in report.operations:
                 _log_operation(operation)
             if report.status != "OK" and not any(operation.work.error for operation in report.operations):
-                fields = {"method": report.method, "status": report.status, "error": report.work.error}
+                error = report.work.error and error_text(report.work.error)
+                fields = {"method": report.method, "status": report.status, "error": error}
                 logger.error("a call from kubelet failed", extra={"fields": fields})
         elif isinstance(report, Event):
             pods = ",".join(f"{pod.namespace}/{pod.name}" for pod in report.pods)
@@ -54,7 +56,7 @@ def _log_operation(operation: Operation) -> None:
         "devices": ",".join(operation.devices or dict.fromkeys(share.device for share in shares)),
         "mode": ",".join(dict.fromkeys(share.mode for share in shares)),
         "duration_ms": round(max(work.end_ns - work.start_ns, 0) / 1e6, 1),
-        "error": (str(error) or type(error).__name__) if error else None,
+        "error": error_text(error) if error else None,
         "trace_id": trace_id,
         "span_id": ids.span_id_of(operation),
         "allocation_trace_id": allocation if allocation != trace_id else None,

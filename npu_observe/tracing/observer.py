@@ -6,14 +6,14 @@ import dataclasses
 import itertools
 import logging
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from dra.model.claims import PodRef
 from dra.model.node import NodeState
 from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind, Report, RpcCall
+from dra.util.clock import Clock
 from dra.util.tasks import Tasks
 from npu_observe.attribution.peak_memory import PeakMemory
 from npu_observe.attribution.snapshot import SnapshotCache
@@ -45,18 +45,17 @@ class TraceObserver:
     def __init__(
         self,
         settings: Settings,
-        clock: Callable[[], int] = time.time_ns,
+        clock: Clock | None = None,
         snapshots: SnapshotCache | None = None,
     ) -> None:
         self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
         self._settings = settings
-        self._clock = clock
-        self._started_ns = clock()
+        self._clock = clock or Clock()
         self._exporter: OtlpExporter | None = None
         self._ratio = 0.0
         self._state_lock = StateLock(settings.node)
         self._journal = RootJournal(None)
-        self._roots = RootTracker(self._journal, clock, self._root_ended)
+        self._roots = RootTracker(self._journal, self._clock, self._root_ended)
         self._recent = RecentTraces()
         self._peaks = PeakMemory()
         self._unsent: list[Span] = []  # ended roots, kept until the journal that closes them is synced
@@ -142,7 +141,9 @@ class TraceObserver:
         return dataclasses.replace(
             allocation,
             state="starting" if awaited else allocation.state,
-            rebuilt=root.root_spans("open", self._clock()) if root.root_open else allocation.rebuilt,
+            rebuilt=root.root_spans("open", self._roots.time_of(root))
+            if root.root_open
+            else allocation.rebuilt,
         )
 
     def _call(self, call: RpcCall) -> None:
@@ -166,6 +167,11 @@ class TraceObserver:
         span, trace_id = spans[0], ids.allocation_trace_id(operation)
         if ref is None or trace_id is None:
             return spans
+        if (root := self._roots.get(ref.uid)) and root.trace_id == span.trace_id:
+            time = self._roots.time_of(root)
+            for each in spans if time.step_ns else ():  # a retry after the wall clock was set
+                each.start_ns = time.of(each.start_ns)
+                each.end_ns = max(time.of(each.end_ns), each.start_ns)
         if kind in (OperationKind.UNPREPARE, OperationKind.LAPSE):
             if operation.claim is None and (unprepared := self._roots.get(ref.uid)):
                 trace_id = unprepared.trace_id
@@ -190,7 +196,7 @@ class TraceObserver:
             span.attributes["npu.claim.held_seconds"] = round(max(span.start_ns / SECOND - since, 0.0), 3)
         if (peak := self._peaks.get(claim_uid)) is not None:
             span.attributes["npu.claim.peak_memory_bytes"] = peak
-            if since is None or since * SECOND < self._started_ns:
+            if since is None or since * SECOND < self._roots.started_ns:
                 span.attributes["npu.claim.peak_memory_partial"] = True
         if not span.failure:
             self._peaks.forget(claim_uid)
@@ -238,7 +244,7 @@ class TraceObserver:
                     self._roots.pod_changed(pod)
         self._roots.expire()
         # Just after a start, foreign claims may not be listed yet, and would be forgotten.
-        if self._journal.overgrown and self._state and self._clock() > self._started_ns + ROOT_WAIT_NS:
+        if self._journal.overgrown and self._state and self._roots.uptime_seconds * SECOND > ROOT_WAIT_NS:
             opened = (root for root in self._roots if root.root_open and not root.exported_before)
             self._journal.compact(opened, {claim.trace_id for claim in self._state.claims})
         await self._send_roots()

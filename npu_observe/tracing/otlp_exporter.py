@@ -16,7 +16,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from dra.util.errors import InputError
 from npu_observe import __version__
 from npu_observe.tracing.otlp_config import OtlpConfig, otlp_variable
-from npu_observe.tracing.spans import Span
+from npu_observe.tracing.spans import Span, valid_attributes
 
 DEFAULT_DELAY_MILLISECONDS = 1000
 DEFAULT_BATCH_SPANS = 128  # the SDK's 512 costs several MiB more while a collector is down
@@ -105,7 +105,9 @@ class OtlpExporter:
         )
         kind = trace.SpanKind.SERVER if span.server else trace.SpanKind.INTERNAL
         self._ids.trace_id, self._ids.span_id = span.trace_id, span.span_id
-        started = self._tracer.start_span(span.name, context, kind, attributes, _links(span), span.start_ns)
+        started = self._tracer.start_span(
+            span.name, context, kind, valid_attributes(attributes), _links(span), span.start_ns
+        )
         if failure := span.failure:
             started.set_status(trace.StatusCode.ERROR, failure.message)
             details = {"exception.type": failure.type, "exception.message": failure.message}

@@ -17,6 +17,7 @@ from npu_observe.tracing.root_span import RootSpan
 
 KEPT_BEYOND_HELD = 1024  # closed roots of claims that failed or ended, which kubelet may yet retry
 SLACK_LINES = 1024
+MAX_LINE_BYTES = 256 * 1024  # a longer line is read in pieces, none of which is a record
 
 logger = logging.getLogger(__name__)
 
@@ -50,9 +51,10 @@ class RootJournal:
             return []
         try:
             with path.open("rb") as file:
-                for line in file:
+                while line := file.readline(MAX_LINE_BYTES):
                     self._lines += 1
-                    with contextlib.suppress(KeyError, TypeError, ValueError):  # torn by a power cut
+                    # A line can be torn by a power cut, or damaged in any other way.
+                    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
                         self._replay(line, opened)
         except FileNotFoundError:
             pass
@@ -63,7 +65,7 @@ class RootJournal:
     def _replay(self, line: bytes, opened: dict[str, RootSpan]) -> None:
         record = json.loads(line)
         trace_id = record["trace"]
-        if not re.fullmatch("[0-9a-f]{32}", trace_id):
+        if not re.fullmatch("[0-9a-f]{32}", trace_id) or not int(trace_id, 16):
             return
         if record["open"] is None:
             opened.pop(trace_id, None)
@@ -93,7 +95,8 @@ class RootJournal:
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
                 self._descriptor = os.open(path, flags, 0o600)
                 line = b"\n" + line  # the last line may be torn
-            os.write(self._descriptor, line)
+            while line:  # a disk that fills takes part of the line, and refuses the rest
+                line = line[os.write(self._descriptor, line) :]
             self.failing = False
         except OSError as error:
             self._fail(error)

@@ -1,19 +1,33 @@
 """Builds an allocation's root span, and the child spans that come from Kubernetes' timestamps."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dra.model.pods import Container, Pod
+from npu_observe.terminal import encodable
 from npu_observe.tracing import ids
-from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Attributes, Failure, Span
+from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Attributes, Failure, Span, valid_attributes
 
 ROOT = "npu.allocation"
 ROOT_WAIT_NS = 60 * SECOND
+_LATEST_NS = 2**62  # in the year 2116
 _MAX_TRACEPARENT = 128  # a valid one has 55 characters, and an annotation can have 256 KiB
 
 
 def nanoseconds(seconds: float | None) -> int | None:
-    return None if seconds is None else round(seconds * 1e6) * 1000
+    """A timestamp from the API, or None if OTLP cannot hold it, as for the years 1 and 9999."""
+    return round(seconds * 1e6) * 1000 if seconds is not None and 0 < seconds * SECOND < _LATEST_NS else None
+
+
+class TraceTime(NamedTuple):
+    """The present, as the wall clock would show it if it had not been set since the trace began."""
+
+    now_ns: int
+    step_ns: int  # how far the wall clock has been set since then
+
+    def of(self, wall_ns: int) -> int:
+        """The trace's time for a recent timestamp, which may be from before or after the step."""
+        return min(wall_ns, wall_ns - self.step_ns, key=lambda each: abs(each - self.now_ns))
 
 
 @dataclass(slots=True)
@@ -33,6 +47,7 @@ class RootSpan:
     exported_before: bool = False  # by an earlier process
     pod: Pod | None = None
     started: set[str] = field(default_factory=set)  # containers whose span has been exported
+    clock_offset_ns: int = 0  # the wall clock minus the monotonic clock, when the root began
 
     @property
     def claim_uid(self) -> str:
@@ -65,22 +80,23 @@ class RootSpan:
         containers = self.containers()
         return bool(containers) and all(each.started_at is not None or each.restarted for each in containers)
 
-    def container_spans(self, now_ns: int) -> list[Span]:
+    def container_spans(self, time: TraceTime) -> list[Span]:
         """Spans for newly started containers. One that restarted has none: its first start is unknown."""
         spans = []
         for container in self.containers():
             started = nanoseconds(container.started_at)
             if started is None or container.restarted or container.name in self.started:
                 continue
+            started = time.of(started)
             begin = self.prepared_ns or min(self._scheduled_ns() or started, self.first_ns)
-            span = self._rebuilt("npu.container.start", begin, started, now_ns)
+            span = self._rebuilt("npu.container.start", begin, started, time.now_ns)
             span.attributes["k8s.container.name"] = container.name
             spans.append(span)
         return spans
 
-    def root_spans(self, outcome: str, now_ns: int) -> list[Span]:
+    def root_spans(self, outcome: str, time: TraceTime) -> list[Span]:
         """The root and its rebuilt children, as they stand now."""
-        containers = self.container_spans(now_ns)
+        containers = self.container_spans(time)
         children = list(containers)
         requested = nanoseconds(self.pod.created_at if self.pod else None) or self.requested_ns
         scheduled = self._scheduled_ns()
@@ -90,7 +106,7 @@ class RootSpan:
         start = min(self.first_ns, requested or self.first_ns, *(span.start_ns for span in children))
         ends = [span.end_ns for span in children] + ([] if self.foreign else [self.last_ns])
         if outcome != "running":
-            ends.append(min(now_ns, self.deadline_ns))
+            ends.append(min(time.now_ns, self.deadline_ns))
 
         attributes: Attributes = self.attributes | {"npu.allocation.outcome": outcome}
         if children or start < self.first_ns or self.foreign:
@@ -124,7 +140,7 @@ class RootSpan:
             "first_ns": self.first_ns,
             "last_ns": self.last_ns,
             "identity": self.identity,
-            "attributes": self.attributes,
+            "attributes": valid_attributes(self.attributes),
             "requested_ns": self.requested_ns,
             "allocated_ns": self.allocated_ns,
             "prepared_ns": self.prepared_ns,
@@ -134,19 +150,43 @@ class RootSpan:
     @classmethod
     def restored(cls, trace_id: str, saved: dict[str, Any]) -> "RootSpan":
         """Raises KeyError, TypeError or ValueError for a damaged record."""
-        failure = saved["failure"]
+        failure, identity = saved["failure"], dict(saved["identity"])
+        attributes = dict(saved["attributes"])
+        first, last, requested, allocated, prepared = (
+            _restored_time(saved[f"{name}_ns"])
+            for name in ("first", "last", "requested", "allocated", "prepared")
+        )
+        if not (first and last) or not all(
+            isinstance(text, str) for text in (*identity.values(), *(failure or ()))
+        ):
+            raise ValueError("not a saved root span")
+        if not all(isinstance(key, str) and key.isascii() for key in (*identity, *attributes)):
+            raise ValueError("not an attribute's name")
         return cls(
             trace_id,
-            int(saved["first_ns"]),
-            int(saved["last_ns"]),
-            _restored_attributes(saved["identity"]),
-            _restored_attributes(saved["attributes"]),
-            requested_ns=int(saved["requested_ns"] or 0) or None,
-            allocated_ns=int(saved["allocated_ns"] or 0) or None,
-            prepared_ns=int(saved["prepared_ns"] or 0) or None,
-            failure=Failure(*map(str, failure)) if failure else None,
+            first,
+            last,
+            identity,
+            valid_attributes({key: _restored_attribute(key, value) for key, value in attributes.items()}),
+            requested_ns=requested,
+            allocated_ns=allocated,
+            prepared_ns=prepared,
+            failure=Failure(*map(encodable, failure)) if failure else None,
         )
 
 
-def _restored_attributes(saved: Any) -> Attributes:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in dict(saved).items()}
+def _restored_time(saved: Any) -> int | None:
+    return saved if type(saved) is int and 0 < saved < _LATEST_NS else None
+
+
+def _restored_attribute(key: str, value: Any) -> Any:
+    """Check the value's type against its name, since the API and `trace` compute with it."""
+    if key.endswith(("names", "ids")):
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
+            return tuple(value)
+    elif key.endswith(("count", "ratio", "bytes", "seconds")):
+        if isinstance(value, int | float):
+            return value
+    elif isinstance(value, str) or (isinstance(value, int) and key not in ("npu.mode", "npu.template")):
+        return value
+    raise TypeError(key)

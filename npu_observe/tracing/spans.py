@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
 from dra.model.reports import Step
 from dra.util.errors import UserError
+from npu_observe.terminal import encodable
 from npu_observe.tracing import ids
 
 Attributes = dict[str, str | bool | int | float | tuple[str, ...]]
@@ -53,9 +54,30 @@ class Span:
     traceparent: str = ""  # the pod's annotation, unchecked; a valid one is exported as a link
 
 
-def _encodable(text: str) -> str:
-    """One stray surrogate, from a file name say, would make protobuf refuse the whole batch."""
-    return text.encode(errors="backslashreplace").decode()
+def is_reportable(number: float) -> bool:
+    """Whether OTLP and JSON can both hold the number. NaN and the infinities fail the comparison."""
+    return -(2**63) <= number < 2**63
+
+
+def valid_attributes(attributes: Attributes) -> Attributes:
+    """The attributes that OTLP can hold: lone surrogates are escaped, and huge numbers are left out."""
+    valid: Attributes = {}
+    for key, value in attributes.items():
+        if isinstance(value, str):
+            valid[key] = encodable(value)
+        elif isinstance(value, tuple):
+            valid[key] = tuple(map(encodable, value))
+        elif is_reportable(value):
+            valid[key] = value
+    return valid
+
+
+def error_text(error: BaseException) -> str:
+    """The error's message, or its type if it has none that can be printed."""
+    try:
+        return str(error) or type(error).__name__
+    except (RecursionError, ValueError):  # it holds a deeply nested object, or a huge number
+        return type(error).__name__
 
 
 def failure_of(error: BaseException | None) -> Failure | None:
@@ -64,7 +86,7 @@ def failure_of(error: BaseException | None) -> Failure | None:
     kind = type(error).__name__
     is_bug = isinstance(error, Exception) and not isinstance(error, UserError)
     stack = "".join(traceback.format_exception(error))[-MAX_TRACEBACK:] if is_bug else ""
-    return Failure(kind, _encodable(str(error)[:MAX_MESSAGE]) or kind, _encodable(stack))
+    return Failure(kind, encodable(error_text(error)[:MAX_MESSAGE]), encodable(stack))
 
 
 def identity_of(ref: ClaimRef | None, claim: Claim | None, pods: Sequence[PodRef]) -> Attributes:

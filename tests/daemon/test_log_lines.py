@@ -8,7 +8,7 @@ from dra.util.errors import RefusedError
 from npu_observe import logging_setup
 from npu_observe.daemon.log_observer import LogObserver
 from npu_observe.tracing import ids
-from tests.support import traced
+from tests.support import odd_values, traced
 
 FORGED = 'x\n2027-01-01T00:00:00.000Z INFO    prepared\r\x1b[2J\u2028\x85" trace_id=1'
 
@@ -96,3 +96,15 @@ def test_what_was_held_back_is_counted():
     records = [logging.LogRecord("grpc", logging.ERROR, "a.py", 1, "down", (), None) for _ in range(4)]
     assert [limit.filter(record) for record in records] == [True, False, False, True]
     assert logging_setup.TextFormatter().format(records[-1]).endswith("down suppressed=2")
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_odd_names_and_errors_lose_no_line(log, log_format):
+    clock, reports = traced.Clock(), []
+    for error in odd_values.errors():
+        reports.append(traced.prepare(clock, traced.claim("\ud83d"), error))
+        reports.append(RpcCall(traced.PREPARE, traced.step(clock, "call", error), "INTERNAL"))
+    reports += [Event("X", text, device=text) for text in odd_values.TEXTS]
+    lines = [line for line in log(log_format, *reports) if not line.startswith("    | ")]
+    assert len(lines) == len(reports)
+    assert all(line.isprintable() for line in lines)

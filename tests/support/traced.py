@@ -9,6 +9,7 @@ from dra.model.node import DeviceState, NodeState
 from dra.model.pods import ClaimUse, Container, Pod
 from dra.model.readings import Health, Process, Reading
 from dra.model.reports import Operation, OperationKind, RpcCall, Step
+from dra.util.clock import Clock as SystemClock
 
 GIB = 1 << 30
 SECOND = 10**9
@@ -27,12 +28,23 @@ HALF = Share(
 )
 
 
-class Clock:
+class Clock(SystemClock):
+    """Stands still until it is advanced. `ns` is the wall clock."""
+
     def __init__(self):
         self.ns = T0 * SECOND
+        self._booted_ns = self.ns - 1000 * SECOND
 
-    def __call__(self):
-        return self.ns
+    def time(self):
+        return self.seconds
+
+    def monotonic(self):
+        return (self.ns - self._booted_ns) / SECOND
+
+    def step(self, seconds):
+        """Someone sets the wall clock."""
+        self.ns += seconds * SECOND
+        self._booted_ns += seconds * SECOND
 
     @property
     def seconds(self):
