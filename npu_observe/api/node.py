@@ -13,7 +13,7 @@ Document = dict[str, object]
 
 
 def node_document(snapshot: UsageSnapshot) -> Document:
-    state, held = snapshot.state, snapshot.by_device
+    state, by_device = snapshot.state, snapshot.by_device
     sees_claims = claims.sees_claims(state, has_api=bool(state.pods))
     problems = [*state.not_alive, *state.not_ready]
     if not state.config_ok:
@@ -27,14 +27,14 @@ def node_document(snapshot: UsageSnapshot) -> Document:
         "interval_seconds": state.interval,
         "problems": list(dict.fromkeys(problems)),
         "claim_count": len(state.claims) if sees_claims else None,
-        "chips": [_chip(chip, held.get(chip.device.name, ()), sees_claims) for chip in state.devices],
+        "chips": [_chip(chip, by_device.get(chip.device.name, ()), sees_claims) for chip in state.devices],
     }
 
 
-def _chip(chip: DeviceState, holdings: Sequence[claims.ClaimUsage], sees_claims: bool) -> Document:
+def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: bool) -> Document:
     device, reading = chip.device, chip.reading or Reading()
-    cores = [holding.core_quota_ratio for holding in holdings if not holding.admin]
-    memory = [holding.memory_quota_bytes for holding in holdings if not holding.admin]
+    cores = [usage.core_quota_ratio for usage in usages if not usage.admin]
+    memory = [usage.memory_quota_bytes for usage in usages if not usage.admin]
     return {
         "name": device.name,
         "model": device.model,
@@ -56,12 +56,12 @@ def _chip(chip: DeviceState, holdings: Sequence[claims.ClaimUsage], sees_claims:
         if None in cores or not sees_claims
         else round(sum(filter(None, cores)), 6),
         "memory_allocated_bytes": None if None in memory or not sees_claims else sum(filter(None, memory)),
-        "tenants": sorted(map(_tenant, holdings), key=lambda each: (each["namespace"], each["claim"])),
+        "tenants": sorted(map(_tenant, usages), key=lambda each: (each["namespace"], each["claim"])),
     }
 
 
-def _tenant(holding: claims.ClaimUsage) -> Document:
-    claim = holding.claim
+def _tenant(usage: claims.ClaimUsage) -> Document:
+    claim = usage.claim
     return {
         "namespace": claim.ref.namespace,
         "claim": claim.ref.name,
@@ -70,13 +70,13 @@ def _tenant(holding: claims.ClaimUsage) -> Document:
         "trace_id": claim.trace_id,
         "prepared_at": claim.prepared_at,
         "foreign": claim.foreign,
-        "admin": holding.admin,
-        "mode": holding.mode,
-        "policy": holding.policy,
-        "template": holding.template,
-        "core_quota_ratio": holding.core_quota_ratio,
-        "core_used_ratio": holding.core_used_ratio,
-        "core_source": holding.core_source,
-        "memory_quota_bytes": holding.memory_quota_bytes,
-        "memory_used_bytes": holding.memory_used_bytes,
+        "admin": usage.admin,
+        "mode": usage.mode,
+        "policy": usage.policy,
+        "template": usage.template,
+        "core_quota_ratio": usage.core_quota_ratio,
+        "core_used_ratio": usage.core_used_ratio,
+        "core_source": usage.core_source,
+        "memory_quota_bytes": usage.memory_quota_bytes,
+        "memory_used_bytes": usage.memory_used_bytes,
     }
