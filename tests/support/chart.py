@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from tests.support import tools
 from tests.support.manifests import documents
 
@@ -25,7 +27,7 @@ def released():
     command = ["git", "-C", tools.REPOSITORY, "archive", f"{RELEASED_COMMIT}:helm/npu-observe"]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
-        tools.unavailable(f"the released chart needs commit {RELEASED_COMMIT}: run git fetch --unshallow")
+        pytest.skip(f"the released chart needs commit {RELEASED_COMMIT}: run git fetch --unshallow")
     directory = Path(tempfile.mkdtemp(prefix="released-chart-"))
     atexit.register(shutil.rmtree, directory, ignore_errors=True)
     subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)

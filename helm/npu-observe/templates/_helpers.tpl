@@ -37,6 +37,21 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- toYaml $chosen -}}
 {{- end -}}
 
+{{/* The text of the daemon's two files. */}}
+{{- define "npu-observe.config" -}}
+{{- $sharing := include "npu-observe.sharing" . | fromYaml -}}
+{{- toYaml (dict "nodes" ($sharing.nodes | default dict) "softShareMounts" ($sharing.softShareMounts | default list) "health" (.Values.health | default dict)) -}}
+{{- end -}}
+{{- define "npu-observe.capabilities" -}}
+{{- $templates := .Values.chipCapabilities | default "" -}}
+{{- ternary $templates (toYaml $templates) (kindIs "string" $templates) -}}
+{{- end -}}
+
+{{/* Whether toYaml writes this text so that the daemon reads no value. The daemon takes `null` in any case. */}}
+{{- define "npu-observe.readsAsNull" -}}
+{{- if eq (toYaml . | lower) "null" }}true{{ end -}}
+{{- end -}}
+
 {{/* The entries of vendors.yaml that the `vendors` value chooses. */}}
 {{- define "npu-observe.vendors" -}}
 {{- $chosen := dict -}}

@@ -1,4 +1,3 @@
-{{- $sharing := include "npu-observe.sharing" . | fromYaml }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -7,7 +6,7 @@ metadata:
   labels: {{- include "npu-observe.labels" . | nindent 4 }}
 data:
   dra.config: |
-    {{- toYaml (dict "nodes" ($sharing.nodes | default dict) "softShareMounts" ($sharing.softShareMounts | default list) "health" (.Values.health | default dict)) | nindent 4 }}
+    {{- include "npu-observe.config" . | nindent 4 }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -16,8 +15,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "npu-observe.labels" . | nindent 4 }}
 data:
-  {{- $templates := .Values.chipCapabilities | default "" }}
-  capabilities.yaml: {{ ternary $templates (toYaml $templates) (kindIs "string" $templates) | toJson }}
+  capabilities.yaml: {{ include "npu-observe.capabilities" . | toJson }}
 {{- with .Values.simulation.scenario }}
 ---
 apiVersion: v1

@@ -72,7 +72,32 @@
 {{- end -}}
 
 {{- /* A mistake here would stop every daemon at its next start, so it must not be installed. */ -}}
-{{- range $node, $chips := (include "npu-observe.sharing" . | fromYaml).nodes -}}
+{{- $sharing := include "npu-observe.sharing" . | fromYaml -}}
+{{- $files := dict "nodes, softShareMounts and health" (include "npu-observe.config" .) "chipCapabilities" (include "npu-observe.capabilities" .) -}}
+{{- range $values, $text := $files -}}
+  {{- if gt (len $text) 1048576 }}{{ fail (printf "%s: larger than a ConfigMap's limit of 1 MiB" $values) }}{{ end -}}
+{{- end -}}
+{{- include "npu-observe.checkCapabilities" $files.chipCapabilities -}}
+{{- range $sharing.softShareMounts -}}
+  {{- range list .hostPath .containerPath -}}
+    {{- if regexMatch `[^\pL\pM\pN\pP\pS ]` (trim . | replace "\u00a0" " ") -}}
+      {{- fail (printf "softShareMounts: the path %q has a character that cannot be printed; remove it" .) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- range .options -}}
+    {{- if include "npu-observe.readsAsNull" . }}{{ fail (printf "softShareMounts: %q is not a mount option" .) }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- $spellings := dict -}}
+{{- range $node, $chips := $sharing.nodes -}}
+  {{- if or (include "npu-observe.readsAsNull" $node) (and (eq (trim $node) "<<") $chips) -}}
+    {{- fail (printf "nodes: %q is not a node's name" $node) -}}
+  {{- end -}}
+  {{- $name := trim $node | lower -}}
+  {{- if hasKey $spellings $name -}}
+    {{- fail (printf "nodes: %q and %q name the same node; keep one entry" (get $spellings $name) $node) -}}
+  {{- end -}}
+  {{- $_ := set $spellings $name $node -}}
   {{- $seen := list -}}
   {{- range $chips -}}
     {{- $id := atoi (toString .physicalId) -}}
@@ -84,10 +109,5 @@
     {{- if not (has (lower (.schedulingPolicy | default "elastic")) (list "elastic" "fixed-share" "best-effort")) -}}
       {{- fail (printf "nodes.%s, chip %d: schedulingPolicy is %q; use elastic, fixed-share or best-effort" $node $id .schedulingPolicy) -}}
     {{- end -}}
-  {{- end -}}
-{{- end -}}
-{{- if and (kindIs "string" $v.chipCapabilities) $v.chipCapabilities -}}
-  {{- with (fromYaml $v.chipCapabilities).Error -}}
-    {{- fail (printf "chipCapabilities must be YAML that starts with `chips:`: %s" .) -}}
   {{- end -}}
 {{- end -}}
