@@ -26,6 +26,15 @@ RUN python3 -m compileall -q -j0 -x '/(tests?|(site|dist)-packages)/' \
     && for path in /usr/local/Ascend /usr/local/dcmi /etc/ascend_install.info /etc/hdcBasic.cfg; do \
         ln -s "/host$path" "$path"; \
     done
+# libdcmi needs these to make a vNPU or reset a chip, and it cannot create them under a read-only root.
+# - vnpu.cfg says not to record vNPUs for the next boot. The library then only reads it.
+# - custom_process.cfg lists processes that a reset may kill, and is opened for writing. This empty one
+#   is found before the host's read-only one.
+# - 310P cards are numbered by what dmidecode says. Running the host's gives the ids of the host's npu-smi.
+RUN printf '%s\n' vnpu_config_recover:disable '[vnpu-config start]' '[vnpu-config end]' >/etc/vnpu.cfg \
+    && mkdir /host-etc && ln -s /dev/null /host-etc/custom_process.cfg \
+    && printf '%s\n' '#!/bin/sh' 'exec chroot /host /usr/sbin/dmidecode "$@"' >/usr/sbin/dmidecode \
+    && chmod 755 /usr/sbin/dmidecode
 COPY --from=build /opt/npu-observe /opt/npu-observe
 ENV PATH=/opt/npu-observe/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 EXPOSE 9482

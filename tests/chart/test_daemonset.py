@@ -218,6 +218,7 @@ def test_a_driver_gets_only_the_mounts_and_rights_that_it_needs(driver, kubelet,
     writable = (mount["mountPath"] for mount in mounts if not mount.get("readOnly"))
     assert {path.partition("kubelet/")[2] for path in writable if "kubelet" in path} == kubelet
     assert "/var/lib/kubelet/pod-resources" in paths
+    assert ("/dev" in {mount["mountPath"] for mount in mounts if mount.get("readOnly")}) == (driver == "none")
     assert ("/var/run/cdi" in paths) == cdi
     changing = (rule for rule in rules if set(rule["verbs"]) - {"get", "list", "watch"})
     assert {resource for rule in changing for resource in rule["resources"]} == writes

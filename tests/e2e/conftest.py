@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import cluster as clusters
 from tests.support import image, otlp, real_node, tools
+from tests.support.release import Release, remove_vendor_driver
 
 
 def must_run():
@@ -65,6 +66,22 @@ def image_archive(request, tmp_path_factory):
     with ThreadPoolExecutor(1) as builder:
         yield builder.submit(image.build, directory)
     shutil.rmtree(directory)
+
+
+@pytest.fixture
+def release(bare_cluster, image_archive):
+    if (
+        image.REPOSITORY
+        not in bare_cluster.run("ctr", "--namespace=k8s.io", "images", "list", "--quiet").stdout
+    ):
+        bare_cluster.run("ctr", "--namespace=k8s.io", "images", "import", image_archive.result())
+    release = Release(bare_cluster)
+    yield release
+    print(release.log())
+    for found in bare_cluster.list("Pod", "default"):  # while the daemon can still release their claims
+        bare_cluster.delete("Pod", found["metadata"]["name"])
+    release.helm("helm", "uninstall", "npu-observe", "--ignore-not-found")
+    remove_vendor_driver(bare_cluster)
 
 
 def needs_image(item):

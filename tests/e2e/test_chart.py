@@ -1,68 +1,15 @@
 """Our Dockerfile and chart on the real node, under the chart's own service account."""
 
-import json
-import shutil
-
 import pytest
 
-from tests.support import chart, dcmi, image, tools
+from tests.support import chart
 from tests.support.cluster import NODE, Endpoint
 from tests.support.manifests import whole
 from tests.support.real_node import until
+from tests.support.release import NAMESPACE, install_vendor_driver
 
-NAMESPACE = "npu-observe"
 TOKEN = "open-sesame"
 EXAMPLES = ("whole-card", "soft-share", "hard-vnpu")
-
-
-class Release:
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.values = {"image": {"repository": image.REPOSITORY, "tag": image.TAG}, "hostNetwork": True}
-
-    def helm(self, program, *arguments, **options):
-        return self.cluster.run(
-            tools.require(program), f"--namespace={NAMESPACE}", *arguments, **options
-        ).stdout
-
-    def set(self, program, **values):
-        """Install or upgrade, adding to the values so far."""
-        self.values |= values
-        flags = ["--install", "--create-namespace", "--wait", "--timeout=90s", "--values=-"]
-        return self.helm(
-            program, "upgrade", "npu-observe", chart.DIRECTORY, *flags, input=json.dumps(self.values)
-        )
-
-    def daemon(self, unlike=None):
-        """Wait for the node's only daemon to be ready, and return its pod's name."""
-
-        def ready():
-            pods = self.cluster.list("Pod", NAMESPACE)
-            statuses = [status for pod in pods for status in pod["status"].get("containerStatuses", [])]
-            assert (len(pods), [status["ready"] for status in statuses]) == (1, [True]), statuses
-            return pods[0]["metadata"]["name"] != unlike and pods[0]["metadata"]["name"]
-
-        return until(ready, "the daemon's pod to be ready")
-
-    def log(self):
-        flags = [f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=npu-observe", "--tail=100"]
-        return self.cluster.run("kubectl", "logs", *flags, check=False).stdout
-
-
-@pytest.fixture
-def release(bare_cluster, image_archive):
-    if (
-        image.REPOSITORY
-        not in bare_cluster.run("ctr", "--namespace=k8s.io", "images", "list", "--quiet").stdout
-    ):
-        bare_cluster.run("ctr", "--namespace=k8s.io", "images", "import", image_archive.result())
-    release = Release(bare_cluster)
-    yield release
-    print(release.log())
-    for found in bare_cluster.list("Pod", "default"):  # while the daemon can still release their claims
-        bare_cluster.delete("Pod", found["metadata"]["name"])
-    release.helm("helm", "uninstall", "npu-observe", "--ignore-not-found")
-    bare_cluster.run("rm", "-rf", "/usr/local/Ascend")
 
 
 def secrets(cluster):
@@ -137,16 +84,6 @@ def test_install_run_all_modes_upgrade_and_uninstall(bare_cluster, release):
     until(lambda: not cluster.list("ResourceSlice"), "kubelet to drop the slices")
 
 
-def install_vendor_driver(cluster, directory, version):
-    """The stand-in for libdcmi, in the node's own /usr/local. Its /dev and /sys stay in `directory`."""
-    shutil.rmtree(cluster.path("/usr/local/Ascend"), ignore_errors=True)
-    (directory / "usr").mkdir(parents=True)
-    (directory / "usr/local").symlink_to(cluster.path("/usr/local"))
-    host = dcmi.Host(directory, "910B4", 2, with_dependency=True, in_pod=True)
-    host.node.driver_version = version.encode()
-    return host
-
-
 @pytest.mark.timeout(400)
 def test_the_pod_idles_without_chips_follows_the_vendors_driver_and_runs_every_driver(
     bare_cluster, release, tmp_path
@@ -160,10 +97,10 @@ def test_the_pod_idles_without_chips_follows_the_vendors_driver_and_runs_every_d
     name = release.daemon()
     assert daemon.http("/readyz")[0] == 503
 
-    old = install_vendor_driver(cluster, tmp_path / "old", "25.5.0")
+    old = install_vendor_driver(cluster, tmp_path / "old", "25.5.0", chips=2)
     until(lambda: modes(cluster) == {"npu-0": "full", "npu-1": "full"}, "the chips to be published")
     until(lambda: chips("25.5.0") == 2, "the chips' metrics")
-    install_vendor_driver(cluster, tmp_path / "new", "26.0.0")
+    install_vendor_driver(cluster, tmp_path / "new", "26.0.0", chips=2)
     old.fail()
     until(lambda: chips("26.0.0") == 2, "the new library to be loaded")
     assert release.daemon() == name

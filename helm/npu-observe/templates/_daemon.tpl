@@ -92,6 +92,10 @@ plugin-{{ $key }}: {{ include "npu-observe.hostDirectory" (list (print $v.kubele
 host:
   source: {hostPath: {path: /, type: Directory}}
   mount: {mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+{{- /* Covers other pods' volumes and Secrets. They are mounts of their own, so under /host they would be writable. */}}
+hide-pod-volumes:
+  source: {emptyDir: {} }
+  mount: {mountPath: {{ print "/host" (clean $v.kubeletDir) "/pods" | quote }}, readOnly: true}
 {{- if ne $v.driver "none" }}
 {{- range $vendors }}
 {{- range .writableHostPaths }}
@@ -101,9 +105,10 @@ host{{ replace "/" "-" . | lower }}:
 {{- end }}
 {{- end }}
 {{- end }}
+{{- /* A read-only mount still lets a chip's node be opened. */}}
 dev:
   source: {hostPath: {path: /dev, type: Directory}}
-  mount: {mountPath: /dev}
+  mount: {mountPath: /dev, readOnly: {{ eq $v.driver "none" }} }
 {{- /* The vendor's library keeps its locks and logs in these. */}}
 run:
   source: {emptyDir: {} }
