@@ -22,6 +22,7 @@ from dra.model.allocations import (
 from dra.model.claims import Claim, Share
 from dra.model.devices import MIB, Device, Mode, Partitioning, Template
 from dra.model.readings import Partitions
+from dra.policy.vnpu_capacity import free_room
 from dra.util.errors import RefusedError
 
 Offers = Callable[[str], AllocatableDevice | None]
@@ -33,7 +34,7 @@ def offer_for(name: str, offers: Offers) -> AllocatableDevice:
     if name.startswith(PLACEHOLDER_PREFIX):
         raise RefusedError(
             f"{name} is a placeholder, not a chip: use one of the driver's DeviceClasses, or make yours "
-            'select a mode, such as device.attributes["npu.huawei.com"].vnpuMode == "full"'
+            'select a mode, such as device.attributes[device.driver].vnpuMode == "full"'
         )
     offer = offers(name)
     if offer is None:
@@ -61,14 +62,14 @@ def admit(
         holders = [held for held in store.holders(result.device) if held[0].ref.uid != claim.ref.uid]
         own = [share for share in shares if share.device == result.device and not share.admin]
         holders += [(claim, share) for share in own]
-        setting = _setting(result, offer, holders)
+        sharing = _sharing(result, offer, holders)
         share = describe(result, offer.device)
         if result.vnpu_id is not None:
             _refuse_if_held(f"vNPU {result.vnpu_id}", [h for h in holders if h[1].vnpu_id == result.vnpu_id])
-        elif setting.mode is Mode.FULL:
+        elif sharing.mode is Mode.FULL:
             _refuse_if_held(result.device, holders)
-        elif setting.mode is Mode.SOFT:
-            share = _soft(dataclasses.replace(share, policy=setting.policy), offer, holders, own)
+        elif sharing.mode is Mode.SOFT:
+            share = _soft(dataclasses.replace(share, policy=sharing.policy), offer, holders, own)
         else:
             share = _hard(result, offer.device, holders, own, partitions[result.device])
         shares.append(share)
@@ -105,7 +106,7 @@ def _sized(share: Share, template: Template, chip: Partitioning) -> Share:
     )
 
 
-def _setting(result: AllocationResult, offer: AllocatableDevice, holders: _Holders) -> SharingMode:
+def _sharing(result: AllocationResult, offer: AllocatableDevice, holders: _Holders) -> SharingMode:
     _refuse_if_held(result.device, [held for held in holders if held[1].mode is not result.mode])
     if result.vnpu_id is not None:
         return SharingMode(Mode.HARD)
@@ -182,27 +183,19 @@ def _hard(
         known = ", ".join(f"{t.name} (aiCore={t.ai_cores} aiCPU={t.ai_cpus})" for t in chip.templates)
         named = f" template={result.template}" if result.template else ""
         raise RefusedError(f"no hard vNPU template matches {wanted}{named} on {device.model}; it has {known}")
-    cores, cpus = _less(chip.ai_cores, chip.ai_cpus, [share for _, share in holders], chip)
-    if now.vnpus:  # an unsliced 910B4 hides one AI CPU
-        real_cores, real_cpus = _less(
-            _or(now.free_ai_cores, chip.ai_cores), _or(now.free_ai_cpus, chip.ai_cpus), own, chip
-        )
-        cores, cpus = min(cores, real_cores), min(cpus, real_cpus)
+    room = free_room(chip, [share for _, share in holders], now.vnpus)
+    cores, cpus = (room.ai_cores, room.ai_cpus) if room else (0, 0)
+    if now.vnpus and now.free_ai_cores is not None and now.free_ai_cpus is not None:
+        # The chip's own figures count only once it is sliced: an unsliced 910B4 hides one AI CPU.
+        reported = free_room(Partitioning(now.free_ai_cores, now.free_ai_cpus, chip.templates), own, ())
+        assert reported is not None
+        cores, cpus = min(cores, reported.ai_cores), min(cpus, reported.ai_cpus)
     for template in matching:
         if template.ai_cores <= cores and template.ai_cpus <= cpus:
             return _sized(describe(result, device), template, chip)
     others = {vnpu.id for vnpu in now.vnpus} - {share.vnpu_id for _, share in holders}
-    strays = f", and has vNPUs that are not ours: {', '.join(map(str, sorted(others)))}" if others else ""
+    unmanaged = f", and has vNPUs that are not ours: {', '.join(map(str, sorted(others)))}" if others else ""
     raise RefusedError(
         f"{device.name} has no room for {matching[0].name}: {cores} AI cores and {cpus} AI CPUs are free; "
-        f"it is held by {_names(holders)}{strays}; {_AGAIN}"
+        f"it is held by {_names(holders)}{unmanaged}; {_AGAIN}"
     )
-
-
-def _or(known: int | None, fallback: int) -> int:
-    return fallback if known is None else known
-
-
-def _less(cores: int, cpus: int, shares: Sequence[Share], chip: Partitioning) -> tuple[int, int]:
-    taken = [template for share in shares for template in chip.templates if template.name == share.template]
-    return cores - sum(t.ai_cores for t in taken), cpus - sum(t.ai_cpus for t in taken)

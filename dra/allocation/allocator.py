@@ -1,4 +1,4 @@
-"""Prepare and unprepare.
+"""Prepares and unprepares claims.
 
 Each step can be repeated, and the checkpoint names a thing before the thing exists. So after a
 crash at any point, kubelet's next prepare finishes the work and its next unprepare undoes it.
@@ -7,64 +7,28 @@ crash at any point, kubelet's next prepare finishes the work and its next unprep
 import contextlib
 import dataclasses
 import hashlib
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
 
-from dra.allocation import admission, container_edits, records
-from dra.allocation.cdi import CdiFiles
+from dra.allocation import admission, records
+from dra.allocation.preparer import AllocationContext, DevicePreparer
 from dra.allocation.records import Record
-from dra.allocation.store import ClaimStore
-from dra.hardware.vendor import Vendor
-from dra.hardware.workers.client import HardwareClient
-from dra.model.allocations import AllocatableDevice, Allocation, AllocationResult, PreparedDevice
+from dra.model.allocations import Allocation, AllocationResult, PreparedDevice
 from dra.model.claims import Claim
 from dra.model.container_edits import ContainerEdits
-from dra.model.devices import Device, Mode
+from dra.model.devices import Mode
 from dra.model.reports import Event, Operation, Step
-from dra.util.errors import HardwareError, RefusedError, UnsupportedError
+from dra.util.errors import HardwareError, RefusedError
 from dra.util.tasks import Locks
-from dra.vendors.ascend import container_rules
-from dra.vendors.ascend.share_flag import ShareFlags
-from dra.vendors.ascend.vcannrt import SoftFiles
-from dra.vendors.ascend.vnpus import Vnpus
-from dra.vendors.rebellions import rsd_preparer
-
-
-class Stock(Protocol):
-    """The node as the allocator needs to see it."""
-
-    vendor: Vendor
-    common_edits: ContainerEdits
-    soft_edits: ContainerEdits
-
-    @property
-    def devices(self) -> Mapping[str, Device]: ...
-
-    def offer(self, name: str) -> AllocatableDevice | None: ...
 
 
 class Allocator:
-    def __init__(
-        self,
-        *,
-        stock: Stock,
-        hardware: HardwareClient,
-        store: ClaimStore,
-        cdi: CdiFiles,
-        soft: SoftFiles,
-        runtime_vnpus: bool,
-        notify: Callable[[Event], None],
-    ) -> None:
-        self._stock = stock
-        self._hardware = hardware
-        self._store = store
-        self._cdi = cdi
-        self._soft = soft
-        self._runtime_vnpus = runtime_vnpus
-        self._notify = notify
-        self._vnpus = Vnpus(hardware, store, cdi)
-        self._flags = ShareFlags(hardware, store, lambda: stock.devices.values())
+    """Prepares and releases claims. It keeps the order of the steps, and the vendor's preparer does them."""
+
+    def __init__(self, context: AllocationContext, preparer: DevicePreparer) -> None:
+        self._context = context
+        self._store = context.store
+        self._cdi = context.cdi
+        self._preparer = preparer
         self._claims = Locks()
         self._cards = Locks()
 
@@ -83,8 +47,8 @@ class Allocator:
                 return []
             if allocation.config_error:
                 raise RefusedError(allocation.config_error)
-            container_rules.check(allocation, runtime_vnpus=self._runtime_vnpus)
-            async with self._cards.hold_all(self._cards_to_change(allocation)):
+            self._preparer.check(allocation, runtime_vnpus=self._context.options.runtime_vnpus)
+            async with self._cards.hold_all(self._cards_named(self._preparer.devices_to_change(allocation))):
                 await self._reserve(allocation, operation)
                 try:
                     return await self._build(uid, operation, is_stored=False)
@@ -99,9 +63,7 @@ class Allocator:
             return await self._repeat(record, None, operation) if record and not record.releasing else None
 
     def lacks_files(self, claim: Claim) -> bool:
-        soft = {share.device for share in claim.shares if share.mode is Mode.SOFT and not share.admin}
-        uid = claim.ref.uid
-        return not self._cdi.path(uid).exists() or not all(self._soft.has(uid, name) for name in soft)
+        return not self._cdi.path(claim.ref.uid).exists() or not self._preparer.has_files(claim)
 
     async def unprepare(self, uid: str, operation: Operation) -> None:
         """A chip that will not let go does not keep the pod terminating: `retry_release` goes on trying."""
@@ -111,7 +73,7 @@ class Allocator:
             record = self._store.records.get(uid)
             if record is None:
                 self._cdi.remove(uid)
-                self._soft.remove(uid)
+                self._preparer.remove_files(uid)
                 return
             operation.claim = None if record.releasing else record.claim
             async with self._cards.hold_all(self._cards_of(record)):
@@ -125,50 +87,40 @@ class Allocator:
                     with contextlib.suppress(HardwareError, OSError):
                         await self._release(uid, Step("release"))
                         message = f"released what claim {record.claim.ref} had left on the hardware"
-                        self._notify(Event("ReleaseCompleted", message, warning=False))
+                        self._context.report(Event("ReleaseCompleted", message, warning=False))
 
     async def amend(self, uid: str, change: Callable[[Record], Record], operation: Operation) -> None:
         async with self._claims.hold(uid):
             if uid in self._store.records:
                 operation.claim = (await self._store.save(uid, operation.work, change)).claim
 
-    def _device(self, name: str) -> Device:
-        if name not in self._stock.devices:
-            raise HardwareError(f"{name} is not among the chips found on this node")
-        return self._stock.devices[name]
-
     def _cards_named(self, names: Iterable[str]) -> list[int]:
-        return [self._stock.devices[name].card_id for name in names if name in self._stock.devices]
-
-    def _cards_to_change(self, allocation: Allocation) -> list[int]:
-        """A plain whole card makes no vendor call, so it waits for nobody."""
-        hard = [result.device for result in allocation.results if result.mode is Mode.HARD]
-        return self._cards_named([*hard, *container_rules.devices_to_share(allocation)])
+        devices = self._context.devices.by_name
+        return [devices[name].card_id for name in names if name in devices]
 
     def _cards_of(self, record: Record) -> list[int]:
         return self._cards_named([*record.vnpu_devices, *record.shared_devices])
 
     async def _reserve(self, allocation: Allocation, operation: Operation) -> None:
-        partitions = {}
+        offers, partitions = self._context.devices.allocatable, {}
         for result in allocation.results:
-            device = admission.offer_for(result.device, self._stock.offer).device
+            device = admission.offer_for(result.device, offers).device
             if result.mode is Mode.HARD and result.vnpu_id is None and not result.admin:
-                partitions[device.name] = await self._vnpus.settle(device, operation.work)
-        shares = admission.admit(allocation, self._stock.offer, self._store, partitions)
+                partitions[device.name] = await self._preparer.partitions(device, operation.work)
+        shares = admission.admit(allocation, offers, self._store, partitions)
         leftover = self._store.records.get(allocation.claim.ref.uid)
-        operation.claim = dataclasses.replace(allocation.claim, shares=shares, prepared_at=time.time())
-        shared = container_rules.devices_to_share(allocation)
+        operation.claim = dataclasses.replace(
+            allocation.claim, shares=shares, prepared_at=self._context.clock.time()
+        )
         record = Record(
             claim=operation.claim,
             fingerprint=_fingerprint(allocation.results),
-            runtime_vnpus=self._runtime_vnpus,
-            one_device_list=container_rules.all_use_whole_claim(allocation),
-            shared_devices=shared,
+            runtime_vnpus=self._context.options.runtime_vnpus,
+            one_device_list=_all_use_whole_claim(allocation),
             own_flags=leftover.own_flags if leftover else (),
-            grouped=self._stock.vendor.groups_devices and not all(share.admin for share in shares),
         )
         self._store.tentative.add(record.uid)
-        self._store.put(record)
+        self._store.put(self._preparer.plan(record, allocation))
 
     async def _repeat(
         self, record: Record, allocation: Allocation | None, operation: Operation
@@ -177,80 +129,41 @@ class Allocator:
         operation.claim = record.claim
         if allocation:
             operation.claim = dataclasses.replace(record.claim, pods=allocation.claim.pods)
-            container_rules.check(allocation, runtime_vnpus=record.runtime_vnpus)
+            self._preparer.check(allocation, runtime_vnpus=record.runtime_vnpus)
         async with self._cards.hold_all(self._cards_of(record)):
             if record.pending:
-                await self._vnpus.settle(
-                    self._device(record.claim.shares[record.pending.share].device), operation.work
-                )
+                device = self._context.device(record.claim.shares[record.pending.share].device)
+                await self._preparer.partitions(device, operation.work)
             return await self._build(record.uid, operation, is_stored=True)
 
     async def _build(self, uid: str, operation: Operation, *, is_stored: bool) -> list[PreparedDevice]:
         step, record = operation.work, self._store.records[uid]
-        devices = {share.device: self._device(share.device) for share in record.claim.shares}
-        flags_off, own_flags = await self._survey_flags(record, devices)
-        if not is_stored or own_flags != record.own_flags:
-            await self._store.save(uid, step, lambda now: dataclasses.replace(now, own_flags=own_flags))
-        soft: dict[str, ContainerEdits] = {}
+        devices = {share.device: self._context.device(share.device) for share in record.claim.shares}
+        intent = await self._preparer.intend(record)
+        if not is_stored or intent != record:
+            await self._store.save(uid, step, lambda _: intent)
+        extra = dict.fromkeys(devices, ContainerEdits())
         for index, share in enumerate(record.claim.shares):
-            device = devices[share.device]
             with step.step("device.allocate", share) as allocating:
-                if share.admin:
-                    continue
-                if share.device in flags_off:
-                    flags_off.remove(share.device)
-                    await self._turn_flag_on(device, share.mode, allocating)
-                if share.mode is Mode.HARD and share.device in record.vnpu_devices:
-                    await self._vnpus.ensure(uid, index, device, allocating)
-                elif share.mode is Mode.SOFT and share.device not in soft:
-                    merged = [s for s in record.claim.shares if s.device == share.device and not s.admin]
-                    with allocating.step("quota.write", share):
-                        soft[share.device] = self._soft.write(uid, device, merged) + self._stock.soft_edits
-        if record.grouped:
-            members = {s.device: devices[s.device] for s in record.claim.shares if not s.admin}
-            group_id = await rsd_preparer.ensure(self._hardware, list(members.values()), step)
-            if group_id != record.claim.group_id:
-                await self._store.save(uid, step, lambda now: now.with_claim(group_id=group_id))
+                if not share.admin:
+                    device = devices[share.device]
+                    extra[share.device] += await self._preparer.prepare_share(uid, index, device, allocating)
+        await self._preparer.prepare_claim(uid, step)
         record = self._store.records[uid]
-        grants = self._write_cdi(record, devices, soft, step)
-        self._store.tentative.discard(uid)
+        prepared = self._write_cdi(record, extra, step)
+        self._store.confirm(uid)
         pods = operation.claim.pods if operation.claim else record.claim.pods
         operation.claim = dataclasses.replace(record.claim, pods=pods)
-        return grants
-
-    async def _survey_flags(
-        self, record: Record, devices: Mapping[str, Device]
-    ) -> tuple[set[str], tuple[str, ...]]:
-        """The chips whose flag is still off, and those whose flag we must turn off in the end."""
-        off, own = set(), set(record.own_flags)
-        for name in record.shared_devices:
-            try:
-                is_on, is_ours = await self._flags.survey(devices[name])
-            except UnsupportedError:
-                if any(share.mode is Mode.SOFT and share.device == name for share in record.claim.shares):
-                    raise
-                continue
-            off |= set() if is_on else {name}
-            own |= {name} if is_ours else set()
-        return off, tuple(sorted(own))
-
-    async def _turn_flag_on(self, device: Device, mode: Mode, step: Step) -> None:
-        try:
-            await self._flags.turn_on(device, step)
-        except HardwareError as error:
-            if mode is Mode.SOFT:
-                raise
-            message = f"only one container at a time can open {device.name}: {error}"
-            self._notify(Event("ShareFlagRefused", message, device=device.name))
+        return prepared
 
     def _write_cdi(
-        self, record: Record, devices: Mapping[str, Device], soft: Mapping[str, ContainerEdits], step: Step
+        self, record: Record, extra: Mapping[str, ContainerEdits], step: Step
     ) -> list[PreparedDevice]:
-        shares, common = record.claim.shares, self._stock.common_edits
+        shares, common = record.claim.shares, self._context.devices.host_files.common
         with step.step("cdi.write"):
             edits = [
-                container_edits.share_edits(record, share, devices, self._stock.vendor)
-                + (soft[share.device] if share.mode is Mode.SOFT and not share.admin else ContainerEdits())
+                self._preparer.share_edits(record, share)
+                + (ContainerEdits() if share.admin else extra[share.device])
                 for share in shares
             ]
             ids = self._cdi.write(record, common, edits)
@@ -282,26 +195,21 @@ class Allocator:
             if not record.releasing:
                 await self._store.save(uid, step, lambda now: dataclasses.replace(now, releasing=True))
                 message = f"claim {record.claim.ref} has ended, but {error}; trying again in the background"
-                self._notify(Event("ReleaseDeferred", message))
+                self._context.report(Event("ReleaseDeferred", message))
 
     async def _release(self, uid: str, step: Step) -> None:
         record = self._store.records[uid]
         with step.step("cdi.remove"):
             self._cdi.remove(uid)
-        if soft := {share.device for share in record.claim.shares if share.mode is Mode.SOFT}:
-            self._soft.remove(uid)
-            for name in soft:
-                if all(claim.ref.uid == uid for claim, _ in self._store.holders(name)):
-                    self._soft.remove_shared_memory(name)
-        for name in sorted(record.vnpu_devices):
-            await self._vnpus.destroy(record, self._device(name), step)
-        if record.grouped:
-            await rsd_preparer.destroy(
-                self._hardware, {s.device for s in record.claim.shares if not s.admin}, step
-            )
-        for name in record.own_flags:
-            await self._flags.release(record, self._device(name), step)
+        self._preparer.remove_files(uid)
+        await self._preparer.release(record, step)
         await self._store.remove(uid, step)
+
+
+def _all_use_whole_claim(allocation: Allocation) -> bool:
+    name = allocation.claim.ref.name
+    uses = [use for pod in allocation.pods for each in pod.containers for use in each.claims]
+    return not any(use.claim == name and use.request for use in uses)
 
 
 def _fingerprint(results: Sequence[AllocationResult]) -> str:

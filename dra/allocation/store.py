@@ -1,7 +1,6 @@
-"""Who holds which chip: the checkpoint's records in memory, and other drivers' claims."""
+"""Keeps the checkpoint's records in memory, together with the claims of other drivers."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -10,12 +9,17 @@ from dra.allocation.checkpoint.files import Checkpoint
 from dra.allocation.records import Record
 from dra.model.claims import Api, Claim, Share
 from dra.model.reports import Event, Step
+from dra.util.clock import Clock
 from dra.util.tasks import Locks
 
 
 class ClaimStore:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    """Holds every claim on the node, and calls `on_change` after each change."""
+
+    def __init__(self, checkpoint: Checkpoint, clock: Clock, on_change: Callable[[], None]) -> None:
         self._checkpoint = checkpoint
+        self._clock = clock
+        self._on_change = on_change
         self._records: dict[str, Record] = {}
         self._by_device: defaultdict[str, dict[str, Record]] = defaultdict(dict)
         self._by_name: dict[tuple[str, str], str] = {}
@@ -61,15 +65,20 @@ class ClaimStore:
     def set_foreign(self, api: Api, claims: Mapping[str, Claim]) -> None:
         self._foreign[api] = claims
         self.revision += 1
+        self._on_change()
 
     def put(self, record: Record) -> None:
-        """In memory only: take the room before the first `await` lets another claim in."""
+        """Put the record in memory, so that its room is taken before an `await` lets another claim in."""
         self._forget(record.uid)
         self._records[record.uid] = record
         self._by_name[record.claim.ref.namespace, record.claim.ref.name] = record.uid
         for share in record.claim.shares:
             self._by_device[share.device][record.uid] = record
-            self.changed_at[share.device] = time.monotonic()
+            self.changed_at[share.device] = self._clock.monotonic()
+
+    def confirm(self, uid: str) -> None:
+        """Show a claim whose first prepare has succeeded."""
+        self.tentative.discard(uid)
 
     async def save(self, uid: str, step: Step, change: Callable[[Record], Record] | None = None) -> Record:
         """Write the record, changed. If the write fails, memory and disk stay as they were."""
@@ -92,13 +101,14 @@ class ClaimStore:
 
     def _forget(self, uid: str) -> None:
         self.revision += 1
+        self._on_change()
         if record := self._records.pop(uid, None):
             name = record.claim.ref.namespace, record.claim.ref.name
             if self._by_name.get(name) == uid:
                 del self._by_name[name]
             for share in record.claim.shares:
                 self._by_device[share.device].pop(uid, None)
-                self.changed_at[share.device] = time.monotonic()
+                self.changed_at[share.device] = self._clock.monotonic()
 
     def load(self, cdi: CdiFiles) -> Iterable[Event]:
         """Read the checkpoint, and mend it from the copies in CDI files. Nothing is destroyed."""

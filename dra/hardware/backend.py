@@ -1,8 +1,10 @@
-"""What every source of chips provides. Backends block, and run only in worker processes."""
+"""The interface that reads and changes chips. Backends block, so they run only in worker processes."""
 
+import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra.model.devices import Address, Device
@@ -12,14 +14,16 @@ from dra.util.errors import UnsupportedError
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HardwareOptions:
-    backend: str = "auto"  # or "ascend", "dcmi", "npu-smi", "rbln", "simulated"
+    """The command-line options that say how to reach the chips."""
+
+    backend: str = "auto"  # or the name of a vendor or of one backend
     simulate: str | None = None  # MODEL:COUNT or a scenario file
-    dcmi_library: Path | None = None
-    npu_smi: Path | None = None
-    rbln_smi: Path | None = None
-    rbln_daemon: str | None = None  # HOST:PORT
+    vendor_flags: Mapping[str, str] = field(default_factory=dict)  # those given, by name without dashes
     host_root: Path = Path("/")
     state_dir: Path = Path("/var/lib/npu-observe")
+
+    def path(self, flag: str) -> Path | None:
+        return Path(self.vendor_flags[flag]) if flag in self.vendor_flags else None
 
     @property
     def stand_in_root(self) -> Path:
@@ -86,3 +90,21 @@ class Backend(ABC):
 
     def _unsupported(self, action: str) -> UnsupportedError:
         return UnsupportedError(f"the {self.name} backend cannot {action}")
+
+
+@dataclass(frozen=True, slots=True)
+class BackendSpec:
+    """Names a backend without importing it. Only the workers that run it import it."""
+
+    name: str
+    factory: str  # module:class
+    slowness: float = 1.0  # scales time limits: a command-line tool takes seconds when all is well
+    # Variables that a worker must start with, because the dynamic loader reads its search path only once.
+    environment: Callable[[HardwareOptions], Mapping[str, str]] | None = None
+    # Opens descriptors that all workers inherit, and names a variable for each.
+    descriptors: Callable[[HardwareOptions], AbstractContextManager[Mapping[str, int]]] | None = None
+
+    def build(self, options: HardwareOptions) -> Backend:
+        module, name = self.factory.split(":")
+        backend: Backend = getattr(importlib.import_module(module), name)(options)
+        return backend

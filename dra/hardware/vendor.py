@@ -1,13 +1,14 @@
-"""A vendor's conventions: its names in Kubernetes, and what its containers need. No vendor calls."""
+"""The interface for a vendor's conventions, and the view of the host that they need."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar
 
 from dra.model.container_edits import ContainerEdits, DeviceNode, Mount
-from dra.model.devices import Device
+from dra.model.devices import Device, LimitCause, Mode, ModeLimit
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,32 +33,60 @@ class Host:
         return DeviceNode(path or host_path, "/dev/null" if self.simulated else host_path)
 
 
-class Vendor(Protocol):
-    """Built from a Host."""
+@dataclass(frozen=True, slots=True)
+class HostFiles:
+    """The vendor's files on the host that containers need."""
 
-    driver_name: str
-    groups_devices: bool  # a claim's chips go into one group, through Backend.create_group
+    common: ContainerEdits = field(default_factory=ContainerEdits)  # for every container
+    soft: ContainerEdits = field(default_factory=ContainerEdits)  # for a container with a soft share
+    limits: tuple[ModeLimit, ...] = ()  # the modes whose files are missing
 
+
+class Vendor(ABC):
+    """A vendor's names in Kubernetes, and what its containers need. It makes no vendor calls."""
+
+    driver_name: ClassVar[str]
+    resource_domain: ClassVar[str]  # of its extended resources
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    @abstractmethod
     def attributes(self, device: Device) -> Mapping[str, str | int]:
-        """Slice attributes, less those of the mode. Unknown ones are left out."""
+        """Return the slice attributes, less those of the mode. Unknown ones are left out."""
 
     def capacity(self, device: Device) -> Mapping[str, int]:
-        """Slice capacities of a whole chip."""
+        """Return the slice capacities of a whole chip."""
+        return {}
 
-    def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]: ...
+    def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]:
+        return {}
 
     def resource_name(self, device: Device, template: str | None = None) -> str:
-        """The extended resource of a chip, or of a ready-made vNPU on it."""
+        """Return the extended resource of a chip, or of a ready-made vNPU on it."""
+        return f"{self.resource_domain}/npu"
 
     def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
-        """Its id under the device plugin API."""
+        """Return the id of a chip or vNPU under the device plugin API."""
+        return device.name
+
+    def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
+        """Yield the modes that the vendor's software rules out for this chip."""
+        for mode in (Mode.HARD, Mode.SOFT):
+            yield ModeLimit(mode, LimitCause.CHIP, "these chips are handed out whole", "use mode full")
+
+    def host_files(self, soft_mounts: Sequence[Mount], runtime_vnpus: bool) -> HostFiles:
+        return HostFiles(self.common_edits())
 
     def common_edits(self) -> ContainerEdits:
-        """What every container with any of these chips needs. Looks at the host's files."""
+        """Return what every container with any of these chips needs. It may look at the host's files."""
+        return ContainerEdits()
 
-    def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits: ...
+    def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits:
+        return ContainerEdits(nodes=(self.host.node(f"/dev/{device.name}"),))
 
     def set_edits(
         self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None
     ) -> ContainerEdits:
-        """What depends on all the chips or vNPUs that a container gets together."""
+        """Return what depends on all the chips or vNPUs that a container gets together."""
+        return ContainerEdits()

@@ -1,11 +1,11 @@
-"""What the node offers, and what the scheduler or kubelet made of it."""
+"""The devices that the node offers, and the allocations that the scheduler or kubelet makes of them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dra.model.claims import Claim
-from dra.model.devices import Device, Mode, Partitioning, Policy
+from dra.model.devices import Device, Mode, ModeLimit, Partitioning, Policy
 from dra.model.pods import Pod
 
 CORE_CAPACITY = "coreCapacity"
@@ -18,8 +18,13 @@ PLACEHOLDER_PREFIX = "placeholder-"
 
 @dataclass(frozen=True, slots=True)
 class SharingMode:
+    """How a chip is divided among claims."""
+
     mode: Mode = Mode.FULL
     policy: Policy | None = None  # soft mode only
+
+    def __str__(self) -> str:
+        return f"{self.policy} {self.mode}" if self.policy else self.mode
 
 
 class TaintReason(StrEnum):
@@ -34,12 +39,15 @@ class TaintReason(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AllocatableDevice:
+    """One chip as the scheduler or kubelet is to see it."""
+
     device: Device
     sharing: SharingMode
     share_count: int
     room: Partitioning | None = None  # hard mode: the chip less the vNPUs that no claim stands for
     taint: TaintReason | None = None
     taint_message: str = ""
+    limit: ModeLimit | None = None  # the cause, if the taint is UNUSABLE
     former: SharingMode | None = None  # while idle after a change: the scheduler may have acted on it
 
 
@@ -68,6 +76,8 @@ class AllocationResult:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Allocation:
+    """A claim, with the devices of this node that the scheduler gave to it."""
+
     claim: Claim  # without shares
     results: tuple[AllocationResult, ...]  # on this node, of this driver
     pods: tuple[Pod, ...] = ()  # those of its pods that could be read
@@ -78,7 +88,7 @@ class Allocation:
 
 @dataclass(frozen=True, slots=True)
 class PreparedDevice:
-    """Our answer for one result."""
+    """The answer to kubelet for one allocation result."""
 
     request: str
     device: str

@@ -27,6 +27,11 @@ class LimitCause(StrEnum):
     VIRTUAL_MACHINE = "virtual-machine"
     VNPU_MODE = "vnpu-mode"
     BACKEND = "backend"
+    HOST_FILES = "host-files"
+    TEMPLATES = "templates"
+    UNMANAGED_VNPUS = "unmanaged-vnpus"
+    FEATURE_GATE = "feature-gate"
+    NOT_FOUND = "not-found"
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +108,11 @@ class Device:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
+    """The result of one search for chips."""
+
     backend: str | None  # None when no backend found a chip
     devices: tuple[Device, ...]
     # What was tried and failed: backends passed over, chips that could not be described.
     problems: tuple[str, ...] = ()
     complete: bool = True  # False while a listed chip, or the topology, did not answer
+    passed_over: tuple[str, ...] = ()  # those problems that are about backends which were tried earlier

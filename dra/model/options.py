@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from dra.model.claims import Api
+
 
 class DriverMode(StrEnum):
     """The value of `--driver`: the API through which the daemon hands out chips."""
@@ -15,6 +17,8 @@ class DriverMode(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeOptions:
+    """Each field is the command-line option of the same name."""
+
     node_name: str
     driver: DriverMode = DriverMode.DRA
     use_api: bool = True  # derived, not a flag: False when no API server is to be contacted
@@ -32,3 +36,12 @@ class NodeOptions:
     evict_from_failed: bool = False
     reset_failed: bool = False
     label_node: bool = False
+
+    @property
+    def api(self) -> Api:
+        return Api.DEVICE_PLUGIN if self.driver == DriverMode.DEVICE_PLUGIN else Api.DRA
+
+    @property
+    def runtime_vnpus(self) -> bool:
+        """Whether the container runtime makes hard vNPUs instead of the driver."""
+        return self.vnpu_creator == "runtime" and self.driver == DriverMode.DRA

@@ -13,6 +13,14 @@ class Health(StrEnum):
     UNKNOWN = "unknown"
 
 
+class FaultLevel(StrEnum):
+    """What the daemon does about a fault."""
+
+    IGNORE = "ignore"
+    CORDON = "cordon"  # no new pods; running ones stay
+    FAIL = "fail"  # also evict and reset, where the operator asked for that
+
+
 @dataclass(frozen=True, slots=True)
 class Process:
     pid: int

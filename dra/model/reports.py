@@ -5,7 +5,7 @@ after its first step, and nothing an observer does can then delay or fail the wo
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,7 +18,7 @@ from dra.model.pods import Pod
 
 @dataclass(slots=True)
 class Step:
-    """`name` is the span's name after `npu.`: "claim.fetch", "device.allocate", "vnpu.create", …"""
+    """One timed step of an operation. It becomes the span `npu.<name>`, such as `npu.vnpu.create`."""
 
     name: str
     share: Share | None = None  # when the step concerns one
@@ -47,6 +47,8 @@ class Step:
 
 
 class OperationKind(StrEnum):
+    """What an operation did."""
+
     PREPARE = "prepare"
     UNPREPARE = "unprepare"  # also when we release a claim that kubelet forgot, or a device plugin's
     ALLOCATE = "allocate"  # one container of a device plugin's Allocate call
@@ -59,6 +61,8 @@ class OperationKind(StrEnum):
 
 @dataclass(slots=True)
 class Operation:
+    """One finished piece of work on a claim or a chip."""
+
     kind: OperationKind
     work: Step  # its times, error and steps
     ref: ClaimRef | None = None  # None for RESET
@@ -90,8 +94,11 @@ class Event:
 
 # A NodeState follows each round of samples; a Pod, each change of one of this node's pods.
 Report = RpcCall | Operation | Event | NodeState | Pod
+Reporter = Callable[[Report], None]
 
 
 class Observer(Protocol):
+    """Receives every report. The metrics, the traces and the log are observers."""
+
     def observe(self, report: Report) -> None:
         """Called on the event loop: must not block."""

@@ -1,14 +1,14 @@
-"""The operator's choices as they stand now. A broken edit leaves the last good ones in force."""
+"""Follows the configuration files and the node's labels."""
 
 import asyncio
+import dataclasses
 import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from dra.model.devices import Partitioning
 from dra.model.options import NodeOptions
 from dra.model.reports import Event
-from dra.policy.config import Config, Defaults, load_config, load_templates, read_labels
+from dra.policy.config import load_configuration, read_labels
 from dra.util.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,18 @@ def _stamp(path: Path | None) -> _Stamp:
 
 
 class ConfigWatcher:
-    def __init__(self, options: NodeOptions, notify: Callable[[Event], None]) -> None:
+    """Holds the configuration in force. A broken edit leaves the last good one there."""
+
+    def __init__(
+        self, options: NodeOptions, notify: Callable[[Event], None], on_change: Callable[[], None]
+    ) -> None:
         """Raises InputError: at start-up there is nothing good to fall back on."""
         self._options = options
         self._notify = notify
         self._broken: dict[str, str] = {}
         self._seen = self._loaded = self._stamps()
-        self.config, self.templates = self._load()
-        self.defaults = Defaults()
+        self._on_change = on_change
+        self.current = load_configuration(options)
 
     @property
     def ok(self) -> bool:
@@ -39,11 +43,6 @@ class ConfigWatcher:
 
     def _stamps(self) -> tuple[_Stamp, _Stamp]:
         return _stamp(self._options.config), _stamp(self._options.templates)
-
-    def _load(self) -> tuple[Config, Mapping[str, Partitioning]]:
-        options = self._options
-        config = load_config(options.config, options.node_name) if options.config else Config()
-        return config, load_templates(options.templates) if options.templates else {}
 
     async def reload(self) -> bool:
         """A file is read once it has stood still between two calls: half written, it can be valid too."""
@@ -53,21 +52,23 @@ class ConfigWatcher:
             return False
         self._loaded = stamps
         try:
-            self.config, self.templates = await asyncio.to_thread(self._load)
+            loaded = await asyncio.to_thread(load_configuration, self._options)
         except InputError as error:
             self._report("files", error)
         else:
+            self.current = dataclasses.replace(loaded, defaults=self.current.defaults)
             self._broken.pop("files", None)
             log.info("loaded the changed configuration")
         return True
 
     def use_labels(self, labels: Mapping[str, str]) -> None:
         try:
-            self.defaults = read_labels(labels)
+            self.current = dataclasses.replace(self.current, defaults=read_labels(labels))
         except InputError as error:
             self._report("labels", error)
         else:
             self._broken.pop("labels", None)
+        self._on_change()
 
     def _report(self, source: str, error: InputError) -> None:
         if self._broken.get(source) != str(error):

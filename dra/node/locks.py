@@ -1,4 +1,4 @@
-"""One driver for a node's chips."""
+"""Makes sure that only one driver hands out a node's chips."""
 
 import fcntl
 import os
@@ -8,13 +8,11 @@ from dra.kubelet import dra_plugin, sockets
 from dra.kubelet.device_plugin import SOCKET_PREFIX
 from dra.model.claims import Api
 from dra.util.errors import InputError, UserError
-
-# How the sockets of device plugins for these chips begin, in lower case.
-_PLUGIN_SOCKETS = {"npu.huawei.com": ("ascend",), "npu.rebellions.ai": ("rbln", "rebellions")}
+from dra.vendors.spec import VendorSpec
 
 
 def lock(directory: Path, option: str) -> int:
-    """Held until the descriptor closes, which the kernel sees to however we end."""
+    """Lock the directory until the descriptor is closed, which also happens when the process dies."""
     path = directory / "npu-observe.lock"
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -29,12 +27,12 @@ def lock(directory: Path, option: str) -> int:
     return descriptor
 
 
-def rival(kubelet_dir: Path, driver: str, ours: Api | None) -> str:
-    """Who else serves these chips, through either API. `ours` is the API whose sockets we have made."""
-    prefixes = _PLUGIN_SOCKETS.get(driver, ()) + (() if ours is Api.DEVICE_PLUGIN else (SOCKET_PREFIX,))
+def conflicting_driver(kubelet_dir: Path, vendor: VendorSpec, ours: Api | None) -> str:
+    """Say which other driver serves these chips, if any. `ours` is the API whose sockets we have made."""
+    prefixes = vendor.plugin_sockets + (() if ours is Api.DEVICE_PLUGIN else (SOCKET_PREFIX,))
     plugins = (kubelet_dir / "device-plugins").glob("*.sock")
     candidates = [path for path in plugins if path.name.lower().startswith(prefixes)]
-    own_socket = dra_plugin.socket_path(kubelet_dir, driver)
+    own_socket = dra_plugin.socket_path(kubelet_dir, vendor.conventions.driver_name)
     candidates += (
         path for path in own_socket.parent.glob("*.sock") if ours is not Api.DRA or path != own_socket
     )

@@ -3,14 +3,14 @@
 import asyncio
 import dataclasses
 import logging
-import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import Device, Inventory
 from dra.model.readings import Links, Reading, Vnpu
+from dra.util.clock import Clock
 from dra.util.errors import HardwareError, UnsupportedError
 from dra.util.tasks import Signal, Tasks
 
@@ -24,6 +24,8 @@ _SEARCH_ANYWAY = 300.0  # a driver can be upgraded, or its die mode changed, und
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One successful reading of a chip."""
+
     reading: Reading
     at: float  # Unix seconds
     began: float  # monotonic
@@ -31,15 +33,20 @@ class Sample:
 
 
 def _completed(device: Device, before: Device | None) -> Device:
-    """One failed call during a rediscovery must not unsay what is known."""
+    """Fill the gaps that a failed call left in a new description from the earlier one."""
     gaps = (name for name in _LASTING if before and getattr(device, name) is None)
     return dataclasses.replace(device, **{name: getattr(before, name) for name in gaps})
 
 
 class Sampler:
-    def __init__(self, hardware: HardwareClient, tasks: Tasks, interval: float, link_interval: float) -> None:
+    """Discovers and reads the chips through the hardware workers."""
+
+    def __init__(
+        self, hardware: HardwareClient, tasks: Tasks, clock: Clock, interval: float, link_interval: float
+    ) -> None:
         self._hardware = hardware
         self._tasks = tasks
+        self._clock = clock
         self._interval = interval
         self._link_interval = link_interval
         self._links: dict[str, tuple[Links, float]] = {}
@@ -50,7 +57,7 @@ class Sampler:
         self.devices: dict[str, Device] = {}  # every chip found since start
         self.backend: str | None = None
         self.samples: dict[str, Sample] = {}
-        # With when they were asked for, however long ago: a chip that falls silent has not lost them.
+        # Each chip's vNPUs and when they were read. They never expire: a silent chip still has them.
         self.last_vnpus: dict[str, tuple[tuple[Vnpu, ...], float]] = {}
         self.errors: Counter[tuple[str, str]] = Counter()
 
@@ -58,12 +65,14 @@ class Sampler:
         sample = self.samples.get(name)
         lifetime = max(_MISSES * self._interval, _LEAST_LIFETIME)
         return (
-            sample.reading if sample and time.monotonic() - sample.began - sample.seconds < lifetime else None
+            sample.reading
+            if sample and self._clock.monotonic() - sample.began - sample.seconds < lifetime
+            else None
         )
 
     def links(self, name: str) -> Links | None:
         links, at = self._links.get(name, (None, 0.0))
-        is_fresh = time.monotonic() - at < max(_MISSES * self._link_interval, _LEAST_LIFETIME)
+        is_fresh = self._clock.monotonic() - at < max(_MISSES * self._link_interval, _LEAST_LIFETIME)
         return links if is_fresh and self.reading(name) else None
 
     def is_lost(self, name: str) -> bool:
@@ -93,7 +102,7 @@ class Sampler:
         self.devices = dict(sorted(merged.items(), key=lambda item: item[1].physical_id))
         self.inventory, self.backend = inventory, inventory.backend or self.backend
 
-    async def keep_discovering(self, on_change: Callable[[], None]) -> None:
+    async def keep_discovering(self, on_change: Callable[[], Awaitable[None]]) -> None:
         """Fresh workers load a driver that was installed or upgraded under us."""
         attempt = 0
         while True:
@@ -107,7 +116,7 @@ class Sampler:
                 await asyncio.sleep(2.0)  # a flapping chip must not cause a search at every sample
                 await self._search_now.wait(min(2.0**attempt, longest) - 2.0)
             await self.discover()
-            on_change()
+            await on_change()
 
     def _is_all_well(self) -> bool:
         inventory = self.inventory
@@ -124,7 +133,7 @@ class Sampler:
             await asyncio.wait(tasks, timeout=min(max(self._interval / 2, 0.5), 3.0))
 
     async def _read(self, device: Device, on_sample: Callable[[str, Reading | None], None]) -> None:
-        name, began, reading = device.name, time.monotonic(), None
+        name, began, reading = device.name, self._clock.monotonic(), None
         try:
             reading = await self._hardware.read(device)
         except HardwareError as error:
@@ -141,14 +150,14 @@ class Sampler:
             self.errors.update((name, call) for call in reading.failed_calls)
             if reading.partitions:
                 self.last_vnpus[name] = reading.partitions.vnpus, began
-            self.samples[name] = Sample(reading, time.time(), began, time.monotonic() - began)
+            self.samples[name] = Sample(reading, self._clock.time(), began, self._clock.monotonic() - began)
         finally:
             self._busy.discard(name)
         on_sample(name, reading)
 
     async def keep_reading_links(self) -> None:
         while True:
-            began = time.monotonic()
+            began = self._clock.monotonic()
             for name, device in self.devices.items():
                 if not self.reading(name):
                     continue
@@ -160,6 +169,6 @@ class Sampler:
                     self.errors[name, "read_links"] += 1
                 else:
                     self.errors.update((name, call) for call in links.failed_calls)
-                    self._links[name] = links, time.monotonic()
+                    self._links[name] = links, self._clock.monotonic()
             period = self._link_interval if self.samples else min(self._link_interval, self._interval)
-            await asyncio.sleep(max(period - (time.monotonic() - began), period / 10))
+            await asyncio.sleep(max(period - (self._clock.monotonic() - began), period / 10))

@@ -1,14 +1,15 @@
-"""The operator's two files: openFuyao's `dra.config` and `capabilities.yaml`."""
+"""Parses the operator's two files, which are openFuyao's `dra.config` and `capabilities.yaml`."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from pathlib import Path
 
 from dra.model.allocations import SharingMode
 from dra.model.container_edits import Mount
 from dra.model.devices import MIB, Mode, Partitioning, Policy, Template
+from dra.model.options import NodeOptions
+from dra.model.readings import FaultLevel
 from dra.util.yaml_schema import Value, load_document, parse_document
 
 MODE_LABEL = "vnpu-mode"
@@ -16,14 +17,10 @@ POLICY_LABEL = "schedulingPolicy"
 MAX_TEMPLATES = 10  # a capacity takes ten valid values
 
 
-class FaultLevel(StrEnum):
-    IGNORE = "ignore"
-    CORDON = "cordon"  # no new pods; running ones stay
-    FAIL = "fail"  # also evict and reset, where the operator asked for that
-
-
 @dataclass(frozen=True, slots=True)
 class HealthRules:
+    """The `health` section of the configuration."""
+
     unhealthy_after: int = 2  # samples in a row
     healthy_after: int = 3
     fault_levels: Mapping[int, FaultLevel] = field(default_factory=dict)
@@ -31,35 +28,48 @@ class HealthRules:
 
 @dataclass(frozen=True, slots=True)
 class ChipEntry:
+    """The mode that the configuration gives one chip."""
+
     mode: Mode
     policy: Policy | None
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """The parts of the configuration file that apply to this node."""
+
     chips: Mapping[int, ChipEntry] = field(default_factory=dict)  # this node's, by physical id
     soft_mounts: tuple[Mount, ...] = ()
     health: HealthRules = HealthRules()
 
 
 @dataclass(frozen=True, slots=True)
-class Defaults:
+class LabelDefaults:
     """What the node's labels choose for chips that the config file leaves out."""
 
     mode: Mode = Mode.FULL
     policy: Policy = Policy.ELASTIC
 
 
-def setting_for(physical_id: int, config: Config, defaults: Defaults) -> SharingMode:
+@dataclass(frozen=True, slots=True)
+class Configuration:
+    """All of the operator's choices: the two files and the node's labels."""
+
+    config: Config = Config()
+    templates: Mapping[str, Partitioning] = field(default_factory=dict)
+    defaults: LabelDefaults = LabelDefaults()
+
+
+def configured_sharing(physical_id: int, config: Config, defaults: LabelDefaults) -> SharingMode:
     entry = config.chips.get(physical_id) or ChipEntry(defaults.mode, None)
     return SharingMode(entry.mode, (entry.policy or defaults.policy) if entry.mode is Mode.SOFT else None)
 
 
-def read_labels(labels: Mapping[str, str]) -> Defaults:
+def read_labels(labels: Mapping[str, str]) -> LabelDefaults:
     mode, policy = (
         Value.of_text("node label", key, labels.get(key, "")) for key in (MODE_LABEL, POLICY_LABEL)
     )
-    return Defaults(
+    return LabelDefaults(
         Mode.FULL if mode.absent else mode.choice(Mode),
         Policy.ELASTIC if policy.absent else policy.choice(Policy),
     )
@@ -72,6 +82,11 @@ def _document(path: Path, config_map_key: str) -> Value:
     if "kind" in top and "data" in top and (inner := top["data"].entries().get(config_map_key)):
         return parse_document(inner.text(), f"{path}[{config_map_key}]")
     return document
+
+
+def load_configuration(options: NodeOptions) -> Configuration:
+    config = load_config(options.config, options.node_name) if options.config else Config()
+    return Configuration(config, load_templates(options.templates) if options.templates else {})
 
 
 def load_config(path: Path, node: str) -> Config:

@@ -1,39 +1,28 @@
-"""Our judgement of a chip's health: one verdict for the slice, kubelet, Events and metrics."""
+"""Decides whether a chip is healthy. The slice, kubelet, Events, metrics and `doctor` all use this rule."""
 
-import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from dra.model.readings import Health, Reading
-from dra.policy.config import FaultLevel, HealthRules
+from dra.model.readings import FaultLevel, Health, Reading
+from dra.policy.config import HealthRules
 
-# After MindCluster's levels. Any other code counts as the chip's own health state says.
-BUILT_IN_LEVELS = {
-    0x80E18402: FaultLevel.FAIL,  # no spare HBM rows left
-    0x40F84E00: FaultLevel.FAIL,  # heartbeat lost
-    0x80E18005: FaultLevel.FAIL,
-    0x80E01801: FaultLevel.FAIL,  # multi-bit ECC error in a job's memory
-    0x8118043C: FaultLevel.CORDON,
-    0x8C084E00: FaultLevel.CORDON,
-    0x80C98008: FaultLevel.CORDON,
-    0x80CB8009: FaultLevel.CORDON,
-    0x81078603: FaultLevel.IGNORE,  # RoCE link down
-    0x81078605: FaultLevel.IGNORE,
-}
 _STATE_LEVELS = {
     Health.OK: FaultLevel.IGNORE,
     Health.WARNING: FaultLevel.IGNORE,
     Health.ALARM: FaultLevel.FAIL,
     Health.CRITICAL: FaultLevel.FAIL,
 }
+SILENCE_SECONDS = 60.0
 _WORST_FIRST = (FaultLevel.FAIL, FaultLevel.CORDON, None, FaultLevel.IGNORE)
 
 
-def level_of(reading: Reading, rules: HealthRules) -> FaultLevel | None:
-    """None is unknown."""
+def level_of(
+    reading: Reading, rules: HealthRules, known_codes: Mapping[int, FaultLevel]
+) -> FaultLevel | None:
+    """Return None for unknown health. A code that is not listed follows the chip's own state."""
     by_state = _STATE_LEVELS.get(reading.health)
     levels = {
-        rules.fault_levels.get(code) or BUILT_IN_LEVELS.get(code, by_state)
-        for code in reading.fault_codes or ()
+        rules.fault_levels.get(code) or known_codes.get(code, by_state) for code in reading.fault_codes or ()
     }
     if not levels or by_state is None:  # a harmless code explains a bad state, but not an unknown one
         levels.add(by_state)
@@ -42,32 +31,35 @@ def level_of(reading: Reading, rules: HealthRules) -> FaultLevel | None:
 
 @dataclass(slots=True)
 class HealthTracker:
-    sick: bool = False
+    """Follows one chip's samples, so that a single odd sample changes nothing. Times are monotonic."""
+
+    known_codes: Mapping[int, FaultLevel]
+    created_at: float
+    unhealthy: bool = False
     reason: str = ""
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
-    created_at: float = field(default_factory=time.monotonic)
-    _contrary: int = 0  # samples in a row that disagree with `sick`
+    _contrary: int = 0  # samples in a row that disagree with `unhealthy`
     _failures: int = 0  # samples in a row at the worst level
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
 
-    def update(self, reading: Reading | None, rules: HealthRules) -> None:
-        level = level_of(reading, rules) if reading else None
+    def update(self, reading: Reading | None, rules: HealthRules, now: float) -> None:
+        level = level_of(reading, rules, self.known_codes) if reading else None
         if reading:
             self.known = level is not None
         self._failures = self._failures + 1 if level is FaultLevel.FAIL else 0
         self.failed = self._failures >= rules.unhealthy_after
         if reading is None or level is None:
-            if self.sick:  # silence interrupts a recovery, but does not excuse a bad sample
+            if self.unhealthy:  # silence interrupts a recovery, but does not excuse a bad sample
                 self._contrary = 0
             return
-        is_first, self.known_at = self.known_at is None, time.monotonic()
+        is_first, self.known_at = self.known_at is None, now
         is_bad = level is not FaultLevel.IGNORE
-        self._contrary = self._contrary + 1 if is_bad != self.sick else 0
-        # The first sample decides alone, or a restart would offer a sick chip again.
+        self._contrary = self._contrary + 1 if is_bad != self.unhealthy else 0
+        # The first sample decides alone, or a restart would offer an unhealthy chip again.
         if is_first or self._contrary >= (rules.unhealthy_after if is_bad else rules.healthy_after):
-            self.sick, self._contrary = is_bad, 0
-        if not self.sick:
+            self.unhealthy, self._contrary = is_bad, 0
+        if not self.unhealthy:
             self.reason = ""
         elif is_bad:
             codes = ", ".join(f"{code:08X}" for code in reading.fault_codes or ())
@@ -76,7 +68,14 @@ class HealthTracker:
             )
 
     def healthy(self, *, fresh: bool) -> bool | None:
-        """A sick chip that falls silent stays sick; a healthy one becomes unknown."""
-        if self.sick:
+        """An unhealthy chip that stops answering stays unhealthy. A healthy one becomes unknown."""
+        if self.unhealthy:
             return False
         return True if fresh and self.known else None
+
+    def silence(self, others: Iterable["HealthTracker"], interval: float) -> str:
+        """Say why the chip counts as silent. If every chip is, the fault is more likely the daemon's."""
+        since = self.known_at or self.created_at
+        if any((other.known_at or 0) - since > max(SILENCE_SECONDS, 3 * interval) for other in others):
+            return "its health has long been unknown, while other chips answer"
+        return ""

@@ -1,13 +1,52 @@
-"""Which vendor's conventions a chip follows."""
+"""The list of vendors. No other module of the core imports one."""
 
-from dra.hardware.vendor import Host, Vendor
-from dra.vendors.ascend.vendor import Ascend
+from collections.abc import Iterable
+
+from dra.hardware.backend import BackendSpec, HardwareOptions
+from dra.hardware.vendor import Host
+from dra.hardware.workers.client import HardwareClient
+from dra.hardware.workers.pool import Limits
+from dra.util.errors import InputError
+from dra.vendors.ascend.spec import ASCEND
+from dra.vendors.rebellions.spec import REBELLIONS
+from dra.vendors.simulated.spec import SIMULATED
+from dra.vendors.spec import VendorSpec
+
+VENDORS = [
+    ASCEND,
+    REBELLIONS,
+]
 
 
-def for_device(name: str, host: Host) -> Vendor:
-    """By name, which is all that the checkpoint knows when no chip can be found."""
-    if name.startswith("rbln"):
-        from dra.vendors.rebellions.vendor import Rebellions
+def for_device(name: str) -> VendorSpec | None:
+    """Find the vendor by a device's name, which is all that the checkpoint has when no chip answers."""
+    return next((each for each in VENDORS if name.rstrip("0123456789") == each.device_prefix), None)
 
-        return Rebellions(host)
-    return Ascend(host)
+
+def for_node(names: Iterable[str], options: HardwareOptions) -> VendorSpec:
+    """Find the vendor of these devices. On a node that has none, take the first that is searched for."""
+    searched = (each for each in VENDORS if set(each.backends) & set(backend_choices()[options.backend]))
+    return next(filter(None, map(for_device, names)), None) or next(searched, VENDORS[0])
+
+
+def backend_choices() -> dict[str, tuple[BackendSpec, ...]]:
+    """Return the backends that each value of `--backend` tries."""
+    real = tuple(backend for vendor in VENDORS for backend in vendor.backends)
+    by_vendor = {vendor.name: vendor.backends for vendor in VENDORS}
+    return {"auto": real, **by_vendor, **{backend.name: (backend,) for backend in (*real, SIMULATED)}}
+
+
+def hardware_client(options: HardwareOptions, limits: Limits | None = None) -> HardwareClient:
+    choices = backend_choices()
+    if options.backend not in choices:
+        raise InputError(f"--backend: {options.backend!r} is unknown; use {', '.join(choices)}")
+    if options.simulate is not None and options.backend not in ("auto", SIMULATED.name):
+        raise InputError(f"--simulate cannot be combined with --backend {options.backend}; drop one")
+    return HardwareClient(
+        options, (SIMULATED,) if host(options).simulated else choices[options.backend], limits
+    )
+
+
+def host(options: HardwareOptions) -> Host:
+    simulated = options.simulate is not None or options.backend == SIMULATED.name
+    return Host(options.stand_in_root if simulated else options.host_root, simulated)

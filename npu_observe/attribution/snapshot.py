@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dra.model.node import NodeState
-from dra.vendors.ascend.vcannrt_stats import read_work
+from dra.vendors import registry
 from npu_observe.attribution.claims import ClaimUsage, Work, attribute_usage, by_device, sees_claims
 
 
@@ -29,7 +29,9 @@ class SnapshotCache:
     def of_round(self, state: NodeState) -> UsageSnapshot:
         """Return the snapshot of a reported state. Only the first call reads the kernel statistics."""
         if self._round is None or self._round.state is not state:
-            self._work = read_work(state)
+            self._work = {
+                name: work for each in registry.VENDORS for name, work in each.share_work(state).items()
+            }
             self._round = self.between_rounds(state)
         return self._round
 

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import MIB, Device
 from dra.model.readings import Health, Reading
 from dra.util import text
 from dra.util.errors import HardwareError, InputError
+from dra.vendors import registry
 from dra.vendors.ascend import chips, smi_info
 from dra.vendors.ascend.smi_text import ParseError
 from npu_observe.cli.options import add_hardware_options, hardware_options
@@ -108,12 +108,15 @@ def _physical_ids(rows: Sequence[smi_info.InfoRow]) -> list[int | None]:
 
 
 async def _from_hardware(options: HardwareOptions) -> tuple[list[Listed], list[str]]:
-    hardware = HardwareClient(options)
+    hardware = registry.hardware_client(options)
     try:
         inventory = await hardware.discover()
         if not inventory.devices:
             raise HardwareError(f"found no chips: {'; '.join(inventory.problems)}")
-        notes = [*inventory.problems, *(["these chips are simulated"] if hardware.simulated else [])]
+        notes = [
+            *inventory.problems,
+            *(["these chips are simulated"] if registry.host(options).simulated else []),
+        ]
 
         async def read(device: Device) -> Listed:
             try:

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from dra.kube.kubeconfig import find_kubeconfig
+from dra.model.checks import Check, Status
 from dra.model.options import DriverMode
 from npu_observe.cli import options
-from npu_observe.doctor.result import Check, Status
 from npu_observe.doctor.run import examine
 from npu_observe.terminal import printable
 

@@ -10,6 +10,8 @@ from typing import Any
 from dra.hardware.backend import HardwareOptions
 from dra.model.options import DriverMode, NodeOptions
 from dra.util.errors import InputError
+from dra.vendors import registry
+from dra.vendors.spec import Flag
 from npu_observe.cli import values
 from npu_observe.cli.values import add_choice, add_option, add_switch, path, seconds
 from npu_observe.settings import Settings, WebOptions
@@ -18,15 +20,19 @@ _HARDWARE = HardwareOptions()
 _NODE = NodeOptions(node_name="")
 
 
+def _vendor_flags() -> list[Flag]:
+    return [flag for vendor in registry.VENDORS for flag in vendor.flags]
+
+
 def add_hardware_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("hardware")
-    backends = ("auto", "ascend", "dcmi", "npu-smi", "rbln", "simulated")
+    backends = tuple(registry.backend_choices())
     add_choice(group, "--backend", backends, "auto", "how to reach the chips; auto never simulates")
     add_option(group, "--simulate", "MODEL:COUNT|FILE", str, None, "simulate chips: 910B4:8, or a scenario")
-    add_option(group, "--dcmi-library", "PATH", path, None, "libdcmi.so, if not in a usual place")
-    add_option(group, "--npu-smi", "PATH", path, None, "npu-smi, if not in a usual place")
-    add_option(group, "--rbln-smi", "PATH", path, None, "rbln-smi, if not in a usual place")
-    add_option(group, "--rbln-daemon", "HOST:PORT", str, None, "the Rebellions daemon")
+    for flag in _vendor_flags():
+        add_option(
+            group, f"--{flag.name}", flag.metavar, path if flag.metavar == "PATH" else str, None, flag.help
+        )
     add_option(group, "--host-root", "DIR", path, _HARDWARE.host_root, "where the host's files are seen")
     add_option(group, "--state-dir", "DIR", path, _HARDWARE.state_dir, "checkpoint, counters, claims' files")
 
@@ -72,7 +78,9 @@ def _fields(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def hardware_options(args: argparse.Namespace) -> HardwareOptions:
-    options = HardwareOptions(**_fields(HardwareOptions, args))
+    given = {flag.name: vars(args).get(flag.name.replace("-", "_")) for flag in _vendor_flags()}
+    flags = {name: str(value) for name, value in given.items() if value}
+    options = HardwareOptions(**_fields(HardwareOptions, args), vendor_flags=flags)
     if not options.host_root.is_dir():
         raise InputError(f"--host-root: {options.host_root} is not a directory")
     if options.simulate and options.backend not in ("auto", "simulated"):

@@ -7,14 +7,15 @@ from dra.kube.client import RESOURCE_API, ApiError, Client, Json
 from dra.kube.features import SHARING_GATE
 from dra.kube.objects import resourceslice
 from dra.model.allocations import AllocatableDevice, SharingMode
+from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.devices import Mode, Policy
+from dra.util.wording import counted, some
 from npu_observe.cluster import snapshot
 from npu_observe.cluster.scheduling import cel
 from npu_observe.cluster.scheduling.node_filters import untolerated
 from npu_observe.cluster.scheduling.requests import unmet_selector
-from npu_observe.doctor.result import Check, Survey, fail, ok, skip, warn
+from npu_observe.doctor.result import Survey
 from npu_observe.explain import taint_advice
-from npu_observe.explain.result import counted, some
 
 
 async def check_cluster(survey: Survey, client: Client) -> list[Check]:
@@ -96,11 +97,12 @@ def judge_classes(survey: Survey, classes: list[Json], has_placeholders: bool) -
     )
     entries = resourceslice.slices(offers, survey.vendor, taints=False, placeholders=True)[0]
     placeholder, chips = entries[0], entries[resourceslice.PLACEHOLDERS :]
+    is_shareable = len({limit.mode for limit in survey.vendor.mode_limits(chip)}) < len(Mode) - 1
     problems, usable = [], []
     for each in classes:
         name, spec = each["metadata"]["name"], each.get("spec", {})
         try:
-            if has_placeholders and chip.vendor == "huawei" and not unmet_selector(spec, driver, placeholder):
+            if has_placeholders and is_shareable and not unmet_selector(spec, driver, placeholder):
                 fix = f'add a selector such as device.attributes["{driver}"].vnpuMode == "full"'
                 problems.append(
                     warn("device-classes", f"{name} can select a placeholder, on which no pod starts", fix)

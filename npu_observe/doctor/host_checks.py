@@ -1,4 +1,4 @@
-"""Kubelet's directories, the container runtime, and the way to the trace collector."""
+"""Checks kubelet's directories, the container runtime, and the way to the trace collector."""
 
 import contextlib
 import os
@@ -14,9 +14,11 @@ from dra.hardware.host import cgroups, paths
 from dra.kubelet import sockets
 from dra.kubelet.device_plugin import SOCKET_PREFIX
 from dra.kubelet.dra_plugin import socket_path
+from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.options import DriverMode
 from dra.util.errors import InputError
-from npu_observe.doctor.result import Check, Status, Survey, fail, ok, skip, warn, with_own_fix
+from npu_observe.doctor.result import Survey
+from npu_observe.settings import Settings
 from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config, otlp_variable
 from npu_observe.tracing.sampling import sampler_ratio
 
@@ -90,10 +92,11 @@ def _cri_settings(root: Path, path: str, depth: int = 0) -> dict[str, Any]:
     return settings
 
 
-def check_cdi(survey: Survey) -> Iterator[Check]:
-    if survey.settings.node.driver == DriverMode.OBSERVE_ONLY:
+def check_cdi(settings: Settings, runtime: str | None) -> Iterator[Check]:
+    """`runtime` is as the Node reports it, such as containerd://2.0.4."""
+    if settings.node.driver == DriverMode.OBSERVE_ONLY:
         return
-    name, _, version_text = (survey.runtime or "containerd").partition("://")
+    name, _, version_text = (runtime or "containerd").partition("://")
     if name != "containerd":
         yield skip("cdi", f"only containerd's settings are known here, and the runtime is {name}")
         return
@@ -103,12 +106,12 @@ def check_cdi(survey: Survey) -> Iterator[Check]:
             "cdi", f"containerd {version_text} ignores kubelet's CDI devices", "upgrade it to 1.7.2 or later"
         )
         return
-    place = _containerd_config(survey.settings.hardware.host_root)
+    place = _containerd_config(settings.hardware.host_root)
     if place is None:
         yield skip("cdi", "containerd was not found", "run on the node, or give --host-root")
         return
     try:
-        yield _judge_cdi(_cri_settings(*place), place[1], version, survey.settings.node.cdi_dir)
+        yield _judge_cdi(_cri_settings(*place), place[1], version, settings.node.cdi_dir)
     except (OSError, ValueError, TypeError, AttributeError) as error:
         yield skip("cdi", f"cannot read {place[1]}: {error}")
 
@@ -137,7 +140,7 @@ def check_otlp(survey: Survey) -> Iterator[Check]:
             return
         sampler_ratio(os.environ)
     except InputError as error:
-        yield with_own_fix("otlp", Status.FAIL, str(error), "correct the setting")
+        yield fail("otlp", str(error), "correct the setting")
         return
     try:
         with socket.create_connection((config.host, config.port), CONNECT_SECONDS) as connection:

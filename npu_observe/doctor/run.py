@@ -2,22 +2,30 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+import dataclasses
+import functools
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from dra.hardware.vendor import Host
+from dra.allocation.records import Record
 from dra.hardware.workers.client import HardwareClient
 from dra.kube.client import CORE_API, Client, Json, object_path
-from dra.model.devices import Device, Mode
+from dra.model.checks import Check, Status, fail, ok, skip
+from dra.model.devices import Device, Inventory
 from dra.model.options import DriverMode
-from dra.policy.config import Config, Defaults, load_config, load_templates, read_labels, setting_for
+from dra.model.readings import Partitions, Reading
+from dra.policy.allocatable import ChipFacts, allocatable, with_templates
+from dra.policy.config import Configuration, load_configuration, read_labels
+from dra.policy.health import HealthTracker
+from dra.policy.vnpu_capacity import unmanaged_vnpus
 from dra.util.errors import HardwareError, InputError, UserError
 from dra.vendors import registry
+from dra.vendors.spec import ChipAnswers
 from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
-from npu_observe.doctor.claim_checks import check_claims
+from npu_observe.doctor.claim_checks import check_claims, read_checkpoint
 from npu_observe.doctor.cluster_checks import check_cluster
-from npu_observe.doctor.result import Check, ChipView, Status, Survey, fail, ok, skip, with_own_fix
+from npu_observe.doctor.result import Survey
 from npu_observe.settings import Settings
 
 SETTLE_SECONDS = 2.0  # a prepare under way leaves its files in disagreement for a moment
@@ -26,16 +34,20 @@ _Answer = TypeVar("_Answer")
 
 async def examine(settings: Settings) -> list[Check]:
     async with contextlib.AsyncExitStack() as stack:
-        hardware = HardwareClient(settings.hardware)
+        hardware = registry.hardware_client(settings.hardware)
         stack.push_async_callback(hardware.close)
         checks: list[Check] = []
         client, node = await _connect(settings, stack, checks)
-        survey = await _survey(settings, hardware, node, checks)
-        checks += (*check_chips(survey), *host_checks.check_kubelet(survey), *host_checks.check_cdi(survey))
+        configuration = _configuration(settings, node, checks)
+        inventory = await hardware.discover()
+        look = functools.partial(_survey, settings, hardware, inventory, configuration)
+        survey = await look()
+        runtime = node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion") or None
+        checks += (*check_chips(survey), *host_checks.check_kubelet(survey))
+        checks += host_checks.check_cdi(settings, runtime)
         if client and settings.node.driver == DriverMode.DRA:
             checks += await check_cluster(survey, client)
-        if settings.node.driver != DriverMode.OBSERVE_ONLY:
-            checks += await _lasting_disagreements(survey, hardware, client)
+        checks += await _lasting_disagreements(survey, look, client)
         return [*checks, *host_checks.check_otlp(survey)]
 
 
@@ -65,35 +77,13 @@ async def _connect(
     return client, node
 
 
-async def _survey(settings: Settings, hardware: HardwareClient, node: Json, checks: list[Check]) -> Survey:
-    options = settings.node
-    config, defaults = Config(), Defaults()
+def _configuration(settings: Settings, node: Json, checks: list[Check]) -> Configuration:
     try:
-        config = load_config(options.config, options.node_name) if options.config else config
-        defaults = read_labels(node.get("metadata", {}).get("labels", {}))
-        if options.templates:
-            load_templates(options.templates)
+        defaults = read_labels(node.get("metadata", {}).get("labels") or {})
+        return dataclasses.replace(load_configuration(settings.node), defaults=defaults)
     except InputError as error:
-        checks.append(with_own_fix("config", Status.FAIL, str(error), "correct it"))
-    inventory = await hardware.discover()
-    host = Host(
-        settings.hardware.stand_in_root if hardware.simulated else settings.hardware.host_root,
-        hardware.simulated,
-    )
-    survey = Survey(
-        settings=settings,
-        inventory=inventory,
-        host=host,
-        vendor=registry.for_device(next((device.name for device in inventory.devices), ""), host),
-        config=config,
-        runtime=node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion") or None,
-    )
-    for device in inventory.devices:
-        mode = setting_for(device.physical_id, config, defaults).mode
-        is_whole = options.driver != DriverMode.DRA or (mode is Mode.SOFT and options.share_count == 1)
-        survey.modes[device.name] = Mode.FULL if is_whole else mode
-    await _look_at_chips(survey, hardware)
-    return survey
+        checks.append(fail("config", str(error), "correct it"))
+        return Configuration()
 
 
 async def _or_error(call: Awaitable[_Answer]) -> _Answer | HardwareError:
@@ -103,26 +93,75 @@ async def _or_error(call: Awaitable[_Answer]) -> _Answer | HardwareError:
         return error
 
 
-async def _look_at_chips(survey: Survey, hardware: HardwareClient) -> None:
-    async def look(device: Device) -> tuple[str, ChipView]:
-        return device.name, ChipView(
-            await _or_error(hardware.read(device)),
-            await _or_error(hardware.partitions(device)),
-            await _or_error(hardware.is_shared(device)),
-        )
+async def _ask(hardware: HardwareClient, device: Device) -> tuple[str, ChipAnswers]:
+    return device.name, ChipAnswers(
+        await _or_error(hardware.read(device)),
+        await _or_error(hardware.partitions(device)),
+        await _or_error(hardware.is_shared(device)),
+    )
 
-    survey.chips = dict(await asyncio.gather(*map(look, survey.inventory.devices)))
+
+async def _survey(
+    settings: Settings, hardware: HardwareClient, inventory: Inventory, configuration: Configuration
+) -> Survey:
+    """Ask the chips, and judge their answers by the rules that the daemon uses."""
+    options, stored = settings.node, read_checkpoint(settings.node.state_dir)
+    records = [each for each in (stored or {}).values() if isinstance(each, Record)]
+    chips = dict(await asyncio.gather(*(_ask(hardware, device) for device in inventory.devices)))
+    shares = [
+        (record.claim, share) for record in records if not record.releasing for share in record.claim.shares
+    ]
+    spec = registry.for_node([*chips, *(share.device for _, share in shares)], settings.hardware)
+    vendor = spec.conventions(registry.host(settings.hardware))
+    files = vendor.host_files(configuration.config.soft_mounts, options.runtime_vnpus)
+    health, offers = {}, {}
+    for device in inventory.devices:
+        name, answers = device.name, chips[device.name]
+        health[name] = HealthTracker(spec.fault_levels, 0.0)
+        reading = answers.reading if isinstance(answers.reading, Reading) else None
+        health[name].update(reading, configuration.config.health, 0.0)
+        vnpus = answers.partitions.vnpus if isinstance(answers.partitions, Partitions) else ()
+        holders = [(claim, share) for claim, share in shares if share.device == name and not share.admin]
+        facts = ChipFacts(
+            device=with_templates(device, configuration),
+            holders=holders,
+            vnpus=vnpus,
+            unmanaged_vnpus=unmanaged_vnpus(vnpus, [share for _, share in holders]),
+            limits=(*files.limits, *vendor.mode_limits(device)),
+            unhealthy=health[name].reason,
+        )
+        offers[name] = allocatable(facts, options, configuration)
+    return Survey(
+        options=options,
+        configuration=configuration,
+        inventory=inventory,
+        vendor=vendor,
+        chips=chips,
+        allocatable=offers,
+        records=None if stored is None else records,
+        settings=settings,
+        spec=spec,
+        health=health,
+    )
+
+
+async def _compare(survey: Survey, client: Client | None) -> list[Check]:
+    checks = list(survey.spec.checks(survey)) if survey.inventory.devices else []
+    return (
+        checks
+        if survey.options.driver == DriverMode.OBSERVE_ONLY
+        else checks + await check_claims(survey, client)
+    )
 
 
 async def _lasting_disagreements(
-    survey: Survey, hardware: HardwareClient, client: Client | None
+    survey: Survey, look_again: Callable[[], Awaitable[Survey]], client: Client | None
 ) -> list[Check]:
-    first = await check_claims(survey, client)
+    first = await _compare(survey, client)
     if all(check.status in (Status.OK, Status.SKIP) for check in first):
         return first
     await asyncio.sleep(SETTLE_SECONDS)
-    await _look_at_chips(survey, hardware)
-    second = await check_claims(survey, client)
+    second = await _compare(await look_again(), client)
     lasting = [check for check in second if check in first or check.status in (Status.OK, Status.SKIP)]
     restless = {check.check for check in second} - {check.check for check in lasting}
     return lasting + [skip(name, "claims kept changing", "run it again") for name in sorted(restless)]

@@ -8,6 +8,7 @@ from dra.kube.objects.event import event_time
 from dra.kube.objects.meta import condition
 from dra.kube.objects.pod import claim_names
 from dra.kube.objects.resourceclaim import allocation_results
+from dra.util.wording import counted, some
 from npu_observe.cluster import snapshot
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling import extended_resources, node_filters
@@ -15,7 +16,7 @@ from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, judge
 from npu_observe.explain import fit
 from npu_observe.explain.fit import Demand
-from npu_observe.explain.result import Explanation, NodeVerdict, Verdict, counted, some
+from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
 
 _DRIVER_EVENTS = "involvedObject.kind=Node,source=npu-observe"
 _WITHHOLDING = {

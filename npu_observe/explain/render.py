@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling.findings import Finding
-from npu_observe.explain.result import Explanation, NodeVerdict, Verdict, counted, some
+from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
 from npu_observe.terminal import printable
 
 NODES_SHOWN = 3  # of each group

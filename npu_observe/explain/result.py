@@ -43,12 +43,3 @@ class Explanation:
     nodes: list[NodeVerdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     pod: "Explanation | None" = None  # a Job's first pod that is not running
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: list[str] | tuple[str, ...], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

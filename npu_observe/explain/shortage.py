@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dra.kube.objects.resourceslice import SliceDevice
 from dra.model import allocations as names
 from dra.model.devices import Policy
+from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling import cel
 from npu_observe.cluster.scheduling.allocator import Judged, needed, usable
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, amount, unmet_selector
 from npu_observe.explain import taint_advice
-from npu_observe.explain.result import counted, some
 
 _SETTINGS = (("full", None), ("hard", None), *(("soft", policy.value) for policy in Policy))
 _WAIT = "ask for less, or wait for a holder to end"

@@ -5,11 +5,12 @@ from dra.kube.objects.meta import condition
 from dra.kube.objects.pod import claim_names, extended_claim_name
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.errors import UserError
+from dra.util.wording import counted, some
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.explain import kueue
 from npu_observe.explain.pending import explain_pending
-from npu_observe.explain.result import Explanation, Verdict, counted, some
+from npu_observe.explain.result import Explanation, Verdict
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _FIXES = {

@@ -131,7 +131,10 @@ def test_every_value_reaches_the_daemon(settings_of):
     assert (node.label_node, node.evict_from_failed, node.reset_failed) == (True, True, True)
     assert (settings.otlp_endpoint, settings.compat) == ("https://collector:4317", "npu-exporter")
     assert (settings.log_level, settings.log_format) == ("debug", "json")
-    assert (settings.hardware.host_root, settings.hardware.rbln_daemon) == (Path("/host"), "127.0.0.1:50051")
+    assert (settings.hardware.host_root, settings.hardware.vendor_flags["rbln-daemon"]) == (
+        Path("/host"),
+        "127.0.0.1:50051",
+    )
     assert str(node.kubelet_dir / "device-plugins") in host_paths(spec)
     assert web.listen == ("", 9000)
     container = spec["containers"][0]

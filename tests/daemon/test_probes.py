@@ -5,7 +5,6 @@ import pytest
 
 from dra.hardware.backend import HardwareOptions
 from dra.model.options import NodeOptions
-from dra.util.tasks import Tasks
 from npu_observe.daemon import main
 from npu_observe.settings import Settings, WebOptions
 
@@ -35,7 +34,7 @@ async def test_a_dead_loop_of_any_part_fails_both_probes(daemon, monkeypatch, pa
     monkeypatch.setattr(main, part, lambda *args, **named: made.append(build(*args, **named)) or made[0])
     async with daemon as (_, web):
         assert await get(web, "/healthz") == (200, "ok\n")
-        tasks = next(value for value in vars(made[0]).values() if isinstance(value, Tasks))
+        tasks = getattr(made[0], "context", made[0]).tasks
         tasks.keep_running("counting", broken())
         await asyncio.sleep(0)
         for path in ("/healthz", "/readyz", "/readyz?idle=ok"):

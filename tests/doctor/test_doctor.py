@@ -12,7 +12,6 @@ from dra.vendors.simulated.backend import SimulatedBackend
 from npu_observe.cli.main import main
 from npu_observe.doctor import host_checks
 from npu_observe.doctor import run as examination
-from npu_observe.doctor.result import Survey
 from npu_observe.settings import Settings
 from tests.support import dcmi, simulation
 from tests.support.daemon import Daemon
@@ -161,8 +160,7 @@ def test_cdi_is_judged_by_containerd_s_version_and_config(tmp_path, runtime, fil
         (tmp_path / "etc/containerd" / name).write_text(text)
     options = NodeOptions(node_name="n", cdi_dir=Path("/var/run/cdi"))
     settings = Settings(node=options, hardware=HardwareOptions(host_root=tmp_path))
-    survey = Survey(settings=settings, inventory=None, host=None, vendor=None, config=None, runtime=runtime)
-    assert [check.status for check in host_checks.check_cdi(survey)] == [status]
+    assert [check.status for check in host_checks.check_cdi(settings, runtime)] == [status]
 
 
 def test_dcmi_passes_when_it_answers_and_its_error_shows_when_it_does_not(tmp_path, capsys, monkeypatch):

@@ -123,7 +123,7 @@ async def test_a_hung_chip_costs_only_itself(start):
 
 
 async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start, monkeypatch):
-    monkeypatch.setattr("dra.node.stock.SILENCE_SECONDS", 1)
+    monkeypatch.setattr("dra.policy.health.SILENCE_SECONDS", 1)
     core = await start(evict_from_failed=True)
     core.run(await core.hold("a", 0))
     core.simulate(chips={"all": {"health": "unknown"}})
@@ -135,7 +135,7 @@ async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start, monkey
 
 
 async def test_a_chip_that_is_silent_from_the_start_is_withheld_too(start, monkeypatch):
-    monkeypatch.setattr("dra.node.stock.SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr("dra.policy.health.SILENCE_SECONDS", 0.5)
     core = await start(scenario={"chips": {"0": {"calls": {"read": "error"}}}})
     await eventually(lambda: core.taint(0) == "silent")
     assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]

@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from dra.kubelet import sockets
-from dra.node.controllers import claim_gc
+from dra.node.controllers import claim_gc, claim_repair
 from dra.util import files
 from dra.util.errors import UserError
 from npu_observe.demo.fake_kubelet import FakeKubelet
@@ -292,7 +292,7 @@ async def test_a_restart_rebuilds_the_deleted_cdi_files_of_running_pods(start):
 
 
 async def test_lost_quota_files_are_rebuilt_once_the_chip_allows(start, monkeypatch):
-    monkeypatch.setattr(claim_gc, "REPAIR_AGAIN_SECONDS", 0.1)
+    monkeypatch.setattr(claim_repair, "REPAIR_AGAIN_SECONDS", 0.1)
     core = await start(MODES)
     claim = core.tenant("a", 1, **soft())
     mounts = core.given(await core.prepare(claim))["mounts"].values()
@@ -318,7 +318,7 @@ async def test_a_forgotten_claim_gives_way_to_a_new_one_of_its_name(start, monke
 
 async def test_a_prepare_that_outlives_its_call_cannot_overtake_the_unprepare(start, monkeypatch):
     core = await start()
-    claims, fetching = core.node._cluster.claims, asyncio.Event()
+    claims, fetching = core.node.driver.informers.claims, asyncio.Event()
 
     async def slowly(ref, fetch=claims.fetch):
         fetching.set()

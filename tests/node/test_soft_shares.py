@@ -58,7 +58,7 @@ async def test_a_910c_cards_one_flag_stays_on_for_its_other_die(start):
 
 async def test_a_flag_that_was_on_before_us_stays_on(start):
     core = await start({0: "soft"})
-    await core.node._hardware.set_shared(core.chip(0).device, True)
+    await core.node.context.hardware.set_shared(core.chip(0).device, True)
     await core.unprepare(await core.hold("a", 0, **soft()))
     assert core.traces_left() == ["npu-0"]
 

@@ -5,13 +5,13 @@ from tests.support.node_harness import eventually
 
 
 def backend_of(host):
-    return {name: getattr(host.options, name) for name in ("backend", "host_root", "rbln_daemon")}
+    return {name: getattr(host.options, name) for name in ("backend", "host_root", "vendor_flags")}
 
 
 async def test_a_sliced_chip_is_not_offered_whole_when_its_vnpus_cannot_be_listed(site, tmp_path):
     host, core = dcmi.Host(tmp_path, "910B4", 2), await site()
     await core.start(hardware=backend_of(host))
-    await core.node._hardware.create_vnpu(core.chip(0).device, "vir05_1c_8g")
+    await core.node.context.hardware.create_vnpu(core.chip(0).device, "vir05_1c_8g")
     await eventually(lambda: core.mode(0) is None)
     host.fail("get_device_info")
     await eventually(lambda: core.chip(0).reading.partitions is None)
@@ -25,8 +25,8 @@ async def test_a_failed_call_during_rediscovery_changes_no_attribute(site, tmp_p
     before = core.chip(0).device
     assert before.uuid
     host.fail("get_device_die_v2")
-    await core.node._sampler.discover()
-    assert core.node._sampler.devices["npu-0"] == before
+    await core.node.context.sampler.discover()
+    assert core.node.context.sampler.devices["npu-0"] == before
 
 
 async def test_an_rsd_group_that_reaches_beyond_the_claim_is_left_alone(site, tmp_path, monkeypatch):
@@ -37,7 +37,7 @@ async def test_an_rsd_group_that_reaches_beyond_the_claim_is_left_alone(site, tm
         monkeypatch.setattr(
             core, "result", lambda chip, plain=core.result: {**plain(chip), "device": f"rbln{chip}"}
         )
-        await core.node._hardware.create_group([core.chip(0).device, core.chip(1).device])
+        await core.node.context.hardware.create_group([core.chip(0).device, core.chip(1).device])
         assert "RSD group 1 also holds rbln0, and is not ours" in await core.refusal("a", 1, 2)
         assert host.groups() == {1: ("rbln0", "rbln1")}
         claim = await core.hold("b", 0, 1, 2)

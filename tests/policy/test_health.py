@@ -1,8 +1,9 @@
 import pytest
 
-from dra.model.readings import Health, Reading
-from dra.policy.config import FaultLevel, HealthRules
+from dra.model.readings import FaultLevel, Health, Reading
+from dra.policy.config import HealthRules
 from dra.policy.health import HealthTracker, level_of
+from dra.vendors.ascend.spec import ASCEND
 
 SAMPLES = {"o": Reading(health=Health.OK), "X": Reading(health=Health.CRITICAL), "?": Reading(), "-": None}
 
@@ -20,11 +21,11 @@ SAMPLES = {"o": Reading(health=Health.OK), "X": Reading(health=Health.CRITICAL),
     ],
 )
 def test_hysteresis_works_both_ways_and_unknown_decides_nothing(samples, healthy, failed):
-    verdict, seen = HealthTracker(), []
+    tracker, seen = HealthTracker({}, 0.0), []
     for sample in samples:
-        verdict.update(SAMPLES[sample], HealthRules())
+        tracker.update(SAMPLES[sample], HealthRules(), 0.0)
         seen.append(
-            ({True: "1", False: "0", None: "?"}[verdict.healthy(fresh=True)], "F" if verdict.failed else ".")
+            ({True: "1", False: "0", None: "?"}[tracker.healthy(fresh=True)], "F" if tracker.failed else ".")
         )
     assert ["".join(column) for column in zip(*seen, strict=True)] == [healthy, failed]
 
@@ -45,4 +46,4 @@ def test_hysteresis_works_both_ways_and_unknown_decides_nothing(samples, healthy
 )
 def test_the_worst_code_decides_and_unlisted_ones_follow_the_chips_state(health, codes, expected):
     rules = HealthRules(fault_levels={0xABCD: FaultLevel.CORDON})
-    assert level_of(Reading(health=Health(health), fault_codes=codes), rules) == expected
+    assert level_of(Reading(health=Health(health), fault_codes=codes), rules, ASCEND.fault_levels) == expected

@@ -13,6 +13,7 @@ from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint import v1
 from dra.model.options import NodeOptions
 from dra.node.controllers.reset import ResetHistory
+from dra.util.clock import Clock
 from npu_observe.metrics.chargeback.collector import ChargebackCollector
 from npu_observe.tracing.root_journal import RootJournal
 from tests.support.allocator_harness import Direct
@@ -66,7 +67,7 @@ def test_chargeback_goes_on_from_the_stored_counters(tmp_path):
 def test_resets_are_still_counted(tmp_path, monkeypatch):
     shutil.copy(STORED / "resets.json", tmp_path)
     monkeypatch.setattr("time.time", lambda: 1798195800.0)
-    assert ResetHistory(tmp_path).recent("npu-3") == [1798195748.3815634]
+    assert ResetHistory(tmp_path, Clock()).recent("npu-3") == [1798195748.3815634]
 
 
 def test_trace_roots_are_still_open_or_closed(tmp_path):

@@ -9,15 +9,17 @@ from unittest import mock
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
 from dra.allocation.checkpoint.files import Checkpoint
+from dra.allocation.preparer import AllocationContext
 from dra.allocation.store import ClaimStore
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.vendor import Host
+from dra.hardware.vendor import Host, HostFiles
 from dra.kube.objects.resourceclaim import parse_claim
 from dra.model.allocations import AllocatableDevice, SharingMode
-from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Mode, Policy
+from dra.model.options import NodeOptions
 from dra.model.reports import Operation, OperationKind, Step
-from dra.vendors.ascend.vcannrt import SoftFiles
+from dra.util.clock import Clock
+from dra.vendors.ascend.preparer import AscendPreparer
 from dra.vendors.ascend.vendor import Ascend
 from dra.vendors.simulated.backend import SimulatedBackend
 
@@ -43,7 +45,7 @@ class _Unpooled:
 class Direct:
     """One run of the driver. A new one on the same site is a restart."""
 
-    common_edits = soft_edits = ContainerEdits()
+    host_files = HostFiles()
 
     def __init__(self, site):
         self.site = site
@@ -51,21 +53,23 @@ class Direct:
         site.state_dir.mkdir(exist_ok=True)
         backend, host = SimulatedBackend(options), Host(options.stand_in_root, simulated=True)
         self.vendor = Ascend(host)
-        self.devices = {address.name: backend.describe(address) for address in backend.addresses()}
-        self.store, cdi = ClaimStore(Checkpoint(site.state_dir)), CdiFiles(site.cdi_dir, Ascend.driver_name)
+        self.by_name = {address.name: backend.describe(address) for address in backend.addresses()}
+        self.store = ClaimStore(Checkpoint(site.state_dir), Clock(), lambda: None)
+        cdi = CdiFiles(site.cdi_dir, Ascend.driver_name)
         self.notices = list(self.store.load(cdi))
-        self._allocator = Allocator(
-            stock=self,
+        context = AllocationContext(
+            options=NodeOptions(node_name=site.name, state_dir=site.state_dir),
+            clock=Clock(),
+            devices=self,
             hardware=_Unpooled(backend),
             store=self.store,
             cdi=cdi,
-            soft=SoftFiles(site.state_dir, host),
-            runtime_vnpus=False,
-            notify=self.notices.append,
+            report=self.notices.append,
         )
+        self._allocator = Allocator(context, AscendPreparer(context))
 
-    def offer(self, name):
-        return AllocatableDevice(device=self.devices[name], sharing=SETTINGS[name], share_count=16)
+    def allocatable(self, name):
+        return AllocatableDevice(device=self.by_name[name], sharing=SETTINGS[name], share_count=16)
 
     def prepare(self, claim):
         """Return the CDI ids."""

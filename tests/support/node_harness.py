@@ -9,6 +9,7 @@ from dra.model.reports import Event, Operation, RpcCall
 from dra.node.agent import NodeAgent
 from npu_observe.demo.fake_kubelet import FakeKubelet
 from npu_observe.demo.objects import DRIVER
+from tests.support.clocks import SkippingClock
 from tests.support.node_env import Site
 
 
@@ -23,13 +24,17 @@ async def eventually(probe, seconds=30):
 class Core(Site):
     node = kubelet = None
 
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.clock = SkippingClock()
+
     async def start(self, *, ready=True, hardware=None, observers=(), **options):
         self.reports = []
         places = {"kubelet_dir": self.kubelet_dir, "cdi_dir": self.cdi_dir, "state_dir": self.state_dir}
         usual = {"kubeconfig": self.kubeconfig, "config": self.config, "interval": 0.1, "link_interval": 0}
         self.options = NodeOptions(node_name=self.name, **places | usual | options)
         hardware = hardware or {"backend": "simulated", "simulate": str(self.scenario)}
-        self.node = NodeAgent(self.options, HardwareOptions(state_dir=self.state_dir, **hardware))
+        self.node = NodeAgent(self.options, HardwareOptions(state_dir=self.state_dir, **hardware), self.clock)
         await self.node.connect()
         await self.node.start([*observers, self])
         if self.options.driver == "dra" and (self.kubelet_dir / "plugins_registry").exists():

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from dra.hardware.backends import BackendSpec
+from dra.hardware.backend import BackendSpec
 from dra.util.errors import HardwareError
 from dra.vendors.simulated.backend import SimulatedBackend
 

@@ -83,7 +83,9 @@ class Host:
         )
         self.daemon = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
         self._server.start()
-        self.options = HardwareOptions(backend="rbln", host_root=self.root, rbln_daemon=self.daemon)
+        self.options = HardwareOptions(
+            backend="rbln", host_root=self.root, vendor_flags={"rbln-daemon": self.daemon}
+        )
         self.arguments = ["--backend", "rbln", "--host-root", str(self.root), "--rbln-daemon", self.daemon]
 
     def __enter__(self):

@@ -9,11 +9,11 @@ import os
 
 import pytest
 
-from dra.hardware.workers.client import HardwareClient
 from dra.hardware.workers.pool import Limits
 from dra.model.devices import MIB
 from dra.model.readings import Health
 from dra.util.errors import HardwareError, NoAnswerError
+from dra.vendors.registry import hardware_client
 from npu_observe.cli.main import main
 from tests.support import captures, dcmi, npu_smi, rebellions
 
@@ -22,7 +22,7 @@ QUICK = Limits(call=2, patience=0.1, probe_pause=0.1)
 
 @contextlib.asynccontextmanager
 async def pool(options, limits=QUICK):
-    hardware = HardwareClient(options, limits)
+    hardware = hardware_client(options, limits)
     try:
         yield hardware
     finally:

@@ -7,9 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from dra.hardware import backends
-from dra.hardware.backend import HardwareOptions
-from dra.hardware.backends import BackendSpec
+from dra.hardware.backend import BackendSpec, HardwareOptions
 from dra.hardware.workers.pool import HungError, Lane, Limits, WorkerCall, WorkerPool
 from dra.model.devices import Device, Inventory
 from dra.model.readings import Links, Partitions, Reading
@@ -30,18 +28,14 @@ class HardwareClient:
     """
 
     def __init__(
-        self, options: HardwareOptions, limits: Limits | None = None, sources: Sequence[BackendSpec] = ()
+        self, options: HardwareOptions, sources: Sequence[BackendSpec], limits: Limits | None = None
     ) -> None:
         self._limits = limits or Limits()
-        self._candidates = tuple(sources) or backends.candidates(options)
+        self._candidates = tuple(sources)
         self._source = self._candidates[0] if len(self._candidates) == 1 else None
-        self.simulated = self._candidates[0].name == backends.SIMULATED
         self._resources = contextlib.ExitStack()
-        inherited: Mapping[str, int] = {}
-        if self.simulated:
-            from dra.vendors.simulated.source import shared_scenario
-
-            inherited = self._resources.enter_context(shared_scenario(options))
+        opener = self._candidates[0].descriptors
+        inherited = self._resources.enter_context(opener(options)) if opener else {}
         self._dispatcher = WorkerPool(options, self._limits, inherited)
         self._dispatcher.main_backend = self._source.name if self._source else None
         self._discovering = asyncio.Lock()
@@ -57,10 +51,11 @@ class HardwareClient:
             complete = True
             for source in self._candidates:
                 found = await self._survey(source)
+                earlier = tuple(problems)
                 problems += (f"{source.name}: {problem}" for problem in found.problems)
                 if found.devices:
                     self._source, self._dispatcher.main_backend = source, source.name
-                    return Inventory(source.name, found.devices, tuple(problems), found.complete)
+                    return Inventory(source.name, found.devices, tuple(problems), found.complete, earlier)
                 complete &= found.complete
             return Inventory(None, (), tuple(problems), complete)
 

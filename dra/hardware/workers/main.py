@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from dra.hardware import backends
 from dra.hardware.backend import Backend
 from dra.hardware.host import cgroups
 from dra.model.readings import Reading
@@ -82,7 +81,7 @@ def main(channel: int, lifeline: int) -> None:
     try:
         source, options = _receive(incoming)
         proc = cgroups.proc_directory(options.host_root)
-        backend, error = _attempt(partial(backends.build, source, options))
+        backend, error = _attempt(partial(source.build, options))
         answer(None, error)
         while backend is not None:
             method, arguments = _receive(incoming)

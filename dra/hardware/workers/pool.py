@@ -9,8 +9,7 @@ from enum import IntEnum
 from time import monotonic
 from typing import Any
 
-from dra.hardware.backend import HardwareOptions
-from dra.hardware.backends import BackendSpec, environment
+from dra.hardware.backend import BackendSpec, HardwareOptions
 from dra.hardware.workers.process import WorkerProcess
 from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
@@ -234,7 +233,7 @@ class WorkerPool:
                 if self._workers or any(worker.subject is None for worker in self._killed):
                     return  # a place may come free
                 raise HardwareError(f"{len(self._killed)} workers hang in the NPU driver; reboot the node")
-            variables = environment(call.source, self._options)
+            variables = call.source.environment(self._options) if call.source.environment else {}
             process = WorkerProcess(call.source.name, variables, self._inherited)
         except (HardwareError, OSError) as error:
             self._failed_start[call.crew] = now

@@ -1,28 +1,25 @@
-"""Who holds device-plugin devices, ours or the vendor plugin's. Only kubelet's PodResources tells."""
+"""Follows who holds devices of the device plugin API, which only kubelet's PodResources service tells."""
 
 import contextlib
 import dataclasses
-import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from dra.allocation import admission
 from dra.allocation.allocator import Allocator
-from dra.allocation.store import ClaimStore
 from dra.kubelet.pod_resources import Holder, PodResources
 from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
+from dra.model.conditions import ConditionType
 from dra.model.devices import Mode
-from dra.model.options import NodeOptions
 from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind, Step
+from dra.node.context import NodeContext
 from dra.node.controllers import claim_gc
 from dra.node.controllers.foreign_claims import STARTUP_PATIENCE, replace_foreign
+from dra.node.devices import NodeDevices
 from dra.node.drivers import device_plugin_ids
-from dra.node.kube.informers import NodeInformers, Reporter
-from dra.node.problem import Problem
-from dra.node.sampler import Sampler
-from dra.node.stock import Stock
+from dra.node.kube.informers import NodeInformers
 from dra.util.tasks import Signal, wait_for
 
 ABSENCE_SECONDS = 15.0  # a starting kubelet lists no pods at first, and an allocation is listed late
@@ -30,36 +27,31 @@ _SOON_SECONDS = 0.3
 
 
 class PodResourcesController:
+    """Names the pods of our own claims, releases those that have ended, and finds other plugins' claims."""
+
     def __init__(
         self,
-        options: NodeOptions,
-        stock: Stock,
-        sampler: Sampler,
-        store: ClaimStore,
+        node: NodeContext,
+        devices: NodeDevices,
+        informers: NodeInformers | None,
         allocator: Allocator | None,
-        cluster: NodeInformers | None,
-        report: Reporter,
     ) -> None:
-        self._options = options
-        self._kubelet = PodResources(options.kubelet_dir)
-        self._stock = stock
-        self._sampler = sampler
-        self._store = store
+        self._node = node
+        self._devices = devices
+        self._informers = informers
         self._allocator = allocator
-        self._cluster = cluster
-        self._report = report
+        self._kubelet = PodResources(node.options.kubelet_dir)
         self._absent_since: dict[str, float] = {}
         self._looked = False
-        self._problem = Problem()
         self.look_soon = Signal()
 
     async def run(self) -> None:
-        if self._cluster:  # a foreign claim's identity includes its pod's UID
-            await wait_for(self._cluster.pods.watch.answered.wait, STARTUP_PATIENCE)
+        if self._informers:  # a foreign claim's identity includes its pod's UID
+            await wait_for(self._informers.pods.watch.answered.wait, STARTUP_PATIENCE)
         while True:
             own = [
                 claim
-                for claim in self._store.claims()
+                for claim in self._node.store.claims()
                 if claim.api is Api.DEVICE_PLUGIN and not claim.foreign
             ]
             # While we are the driver, no new holder appears but through us.
@@ -67,39 +59,42 @@ class PodResourcesController:
                 self._allocator is None
                 or not self._looked
                 or own
-                or self._store.foreign_of(Api.DEVICE_PLUGIN)
+                or self._node.store.foreign_of(Api.DEVICE_PLUGIN)
             )
-            if is_needed and self._stock.devices and self._kubelet.is_there():
-                with self._problem.attempt():
+            if is_needed and self._devices.by_name and self._kubelet.is_there():
+                with self._node.conditions.attempt(ConditionType.POD_RESOURCES_READABLE):
                     await self._look(own)
                     self._looked = True
-            is_unbound = any(not claim.ref.name for claim in own) and not self._problem.text
-            await self.look_soon.wait(_SOON_SECONDS if is_unbound else max(self._options.interval, 1.0))
+            is_readable = ConditionType.POD_RESOURCES_READABLE not in self._node.conditions.of()
+            is_unbound = is_readable and any(not claim.ref.name for claim in own)
+            await self.look_soon.wait(_SOON_SECONDS if is_unbound else max(self._node.options.interval, 1.0))
 
     async def _look(self, own: Sequence[Claim]) -> None:
-        known = device_plugin_ids.entries(self._stock)
-        domains = {entry.resource.partition("/")[0] for entry in known.values()}
+        known = device_plugin_ids.entries(self._devices)
+        domains = {self._devices.vendor.resource_domain}
         holders = [
             holder
             for holder in await self._kubelet.holders(domains)
             if not ((pod := self._pod(holder.namespace, holder.pod)) and pod.finished)
         ]
         for claim in own:
-            record = self._store.records.get(claim.ref.uid)
+            record = self._node.store.records.get(claim.ref.uid)
             if record and record.claim is claim:  # or it is newer than kubelet's answer
                 await self._follow(claim, holders)
-        self._absent_since = {uid: at for uid, at in self._absent_since.items() if uid in self._store.records}
-        taken = {each for record in self._store.records.values() for each in self._ids(record.claim)}
-        before = self._store.foreign_of(Api.DEVICE_PLUGIN)
+        self._absent_since = {
+            uid: at for uid, at in self._absent_since.items() if uid in self._node.store.records
+        }
+        taken = {each for record in self._node.store.records.values() for each in self._ids(record.claim)}
+        before = self._node.store.foreign_of(Api.DEVICE_PLUGIN)
         claims = (self._foreign(holder, known) for holder in holders if not holder.device_ids & taken)
         found = {claim.ref.uid: before.get(claim.ref.uid, claim) for claim in claims if claim.shares}
-        replace_foreign(self._store, Api.DEVICE_PLUGIN, found, self._report)
+        replace_foreign(self._node, Api.DEVICE_PLUGIN, found)
 
     def _pod(self, namespace: str, name: str) -> Pod | None:
-        return self._cluster.pods.named(namespace, name) if self._cluster else None
+        return self._informers.pods.named(namespace, name) if self._informers else None
 
     def _ids(self, claim: Claim) -> set[str]:
-        devices, vendor = self._stock.devices, self._stock.vendor
+        devices, vendor = self._devices.by_name, self._devices.vendor
         return {
             vendor.plugin_id(devices[s.device], s.template, s.vnpu_id)
             for s in claim.shares
@@ -113,7 +108,7 @@ class PodResourcesController:
         holder = next((each for each in holders if each.device_ids & ids), None)
         if holder is None:
             if ids and self._has_ended(claim):
-                await claim_gc.release(self._allocator, claim, self._report)
+                await claim_gc.release(self._allocator, claim, self._node.report)
             return
         self._absent_since.pop(uid, None)
         if not claim.ref.name:
@@ -123,14 +118,16 @@ class PodResourcesController:
                 await self._allocator.amend(
                     uid, lambda record: record.with_claim(ref=ref, pods=pods), operation
                 )
-            self._report(operation)
+            self._node.report(operation)
 
     def _has_ended(self, claim: Claim) -> bool:
-        absent_for = time.monotonic() - self._absent_since.setdefault(claim.ref.uid, time.monotonic())
-        if claim_gc.still_runs(claim, self._sampler):
+        absent_for = self._node.clock.monotonic() - self._absent_since.setdefault(
+            claim.ref.uid, self._node.clock.monotonic()
+        )
+        if claim_gc.still_runs(claim, self._node.sampler):
             return False
-        if self._cluster and self._cluster.pods.watch.current and claim.pods and claim.pods[0].uid:
-            pod = self._cluster.pods.by_uid.get(claim.pods[0].uid)
+        if self._informers and self._informers.pods.watch.current and claim.pods and claim.pods[0].uid:
+            pod = self._informers.pods.by_uid.get(claim.pods[0].uid)
             return pod is None or pod.finished
         return absent_for >= ABSENCE_SECONDS
 
@@ -160,7 +157,7 @@ class PodResourcesController:
             pods=pods,
             foreign=True,
             resource_name=holder.resource_name,
-            prepared_at=min(starts, default=time.time()),
+            prepared_at=min(starts, default=self._node.clock.time()),
         )
 
 

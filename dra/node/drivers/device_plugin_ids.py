@@ -1,56 +1,31 @@
-"""Chips and ready-made vNPUs under the device plugin API's names, and which of them go well together."""
+"""Lists chips and ready-made vNPUs by their ids in the device plugin API."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra.model.allocations import AllocationResult
 from dra.model.devices import Device
-from dra.node.stock import Stock
+from dra.node.devices import NodeDevices
 
 REQUEST = "npu"  # the one request of a device plugin's claim
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """What one id stands for."""
+
     resource: str
     device: Device
     result: AllocationResult
 
 
-def entries(stock: Stock) -> dict[str, Entry]:
-    """By id. A sliced chip is listed too, though only its vNPUs can be used."""
+def entries(devices: NodeDevices) -> dict[str, Entry]:
+    """Return the entries by id. A sliced chip is listed too, though only its vNPUs can be used."""
     found = {}
-    for name, device in stock.devices.items():
-        for template, vnpu_id in [(None, None), *((vnpu.template, vnpu.id) for vnpu in stock.vnpus(name))]:
+    for name, device in devices.by_name.items():
+        for template, vnpu_id in [(None, None), *((vnpu.template, vnpu.id) for vnpu in devices.vnpus(name))]:
             result = AllocationResult(
                 request=REQUEST, device=name, tolerant=True, template=template, vnpu_id=vnpu_id
             )
-            resource = stock.vendor.resource_name(device, template)
-            found[stock.vendor.plugin_id(device, template, vnpu_id)] = Entry(resource, device, result)
+            resource = devices.vendor.resource_name(device, template)
+            found[devices.vendor.plugin_id(device, template, vnpu_id)] = Entry(resource, device, result)
     return found
-
-
-_CLOSEST_FIRST: Sequence[Callable[[Device], Hashable]] = (
-    lambda device: device.card_id,
-    lambda device: (device.hccs_group, device.numa_node, device.pcie_root),
-    lambda device: (device.hccs_group, device.numa_node),
-    lambda device: device.hccs_group,
-    lambda device: None,
-)
-
-
-def prefer(available: Mapping[str, Device], required: Sequence[str], size: int) -> list[str]:
-    """Choose the tightest group that is large enough, and the smallest such, to keep large ones whole."""
-    ids = sorted(available, key=lambda each: (available[each].physical_id, each))
-    for key in reversed(_CLOSEST_FIRST):
-        groups = defaultdict(list)
-        for each in ids:
-            groups[key(available[each])].append(each)
-        fitting = [group for group in groups.values() if len(group) >= size and set(required) <= set(group)]
-        if not fitting:  # it must span groups: take them whole, those already begun and the largest first
-            ranked = sorted(groups.values(), key=lambda group: (not set(group) & set(required), -len(group)))
-            ids = [each for group in ranked for each in group]
-            break
-        ids = min(fitting, key=len)
-    return list(dict.fromkeys([*required, *ids]))[:size]

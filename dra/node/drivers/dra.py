@@ -1,32 +1,34 @@
 """Hands out chips through DRA."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from dra.allocation.allocator import Allocator
-from dra.kube.client import ApiError
+from dra.hardware.vendor import Host
+from dra.kube.client import ApiError, Client
 from dra.kube.features import SHARING_GATE
 from dra.kubelet.dra_plugin import DraPlugin
 from dra.kubelet.rpc import RpcRunner
-from dra.model.allocations import AllocatableDevice, Allocation, PreparedDevice
+from dra.model.allocations import Allocation, PreparedDevice
 from dra.model.claims import Claim, ClaimRef
-from dra.model.options import NodeOptions
+from dra.model.conditions import ConditionType
 from dra.model.reports import Operation
+from dra.node.context import NodeContext
 from dra.node.controllers.foreign_claims import ForeignClaims
-from dra.node.kube.informers import NodeInformers, Reporter
+from dra.node.drivers.allocating import AllocatingDriver
+from dra.node.kube.informers import NodeInformers
 from dra.node.kube.slice_publisher import SlicePublisher
-from dra.node.stock import Stock
-from dra.util.tasks import Locks, Tasks, wait_for
-
-Verdicts = Mapping[str, tuple[bool | None, str]]
+from dra.util.errors import InputError
+from dra.util.tasks import Locks, wait_for
+from dra.vendors.spec import VendorSpec
 
 
 class DraClaims:
-    """Kubelet's two requests."""
+    """Answers kubelet's requests to prepare and unprepare a claim."""
 
-    def __init__(self, allocator: Allocator, cluster: NodeInformers, foreign: ForeignClaims) -> None:
+    def __init__(self, allocator: Allocator, informers: NodeInformers, foreign: ForeignClaims) -> None:
         self._allocator = allocator
-        self._cluster = cluster
+        self._informers = informers
         self._foreign = foreign
         self._in_order = Locks()  # a prepare that outlives its call must not overtake the unprepare
         self.refused: dict[str, Allocation] = {}  # their pods wait on this node until they are deleted
@@ -35,20 +37,20 @@ class DraClaims:
         async with self._in_order.hold(ref.uid):
             try:
                 with operation.work.step("claim.fetch"):
-                    allocation = await self._cluster.claims.fetch(ref)
-                    if not self._cluster.node.known:  # its labels choose the modes
-                        await self._cluster.node.read()
+                    allocation = await self._informers.claims.fetch(ref)
+                    if not self._informers.node.known:  # its labels choose the modes
+                        await self._informers.node.read()
             except ApiError:
-                grants = await self._allocator.replay(ref.uid, operation)
-                if grants is None:
+                prepared = await self._allocator.replay(ref.uid, operation)
+                if prepared is None:
                     raise
-                return grants
-            await self._foreign.first_look()
+                return prepared
+            await self._foreign.wait_until_listed()
             self.refused[ref.uid] = allocation
-            grants = await self._allocator.prepare(allocation, operation)
+            prepared = await self._allocator.prepare(allocation, operation)
             del self.refused[ref.uid]
             self._foreign.own((ref.namespace, ref.name))
-            return grants
+            return prepared
 
     async def unprepare(self, ref: ClaimRef, operation: Operation) -> None:
         async with self._in_order.hold(ref.uid):
@@ -57,62 +59,72 @@ class DraClaims:
             await self._allocator.unprepare(ref.uid, operation)
 
 
-class DraDriver:
-    def __init__(
-        self,
-        options: NodeOptions,
-        stock: Stock,
-        allocator: Allocator,
-        cluster: NodeInformers,
-        foreign: ForeignClaims,
-        tasks: Tasks,
-        report: Reporter,
-    ) -> None:
-        self._stock = stock
-        self._cluster = cluster
-        self._foreign = foreign
-        self._claims = claims = DraClaims(allocator, cluster, foreign)
+class DraDriver(AllocatingDriver):
+    """Publishes the chips in ResourceSlices, and prepares the claims that the scheduler allocates."""
+
+    def __init__(self, node: NodeContext, spec: VendorSpec, host: Host, client: Client | None) -> None:
+        super().__init__(node, spec, host, client)
+        if self.informers is None or self.foreign is None:
+            raise InputError("--driver dra needs an API server; give --kubeconfig")
+        options, vendor = node.options, self.devices.vendor
+        self._own_node, self._foreign = self.informers.node, self.foreign
+        self._claims = DraClaims(self.allocator, self.informers, self.foreign)
+        calls = RpcRunner(node.tasks, node.report)
         self._plugin = DraPlugin(
-            options.kubelet_dir, stock.vendor.driver_name, options.node_name, claims, RpcRunner(tasks, report)
+            options.kubelet_dir, vendor.driver_name, options.node_name, self._claims, calls
         )
         self._slices = SlicePublisher(
-            cluster.client, cluster.node, stock.vendor, options.placeholders, report
+            self.informers.client, self._own_node, vendor, options.placeholders, node.report
         )
         self._node_problem = "the node has not been read yet"
-        tasks.keep_running("watching slices", self._slices.watch.run())
-        tasks.keep_running("publishing slices", self._slices.run())
-        tasks.spawn("reading the node", self._read_node())
+
+    def socket_directory(self) -> Path:
+        return self.node.options.kubelet_dir / "plugins" / self.devices.vendor.driver_name
+
+    def start(self) -> None:
+        super().start()
+        self.node.tasks.keep_running("watching the node", self._own_node.watch.run())
+        self.node.tasks.keep_running("watching slices", self._slices.watch.run())
+        self.node.tasks.keep_running("publishing slices", self._slices.run())
+        self.node.tasks.spawn("reading the node", self._read_node())
 
     async def _read_node(self) -> None:
-        await wait_for(self._cluster.node.watch.answered.wait, 1.0)
-        while not self._cluster.node.known:
+        await wait_for(self._own_node.watch.answered.wait, 1.0)
+        while not self._own_node.known:
             try:
-                await self._cluster.node.read()
+                await self._own_node.read()
             except ApiError as error:
                 self._node_problem = str(error)
                 await asyncio.sleep(5.0)
 
-    async def keep(self) -> None:
+    async def keep_sockets(self) -> None:
         await self._plugin.keep()
         is_off = SHARING_GATE in self._slices.gates_off
-        self._stock.sharing_problem = f"the cluster's {SHARING_GATE} feature gate is off" if is_off else ""
+        message = f"the cluster's {SHARING_GATE} feature gate is off" if is_off else ""
+        self.node.conditions.set(ConditionType.SHARING_SUPPORTED, message)
 
-    def show(self, offers: Sequence[AllocatableDevice], verdicts: Verdicts) -> None:
-        self._plugin.show_health(verdicts)
-        if self._cluster.node.known and self._foreign.has_looked:  # or the first slice would be a guess
-            self._slices.want(offers)
+    def reconcile(self) -> None:
+        health, reading = self.node.health.of, self.node.sampler.reading
+        self._plugin.show_health(
+            {
+                name: (health(name).healthy(fresh=reading(name) is not None), health(name).reason)
+                for name in self.devices.by_name
+            }
+        )
+        # The node's labels choose the modes, and running pods hold chips. Without both, a slice is a guess.
+        if self._own_node.known and self._foreign.has_listed:
+            self._slices.want(self.devices.publish())
 
     def withholds(self, name: str) -> bool:
         return self._slices.withholds(name)
 
     def waiting_for(self, name: str) -> list[Claim]:
-        """Claims that the scheduler put on the chip, but that we could not prepare."""
         refused = self._claims.refused.values()
         return [each.claim for each in refused if any(r.device == name and not r.admin for r in each.results)]
 
     def problems(self) -> list[str]:
-        publishing = self._slices.problem if self._cluster.node.known else self._node_problem
-        return list(filter(None, (self._plugin.registration.problem, publishing)))
+        publishing = self._slices.problem if self._own_node.known else self._node_problem
+        return super().problems() or list(filter(None, (self._plugin.registration.problem, publishing)))
 
     async def stop(self) -> None:
         await self._plugin.stop()

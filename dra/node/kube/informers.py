@@ -1,15 +1,11 @@
 """Bundles the node's views of the API server for the drivers and controllers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from dra.kube.client import Client
-from dra.model.reports import Report
 from dra.node.kube.claims import Claims
 from dra.node.kube.own_node import OwnNode
 from dra.node.kube.pods import Pods
-
-Reporter = Callable[[Report], None]
 
 
 @dataclass(frozen=True, slots=True)

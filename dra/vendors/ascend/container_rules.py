@@ -47,12 +47,6 @@ def check(allocation: Allocation, *, runtime_vnpus: bool) -> None:
             )
 
 
-def all_use_whole_claim(allocation: Allocation) -> bool:
-    name = allocation.claim.ref.name
-    uses = [use for pod in allocation.pods for each in pod.containers for use in each.claims]
-    return not any(use.claim == name and use.request for use in uses)
-
-
 def devices_to_share(allocation: Allocation) -> tuple[str, ...]:
     """Chips that several containers may open at once, which the chip allows only with its share flag on."""
     name = allocation.claim.ref.name

@@ -16,16 +16,16 @@ _HCCN_TOOL = (f"{DRIVER_DIR}/tools/hccn_tool", "/usr/bin/hccn_tool")
 
 def libdcmi(options: HardwareOptions) -> Path | None:
     """None leaves the search to the dynamic loader."""
-    if options.dcmi_library is None:
+    if (given := options.path("dcmi-library")) is None:
         return paths.find_file(options.host_root, LIBDCMI)
-    found = paths.given_file(options.host_root, options.dcmi_library)
+    found = paths.given_file(options.host_root, given)
     if found is None:
-        raise HardwareError(f"--dcmi-library: there is no file {options.dcmi_library}")
+        raise HardwareError(f"--dcmi-library: there is no file {given}")
     return found
 
 
 def npu_smi(options: HardwareOptions) -> Path:
-    return commands.find_tool("npu-smi", options.npu_smi, options.host_root, NPU_SMI)
+    return commands.find_tool("npu-smi", options.path("npu-smi"), options.host_root, NPU_SMI)
 
 
 def hccn_tool(options: HardwareOptions) -> Path | None:
@@ -38,7 +38,8 @@ def environment(options: HardwareOptions) -> dict[str, str]:
     They need each other by bare name, so loading them one by one by path would not be enough.
     """
     directories = [paths.under_root(options.host_root, path) for path in (*LIBRARY_DIRS, "/usr/local/dcmi")]
-    given = options.dcmi_library and paths.given_file(options.host_root, options.dcmi_library)
+    library = options.path("dcmi-library")
+    given = library and paths.given_file(options.host_root, library)
     if given:
         directories[:0] = (given.parent, given.parent.with_name("common")) if given.parent.name else ()
     ours = [str(directory.absolute()) for directory in directories if os.path.isdir(directory)]

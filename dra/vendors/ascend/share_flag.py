@@ -19,7 +19,7 @@ class ShareFlags:
         self._store = store
         self._devices = devices
 
-    async def survey(self, device: Device) -> tuple[bool, bool]:
+    async def read(self, device: Device) -> tuple[bool, bool]:
         """Whether the flag is on, and whether turning it off will be up to us."""
         is_on = await self._hardware.is_shared(device)
         ours = any(

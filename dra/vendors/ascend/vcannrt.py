@@ -1,6 +1,7 @@
 """vCANN-RT's files: the quota, the preload list, and the memory that a chip's tenants share."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -11,9 +12,10 @@ from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, Policy
 from dra.util.files import boot_id, write_atomically
+from dra.vendors.ascend.driver_files import on_search_path
 from dra.vendors.ascend.install import LIBDCMI
-from dra.vendors.ascend.vendor import Ascend, die_id
 
+LAST_PHYSICAL_ID = 15
 LIBRARY = "/opt/enpu/vcann-rt/lib/libvruntime.so"
 QUOTA_FILE = "/etc/enpu/vcann-rt/npu_info.config"
 _MONITOR = "/opt/enpu/vcann-rt/tools/enpu-monitor"
@@ -22,6 +24,14 @@ _DCMI = LIBDCMI[::-1]  # a pod's own mount can cover the driver's directory
 _GUARD = "/etc/enpu/only-one-soft-share-per-container"
 _WRITABLE = ("rw", "rbind", "nosuid", "nodev", "noexec")
 _POLICY_NUMBERS = {Policy.FIXED_SHARE: 1, Policy.ELASTIC: 2, Policy.BEST_EFFORT: 3}
+
+
+def die_id(device: Device) -> str:
+    """The VDIE id, or a stable stand-in of the same shape where the chip gives none."""
+    if device.uuid:
+        return device.uuid
+    digits = hashlib.sha1(f"{device.pci_bus_id}/{device.name}".encode()).hexdigest().upper()
+    return "-".join(digits[start : start + 8] for start in range(0, 40, 8))
 
 
 def runtime_files(host: Host, configured: Sequence[Mount]) -> tuple[ContainerEdits, list[str]]:
@@ -42,11 +52,13 @@ def runtime_files(host: Host, configured: Sequence[Mount]) -> tuple[ContainerEdi
             missing.append(mount.host_path)
     bounds_check = f"{os.path.dirname(wanted[LIBRARY].host_path)}/libboundscheck.so"
     if host.has(bounds_check):
-        mounts += Ascend(host).by_name(bounds_check)
+        mounts += on_search_path(host, bounds_check)
     return ContainerEdits(mounts=tuple(mounts)), missing
 
 
 class SoftFiles:
+    """Writes and removes the files of soft shares in the state directory."""
+
     def __init__(self, state_dir: Path, host: Host) -> None:
         self._claims = state_dir / "claims"
         self._memory = state_dir / "shm"

@@ -1,31 +1,15 @@
 """Ascend's names in Kubernetes, and what its containers need."""
 
-import hashlib
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from dra.hardware.vendor import Host
+from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.container_edits import ContainerEdits, Mount
-from dra.model.devices import MIB, Device
-from dra.vendors.ascend.install import DRIVER_DIR, LIBRARY_DIRS, NPU_SMI
+from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
+from dra.vendors.ascend import driver_files, vcannrt
 
-_MOUNTED = (f"{DRIVER_DIR}/lib64", f"{DRIVER_DIR}/include", f"{DRIVER_DIR}/version.info", "/usr/local/dcmi")
-_OPTIONAL_NODES = ("/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist")
-# Where glibc and musl look last: Debian's and Alpine's, then openEuler's and RHEL's.
-_DEFAULT_LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
-# The driver's copies of these must not cover the image's own.
-_SYSTEM_LIBRARY = re.compile(r"lib(c|m|z|ssl|crypto|stdc\+\+|gcc_s|protobuf|pthread|dl|rt)[.-]")
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
 _MEDIA_SUFFIXES = {"m": "dvpp", "nm": "ndvpp"}
-
-
-def die_id(device: Device) -> str:
-    """The VDIE id, or a stable stand-in of the same shape where the chip gives none."""
-    if device.uuid:
-        return device.uuid
-    digits = hashlib.sha1(f"{device.pci_bus_id}/{device.name}".encode()).hexdigest().upper()
-    return "-".join(digits[start : start + 8] for start in range(0, 40, 8))
 
 
 def _family(device: Device) -> str:
@@ -41,12 +25,11 @@ def _resource_suffix(template: str) -> str:
     return ".".join(filter(None, parts))
 
 
-class Ascend:
-    driver_name = "npu.huawei.com"
-    groups_devices = False
+class Ascend(Vendor):
+    """Follows the conventions of openFuyao's DRA driver and of Huawei's device plugin."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    driver_name = "npu.huawei.com"
+    resource_domain = "huawei.com"
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         attributes = {
@@ -56,7 +39,7 @@ class Ascend:
             "chipName": device.model,
             "type": device.series,
             "memoryTotal": device.memory_total_bytes and device.memory_total_bytes // MIB,
-            "vdieID": die_id(device),
+            "vdieID": vcannrt.die_id(device),
             "numaNode": device.numa_node,
             "topoHccsRingID": device.hccs_group,
             "topoSioID": device.sio_group,
@@ -65,9 +48,6 @@ class Ascend:
             "resource.kubernetes.io/pcieRoot": device.pcie_root,
         }
         return {name: value for name, value in attributes.items() if isinstance(value, str | int)}
-
-    def capacity(self, device: Device) -> Mapping[str, int]:
-        return {}
 
     def node_labels(self, devices: Sequence[Device]) -> Mapping[str, str]:
         device = devices[0]
@@ -95,39 +75,32 @@ class Ascend:
         kind = self.resource_name(device, template).partition("/")[2]
         return f"{kind}-{device.physical_id}" if vnpu_id is None else f"{kind}-{vnpu_id}-{device.physical_id}"
 
+    def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
+        if device.physical_id > vcannrt.LAST_PHYSICAL_ID:
+            message = f"vCANN-RT takes physical ids up to {vcannrt.LAST_PHYSICAL_ID}"
+            yield ModeLimit(Mode.SOFT, LimitCause.CHIP, message, "use another mode")
+
+    def host_files(self, soft_mounts: Sequence[Mount], runtime_vnpus: bool) -> HostFiles:
+        soft, missing = vcannrt.runtime_files(self.host, soft_mounts)
+        limits = []
+        if missing:
+            message, fix = f"the host lacks {', '.join(missing)}", "install vCANN-RT, or set softShareMounts"
+            limits.append(ModeLimit(Mode.SOFT, LimitCause.HOST_FILES, message, fix))
+        if runtime_vnpus and not (self.host.simulated or driver_files.container_runtime(self.host)):
+            message, fix = (
+                "ascend-docker-runtime is not installed",
+                "install it, or use --vnpu-creator driver",
+            )
+            limits.append(ModeLimit(Mode.HARD, LimitCause.HOST_FILES, message, fix))
+        return HostFiles(self.common_edits(), soft, tuple(limits))
+
     def common_edits(self) -> ContainerEdits:
-        host = self._host
-        nodes = ["/dev/davinci_manager", *filter(host.has, _OPTIONAL_NODES)]
-        mounts = [host.mount(path) for path in _MOUNTED if host.has(path)]
-        if host.has("/var/queue_schedule") and not host.simulated:
-            mounts.append(Mount("/var/queue_schedule", "/var/queue_schedule"))
-        if npu_smi := next(filter(host.has, NPU_SMI), None):
-            mounts.append(host.mount(npu_smi, NPU_SMI[0]))
-        return ContainerEdits(nodes=tuple(map(host.node, nodes)), mounts=(*mounts, *self._libraries()))
-
-    def _libraries(self) -> Iterator[Mount]:
-        """Put each library on the default search path: a CDI variable would replace the image's own."""
-        found: dict[str, str] = {}
-        for directory in LIBRARY_DIRS:
-            try:
-                names = sorted(os.listdir(self._host.seen_at(directory)))
-            except OSError:
-                continue
-            for name in names:
-                is_library = re.fullmatch(r"lib.+\.so(\.\d+)*", name) and not _SYSTEM_LIBRARY.match(name)
-                if is_library and self._host.has(f"{directory}/{name}"):
-                    found.setdefault(name, f"{directory}/{name}")
-        for path in found.values():
-            yield from self.by_name(path)
-
-    def by_name(self, library: str) -> Iterator[Mount]:
-        for directory in _DEFAULT_LIBRARY_DIRS:
-            yield self._host.mount(library, f"{directory}/{os.path.basename(library)}")
+        return driver_files.container_edits(self.host)
 
     def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits:
         if vnpu_id is None:
-            return ContainerEdits(nodes=(self._host.node(f"/dev/davinci{device.physical_id}"),))
-        return ContainerEdits(nodes=(self._host.node(f"/dev/vdavinci{vnpu_id}", f"/dev/davinci{vnpu_id}"),))
+            return ContainerEdits(nodes=(self.host.node(f"/dev/davinci{device.physical_id}"),))
+        return ContainerEdits(nodes=(self.host.node(f"/dev/vdavinci{vnpu_id}", f"/dev/davinci{vnpu_id}"),))
 
     def set_edits(
         self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None

@@ -14,6 +14,8 @@ from dra.util.errors import HardwareError, NoAnswerError
 
 
 class Vnpus:
+    """Creates and destroys the vNPUs of claims."""
+
     def __init__(self, hardware: HardwareClient, store: ClaimStore, cdi: CdiFiles) -> None:
         self._hardware = hardware
         self._store = store

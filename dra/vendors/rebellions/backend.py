@@ -47,7 +47,7 @@ class RblnBackend(Backend):
 
     def __init__(self, options: HardwareOptions) -> None:
         self._host_root = options.host_root
-        self._daemon = options.rbln_daemon or _DEFAULT_DAEMON
+        self._daemon = options.vendor_flags.get("rbln-daemon") or _DEFAULT_DAEMON
         self._tool = RblnSmi(options)
         self._groups = Groups(self._tool, options.host_root)
         self._round = _Round(-math.inf, {}, {}, {}, set())

@@ -49,7 +49,7 @@ class Listing:
 
 class RblnSmi:
     def __init__(self, options: HardwareOptions) -> None:
-        self._path = commands.find_tool("rbln-smi", options.rbln_smi, options.host_root, _PLACES)
+        self._path = commands.find_tool("rbln-smi", options.path("rbln-smi"), options.host_root, _PLACES)
 
     def listing(self, *, groups: bool = False) -> Listing:
         arguments = ("-g", "-j") if groups else ("-j",)

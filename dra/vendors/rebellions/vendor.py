@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from dra.hardware.vendor import Host
+from dra.hardware.vendor import Vendor
 from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Device
 
@@ -14,12 +14,11 @@ _RUNTIME = f"{_PREFIX}/npu=runtime"
 _DIRECT_STORAGE = f"{_PREFIX}/rds=all"
 
 
-class Rebellions:
-    driver_name = "npu.rebellions.ai"
-    groups_devices = True
+class Rebellions(Vendor):
+    """Follows the conventions of Rebellions' own DRA driver and device plugin."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    driver_name = "npu.rebellions.ai"
+    resource_domain = _PREFIX
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         details = dict(device.details)
@@ -55,25 +54,16 @@ class Rebellions:
         }
         return {f"{_PREFIX}/{name}": value for name, value in labels.items() if value}
 
-    def resource_name(self, device: Device, template: str | None = None) -> str:
-        return f"{_PREFIX}/npu"
-
-    def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
-        return device.name
-
     def common_edits(self) -> ContainerEdits:
         try:
-            has_storage = any(name.startswith("rblnfs") for name in os.listdir(self._host.seen_at("/dev")))
+            has_storage = any(name.startswith("rblnfs") for name in os.listdir(self.host.seen_at("/dev")))
         except OSError:
             has_storage = False
         return ContainerEdits(cdi_devices=(_RUNTIME, _DIRECT_STORAGE) if has_storage else (_RUNTIME,))
-
-    def device_edits(self, device: Device, vnpu_id: int | None = None) -> ContainerEdits:
-        return ContainerEdits(nodes=(self._host.node(f"/dev/{device.name}"),))
 
     def set_edits(
         self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None
     ) -> ContainerEdits:
         if group_id is None:
             return ContainerEdits()
-        return ContainerEdits(nodes=(self._host.node(f"/dev/rsd{group_id}", "/dev/rsd0"),))
+        return ContainerEdits(nodes=(self.host.node(f"/dev/rsd{group_id}", "/dev/rsd0"),))

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from dra.hardware.vendor import Host
-from dra.model.devices import Mode, Partitioning
+from dra.model.devices import Mode
 from dra.model.node import DeviceState, NodeState
 from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
-from dra.vendors.ascend.vendor import Ascend
+from dra.policy.vnpu_capacity import free_room
+from dra.vendors import registry
 from npu_observe.attribution.claims import ClaimUsage
 from npu_observe.attribution.snapshot import UsageSnapshot
 from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
@@ -23,8 +24,6 @@ FREE_DEVICES = Family("npu_node_free_devices", "Whole chips that a new claim cou
 FREE_GROUP = Family("npu_node_largest_free_hccs_group_devices", "Most free whole chips in one HCCS group.")
 RESOURCE_DEVICES = Family("npu_resource_devices", "Devices behind an extended resource name.")
 RESOURCE_HEALTHY = Family("npu_resource_healthy_devices", "Those of them that are healthy, held or not.")
-
-_ASCEND = Ascend(Host(Path("/")))  # for its names only; no other vendor has vNPUs
 
 
 def _total(parts: Iterable[float | None]) -> float | None:
@@ -80,36 +79,15 @@ def _add_allocation(scope: LabelScope, chip: DeviceState, usages: Sequence[Claim
         scope.add(FREE_CORES, round(1 - cores, 9) if fits else 0)
         scope.add(FREE_MEMORY, size - int(memory) if fits else 0)
     elif chip.mode is Mode.HARD and (partitioning := chip.device.partitioning):
-        room = _room(chip, partitioning, owners) if _open(chip) else (0, 0)
-        for template in partitioning.templates if room else ():
-            needs = zip(room or (), (template.ai_cores, template.ai_cpus), strict=True)
-            fitting = min((max(free, 0) // need for free, need in needs if need), default=0)
-            scope.add(FREE_VNPUS, fitting, template=template.name)
-
-
-def _room(
-    chip: DeviceState, partitioning: Partitioning, owners: Sequence[ClaimUsage]
-) -> tuple[int, int] | None:
-    """Return the AI cores and CPUs that neither a claim nor an existing vNPU takes."""
-    taken = Counter(share.template for usage in owners for share in usage.shares)
-    ids = {share.vnpu_id for usage in owners for share in usage.shares}
-    unnamed = Counter(s.template for usage in owners for s in usage.shares if s.vnpu_id is None)
-    sizes: dict[str | None, tuple[int, int]] = {
-        t.name: (t.ai_cores, t.ai_cpus) for t in partitioning.templates
-    }
-    others: Counter[str | None] = Counter()
-    for vnpu in _vnpus(chip):
-        if vnpu.id not in ids:
-            others[vnpu.template] += 1
-        if vnpu.ai_cores is not None and vnpu.ai_cpus is not None:
-            sizes.setdefault(vnpu.template, (vnpu.ai_cores, vnpu.ai_cpus))
-    taken += others - unnamed
-    if not taken.keys() <= sizes.keys():
-        return None
-    return (
-        partitioning.ai_cores - sum(sizes[name][0] * count for name, count in taken.items()),
-        partitioning.ai_cpus - sum(sizes[name][1] * count for name, count in taken.items()),
-    )
+        room = free_room(partitioning, [share for usage in owners for share in usage.shares], _vnpus(chip))
+        cores_and_cpus = (0, 0) if not _open(chip) else room and (room.ai_cores, room.ai_cpus)
+        for template in partitioning.templates if cores_and_cpus else ():
+            needs = zip(cores_and_cpus or (), (template.ai_cores, template.ai_cpus), strict=True)
+            scope.add(
+                FREE_VNPUS,
+                min((free // need for free, need in needs if need), default=0),
+                template=template.name,
+            )
 
 
 def _add_free_devices(
@@ -134,9 +112,10 @@ def _add_resources(node: LabelScope, state: NodeState) -> None:
             whole = health.setdefault(chip.resource_name, [])
             if _whole(chip):
                 whole.append(bool(chip.healthy))
-            elif state.driver != DriverMode.DRA:  # a device plugin offers each ready-made vNPU
+            elif state.driver != DriverMode.DRA and (vendor := registry.for_device(chip.device.name)):
+                # A device plugin offers each ready-made vNPU.
                 for vnpu in _vnpus(chip):
-                    name = _ASCEND.resource_name(chip.device, vnpu.template)
+                    name = vendor.conventions(Host(Path("/"))).resource_name(chip.device, vnpu.template)
                     health.setdefault(name, []).append(bool(chip.healthy))
     for resource, devices in health.items():
         node.add(RESOURCE_DEVICES, len(devices), resource=resource)

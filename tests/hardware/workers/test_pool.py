@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from dra.hardware import backends
 from dra.hardware.backend import HardwareOptions
 from dra.hardware.workers.client import HardwareClient
 from dra.hardware.workers.pool import Limits
 from dra.hardware.workers.process import WorkerProcess
 from dra.util.errors import HardwareError, InputError, NoAnswerError, NotAttemptedError, UnsupportedError
+from dra.vendors import registry
+from dra.vendors.registry import hardware_client
 from tests.support import odd_backends, simulation
 
 QUICK = Limits(patience=0.05, probe_pause=0.05, idle=0.2)
@@ -52,7 +53,9 @@ class Node:
 
     async def start(self, limits=QUICK, sources=(), **scenario):
         options = HardwareOptions(simulate=self.scenario(**scenario), state_dir=self.directory)
-        self.hardware = HardwareClient(options, limits, sources)
+        self.hardware = (
+            HardwareClient(options, sources, limits) if sources else hardware_client(options, limits)
+        )
         self.inventory = await self.hardware.discover()
         return self.hardware, self.inventory.devices
 
@@ -88,7 +91,7 @@ async def test_one_worker_serves_all_chips(node):
 
 @pytest.mark.parametrize("name", ["dcmi", "npu-smi"])
 def test_a_real_backend_s_worker_imports_nothing_heavy(name):
-    module = backends.SOURCES[name].factory.partition(":")[0]
+    module = registry.backend_choices()[name][0].factory.partition(":")[0]
     program = f"import sys, dra.hardware.workers.main, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"asyncio", "grpc", "yaml", "ssl", "aiohttp"} & set(loaded)
@@ -256,7 +259,7 @@ async def test_discovery_says_what_it_passed_over(node):
 
 async def test_auto_tries_every_real_backend_and_never_simulates(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    hardware = HardwareClient(HardwareOptions(host_root=tmp_path, state_dir=tmp_path))
+    hardware = hardware_client(HardwareOptions(host_root=tmp_path, state_dir=tmp_path))
     inventory = await hardware.discover()
     await hardware.close()
     assert (inventory.backend, inventory.devices) == (None, ())
@@ -296,7 +299,7 @@ async def test_discovery_uses_fresh_workers_and_disturbs_no_call(node):
 
 def test_simulation_and_a_real_backend_exclude_each_other():
     with pytest.raises(InputError, match="--backend dcmi"):
-        HardwareClient(HardwareOptions(backend="dcmi", simulate="910B4:8"))
+        hardware_client(HardwareOptions(backend="dcmi", simulate="910B4:8"))
 
 
 async def test_a_worker_and_its_tool_die_with_a_killed_daemon():

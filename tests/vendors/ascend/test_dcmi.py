@@ -220,12 +220,20 @@ def test_a_failed_start_names_its_cause(host, code, message):
 def test_the_library_option_is_honoured_and_never_silently_replaced(host, tmp_path):
     other = dcmi.Host(tmp_path / "other", "310P3", 3)
     for path in (other.library, f"/other/{dcmi.LIBRARY_DIR}/driver/libdcmi.so"):  # our view, the host's view
-        options = dataclasses.replace(host.options, dcmi_library=tmp_path.joinpath(path))
+        options = dataclasses.replace(
+            host.options, vendor_flags={"dcmi-library": str(tmp_path.joinpath(path))}
+        )
         assert len(DcmiBackend(options).addresses()) == 3
     with pytest.raises(HardwareError, match="--dcmi-library: there is no file"):
-        DcmiBackend(dataclasses.replace(host.options, dcmi_library=tmp_path / "absent.so"))
+        DcmiBackend(
+            dataclasses.replace(host.options, vendor_flags={"dcmi-library": str(tmp_path / "absent.so")})
+        )
     with pytest.raises(HardwareError, match=r"cannot load .*text\.so"):
-        DcmiBackend(HardwareOptions(host_root=tmp_path, dcmi_library=hosts.write(tmp_path, "text.so", "no")))
+        DcmiBackend(
+            HardwareOptions(
+                host_root=tmp_path, vendor_flags={"dcmi-library": str(hosts.write(tmp_path, "text.so", "no"))}
+            )
+        )
 
 
 def test_an_older_generation_is_refused_by_its_pci_id_whatever_its_name(tmp_path):

@@ -72,11 +72,18 @@ def test_the_tool_is_found_through_an_absolute_link_in_the_hosts_root(host, tmp_
     host.program.rename(hosts.write(tmp_path, "opt/vendor/npu-smi"))
     host.program.symlink_to("/opt/vendor/npu-smi")
     assert len(SmiBackend(host.options).addresses()) == 2
-    assert len(SmiBackend(dataclasses.replace(host.options, npu_smi=host.program)).addresses()) == 2
+    assert (
+        len(
+            SmiBackend(
+                dataclasses.replace(host.options, vendor_flags={"npu-smi": str(host.program)})
+            ).addresses()
+        )
+        == 2
+    )
     host.program.unlink()
     host.program.symlink_to("/usr/local/sbin/npu-smi")
     with pytest.raises(HardwareError, match="--npu-smi: there is no file"):
-        SmiBackend(dataclasses.replace(host.options, npu_smi=host.program))
+        SmiBackend(dataclasses.replace(host.options, vendor_flags={"npu-smi": str(host.program)}))
 
 
 def test_the_tool_gets_the_drivers_libraries(host, monkeypatch):

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import MIB, Mode
 from dra.model.readings import Process
 from dra.util.errors import HardwareError, InputError, UnsupportedError
+from dra.vendors.registry import hardware_client
 from dra.vendors.simulated import presets
 from dra.vendors.simulated.backend import SimulatedBackend
 from tests.support import simulation
@@ -123,7 +123,7 @@ async def test_a_container_appears_on_its_own_simulation_s_chip_with_its_pod(tmp
     add_container(tmp_path, 41, nodes=[2])
     add_container(tmp_path, 42, environ="A=b\0ASCEND_VISIBLE_DEVICES=2,3\0")
     add_container(tmp_path, 43, nodes=[2], stand_ins=tmp_path / "other")
-    hardware = HardwareClient(HardwareOptions(simulate="910B4:8", state_dir=tmp_path, host_root=tmp_path))
+    hardware = hardware_client(HardwareOptions(simulate="910B4:8", state_dir=tmp_path, host_root=tmp_path))
     devices = (await hardware.discover()).devices
     idle, busy = await hardware.read(devices[0]), await hardware.read(devices[2])
     await hardware.close()
@@ -176,7 +176,7 @@ def test_a_restart_leaves_mounted_stand_ins_in_place(tmp_path):
 
 
 async def test_watching_needs_no_state_directory_and_makes_none(tmp_path):
-    hardware = HardwareClient(HardwareOptions(simulate="310P3:4", state_dir=tmp_path / "state"))
+    hardware = hardware_client(HardwareOptions(simulate="310P3:4", state_dir=tmp_path / "state"))
     reading = await hardware.read((await hardware.discover()).devices[3])
     await hardware.close()
     assert reading.memory_total_bytes == 21525 * MIB
@@ -199,6 +199,6 @@ async def test_a_node_with_real_npus_is_refused_but_a_huawei_nic_is_no_npu(tmp_p
     options = HardwareOptions(simulate="910B4:8", host_root=tmp_path, state_dir=tmp_path)
     if refused:
         with pytest.raises(InputError, match="has real NPUs"):
-            HardwareClient(options)
+            hardware_client(options)
     else:
         assert len(SimulatedBackend(options).addresses()) == 8

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import MIB
 from dra.util.errors import InputError
+from dra.vendors.registry import hardware_client
 from dra.vendors.simulated.parsing import parse_scenario
 from dra.vendors.simulated.scenario import DeclaredProcess
 from dra.vendors.simulated.source import load
@@ -81,7 +81,7 @@ def test_a_bad_preset_is_named(name, complaint):
 async def test_a_broken_edit_keeps_the_last_good_scenario_also_for_fresh_workers(tmp_path, caplog):
     path = tmp_path / "scenario.yaml"
     path.write_text("")
-    hardware = HardwareClient(HardwareOptions(simulate=str(path), state_dir=tmp_path / "none"))
+    hardware = hardware_client(HardwareOptions(simulate=str(path), state_dir=tmp_path / "none"))
     chip = (await hardware.discover()).devices[0]
     path.write_text("chips: {0: {temperature: 91}}")
     assert (await hardware.read(chip)).temperature_celsius == 91

@@ -1,0 +1,120 @@
+"""Gathers the facts about each chip, and asks the policy how the chip is to be offered."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from dra.hardware.vendor import HostFiles, Vendor
+from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
+from dra.model.devices import Device
+from dra.model.options import DriverMode
+from dra.model.readings import Vnpu
+from dra.model.reports import Event
+from dra.node.context import NodeContext
+from dra.policy import allocatable as policy
+from dra.policy.vnpu_capacity import unmanaged_vnpus
+
+_FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
+_WITHOUT_OWN_EVENT = (TaintReason.UNUSABLE, TaintReason.SILENT, TaintReason.FOREIGN_CLAIMS)
+
+
+class NodeDevices:
+    """The chips of one vendor on this node."""
+
+    def __init__(self, node: NodeContext, vendor: Vendor) -> None:
+        self._node = node
+        self._published: dict[str, AllocatableDevice] = {}
+        self._former: dict[str, tuple[SharingMode, float]] = {}
+        self._unmanaged: dict[str, tuple[Vnpu, ...]] = {}
+        self._mistakes: set[str] = set()
+        self.vendor = vendor
+        self.by_name: Mapping[str, Device] = {}
+        self.host_files = HostFiles()
+
+    def refresh(self) -> None:
+        """Look again at what changes slowly: the chips, the templates and the host's files."""
+        options, config = self._node.options, self._node.config.current
+        found = self._node.sampler.devices
+        self.by_name = {name: policy.with_templates(device, config) for name, device in found.items()}
+        if options.driver == DriverMode.OBSERVE_ONLY:
+            return
+        self.host_files = self.vendor.host_files(config.config.soft_mounts, options.runtime_vnpus)
+        mistakes = set(policy.configuration_mistakes(list(found.values()), options, config) if found else ())
+        for message in sorted(mistakes - self._mistakes):
+            self._node.report(Event("ConfigNamesNoChip", message))
+        self._mistakes = mistakes
+        self._node.changed()
+
+    def vnpus(self, name: str) -> tuple[Vnpu, ...]:
+        return self._node.sampler.last_vnpus.get(name, ((), 0.0))[0]
+
+    def allocatable(self, name: str) -> AllocatableDevice | None:
+        if name not in self.by_name:
+            return None
+        node, chip = self._node, self._facts(self.by_name[name])
+        device = policy.allocatable(chip, node.options, node.config.current)
+        former, until = self._former.get(name, (None, 0.0))
+        if name in self._published and self._published[name].sharing != device.sharing:
+            former = self._published[name].sharing
+        elif node.clock.monotonic() > until:
+            former = None
+        if former and not chip.holders and not policy.mode_limit(chip, former.mode, node.options.api):
+            return dataclasses.replace(device, former=former)
+        return device
+
+    def publish(self) -> list[AllocatableDevice]:
+        """Return every chip as it is to be offered now, and report what has changed since the last call."""
+        devices = [
+            dataclasses.replace(each, former=None)
+            for each in filter(None, map(self.allocatable, self.by_name))
+        ]
+        for event in _changes(self._published, devices):
+            self._node.report(event)
+        for each in devices:
+            name = each.device.name
+            if (before := self._published.get(name)) and before.sharing != each.sharing:
+                self._former[name] = before.sharing, self._node.clock.monotonic() + _FORMER_SECONDS
+            self._published[name] = each
+        return devices
+
+    def _facts(self, device: Device) -> policy.ChipFacts:
+        node, name = self._node, device.name
+        health = node.health.of(name)
+        return policy.ChipFacts(
+            device=device,
+            holders=list(node.store.holders(name)),
+            vnpus=self.vnpus(name),
+            unmanaged_vnpus=self._unmanaged_vnpus(name),
+            limits=(*self.host_files.limits, *self.vendor.mode_limits(device)),
+            conditions=node.conditions.of(name),
+            lost=node.sampler.is_lost(name),
+            unhealthy=health.reason,
+            silent=health.silence(node.health.trackers.values(), node.options.interval),
+        )
+
+    def _unmanaged_vnpus(self, name: str) -> tuple[Vnpu, ...]:
+        """A list that was read while we were changing the chip is ignored: our own would look unmanaged."""
+        store = self._node.store
+        vnpus, asked_at = self._node.sampler.last_vnpus.get(name, ((), 0.0))
+        if not vnpus:
+            self._unmanaged[name] = ()
+        elif asked_at > store.changed_at[name]:
+            records = store.on(name)
+            if not any(record.pending and not record.releasing for record in records):
+                ended = {record.uid for record in records if record.releasing}
+                shares = [share for claim, share in store.holders(name) if claim.ref.uid not in ended]
+                self._unmanaged[name] = unmanaged_vnpus(vnpus, shares)
+        return self._unmanaged.get(name, ())
+
+
+def _changes(before: Mapping[str, AllocatableDevice], now: Sequence[AllocatableDevice]) -> Iterator[Event]:
+    withheld: defaultdict[str, list[str]] = defaultdict(list)
+    for each in now:
+        name = each.device.name
+        earlier = before.get(name)
+        if earlier and earlier.sharing != each.sharing:
+            yield Event("ModeChanged", f"{name} is now in {each.sharing} mode", warning=False, device=name)
+        if each.taint in _WITHOUT_OWN_EVENT and (not earlier or earlier.taint_message != each.taint_message):
+            withheld[each.taint_message].append(name)
+    for message, names in withheld.items():
+        yield Event("DeviceNotOffered", f"not offering {', '.join(names)}: {message}")

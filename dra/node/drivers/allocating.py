@@ -1,0 +1,125 @@
+"""What the DRA driver and the device plugin have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from dra.allocation.allocator import Allocator
+from dra.allocation.cdi import CdiFiles
+from dra.allocation.preparer import AllocationContext
+from dra.hardware.vendor import Host
+from dra.kube.client import Client
+from dra.model.allocations import AllocatableDevice
+from dra.model.claims import Claim
+from dra.model.conditions import ConditionType
+from dra.model.devices import Device
+from dra.node import locks
+from dra.node.context import NodeContext
+from dra.node.controllers.claim_gc import ClaimCollector
+from dra.node.controllers.claim_repair import ClaimRepair
+from dra.node.controllers.eviction import EvictionController
+from dra.node.controllers.pod_resources import PodResourcesController
+from dra.node.controllers.reset import ResetController
+from dra.node.drivers.base import Driver
+from dra.util.errors import InputError, UserError
+from dra.vendors.spec import VendorSpec
+
+_READINESS = (ConditionType.SOCKETS_READY, ConditionType.SOLE_DRIVER)
+
+
+class AllocatingDriver(Driver, ABC):
+    """Hands out chips, and runs the controllers that look after its claims."""
+
+    def __init__(self, node: NodeContext, spec: VendorSpec, host: Host, client: Client | None) -> None:
+        super().__init__(node, spec, host, client)
+        self._cdi = CdiFiles(node.options.cdi_dir, self.devices.vendor.driver_name)
+        context = AllocationContext(
+            options=node.options,
+            clock=node.clock,
+            devices=self.devices,
+            hardware=node.hardware,
+            store=node.store,
+            cdi=self._cdi,
+            report=node.report,
+        )
+        self._preparer = spec.preparer(context)
+        self._lock: int | None = None
+        self.allocator = Allocator(context, self._preparer)
+        self.pod_resources = PodResourcesController(node, self.devices, self.informers, self.allocator)
+
+    @abstractmethod
+    def socket_directory(self) -> Path:
+        """Return the directory in which kubelet finds this driver."""
+
+    @abstractmethod
+    def withholds(self, name: str) -> bool:
+        """Tell whether the scheduler or kubelet already knows to keep new pods off the chip."""
+
+    def waiting_for(self, name: str) -> list[Claim]:
+        """Return the claims that were put on the chip but could not be prepared, and whose pods wait."""
+        return []
+
+    def start(self) -> None:
+        node, options, tasks, informers = self.node, self.node.options, self.node.tasks, self.informers
+        self._take_over()
+        self._follow_holders(self.pod_resources)
+        tasks.repeat("looking for other drivers", self._look_for_conflicts, max(options.interval, 1.0))
+        tasks.repeat(
+            "releasing claims", ClaimCollector(node, self.allocator, informers).sweep, options.interval
+        )
+        if informers:
+            tasks.repeat(
+                "repairing claims", ClaimRepair(node, self.allocator, informers).sweep, options.interval
+            )
+        if informers and options.label_node:
+            tasks.keep_running("labelling the node", informers.node.keep_labels())
+        if informers and options.evict_from_failed:
+            evictions = EvictionController(
+                node, informers, lambda name: self.pods_on(name, self.waiting_for(name)), self.withholds
+            )
+            tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
+        if options.reset_failed:
+            tasks.repeat(
+                "resetting", ResetController(node, self.devices, self.withholds).sweep, options.interval
+            )
+
+    def _take_over(self) -> None:
+        options = self.node.options
+        if conflict := locks.conflicting_driver(options.kubelet_dir, self.spec, ours=None):
+            raise UserError(f"{conflict}; stop it, or watch beside it with --driver none")
+        self._lock = locks.lock(self.socket_directory(), "--kubelet-dir")
+        try:
+            options.cdi_dir.mkdir(parents=True, exist_ok=True)
+            events = self.node.store.load(self._cdi)
+        except OSError as error:
+            self.close()
+            raise InputError(
+                f"cannot use {error.filename}: {error.strerror}; check --cdi-dir and --state-dir"
+            ) from error
+        for event in events:
+            self.node.report(event)
+
+    async def _look_for_conflicts(self) -> None:
+        """After a reboot the vendor's plugin can start later than we do."""
+        options = self.node.options
+        conflict = locks.conflicting_driver(options.kubelet_dir, self.spec, ours=options.api)
+        self.node.conditions.set(ConditionType.SOLE_DRIVER, conflict)
+
+    def refresh(self) -> None:
+        super().refresh()
+        if self.informers and (devices := list(self.devices.by_name.values())):
+            self.informers.node.want_labels(self.devices.vendor.node_labels(devices))
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+
+    def problems(self) -> list[str]:
+        failing = self.node.conditions.of()
+        return [failing[kind] for kind in _READINESS if kind in failing]
+
+    def allocatable(self, name: str) -> AllocatableDevice | None:
+        return self.devices.allocatable(name)
+
+    def stats_file(self, device: Device) -> Path | None:
+        return self._preparer.stats_file(device)

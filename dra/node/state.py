@@ -1,0 +1,69 @@
+"""Builds the immutable view of the node that observers get."""
+
+import dataclasses
+
+from dra.model.claims import Claim, PodRef
+from dra.model.conditions import ConditionType
+from dra.model.devices import Device, Mode
+from dra.model.node import DeviceState, NodeState
+from dra.node.context import NodeContext
+from dra.node.drivers.base import Driver
+
+
+def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
+    """There is no driver until a chip has been found."""
+    devices = driver.devices.by_name if driver else node.sampler.devices
+    return NodeState(
+        name=node.options.node_name,
+        taken_at=node.clock.time(),
+        interval=node.options.interval,
+        driver=node.options.driver,
+        backend=node.sampler.backend,
+        searched=node.sampler.inventory is not None,
+        devices=tuple(_device_state(node, driver, device) for device in devices.values()),
+        claims=tuple(_with_current_pods(driver, claim) for claim in node.store.claims()),
+        pods=dict(driver.informers.pods.by_uid) if driver and driver.informers else {},
+        errors=dict(node.sampler.errors),
+        config_ok=node.config.ok,
+        not_ready=tuple(_why_not_ready(node, driver)),
+        not_alive=tuple(f"stopped {name}" for name in node.tasks.stopped),
+    )
+
+
+def _with_current_pods(driver: Driver | None, claim: Claim) -> Claim:
+    pods = tuple(PodRef(pod.name, pod.uid) for pod in driver.pods_of(claim)) if driver else ()
+    return dataclasses.replace(claim, pods=pods) if pods and pods != claim.pods else claim
+
+
+def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> DeviceState:
+    name, sampler = device.name, node.sampler
+    sample, health = sampler.samples.get(name), node.health.of(name)
+    offer = driver.allocatable(name) if driver else None
+    sharing = offer.sharing if offer else next((share for _, share in node.store.holders(name)), None)
+    return DeviceState(
+        device=device,
+        mode=sharing.mode if sharing else None,
+        policy=sharing.policy if sharing else None,
+        share_count=node.options.share_count,
+        reading=sampler.reading(name),
+        sampled_at=sample.at if sample else None,
+        sample_seconds=sample.seconds if sample else None,
+        links=sampler.links(name),
+        healthy=health.healthy(fresh=sampler.reading(name) is not None),
+        health_reason=health.reason,
+        schedulable=offer.taint is None if offer else None,
+        withheld_reason=offer.taint_message if offer else "",
+        resource_name=driver.devices.vendor.resource_name(device) if driver else "",
+        stats_file=driver.stats_file(device) if driver and sharing and sharing.mode is Mode.SOFT else None,
+    )
+
+
+def _why_not_ready(node: NodeContext, driver: Driver | None) -> list[str]:
+    inventory = node.sampler.inventory
+    if inventory is None:
+        return ["looking for NPUs"]
+    if not inventory.devices and not any(map(node.sampler.reading, node.sampler.devices)):
+        return ["no NPU was found", *inventory.problems]
+    if driver is None:
+        return [node.conditions.of().get(ConditionType.DRIVER_STARTED, "no chip has answered yet")]
+    return driver.problems()

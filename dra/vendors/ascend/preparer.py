@@ -1,0 +1,107 @@
+"""Prepares Ascend chips for a claim: share flags, hard vNPUs and vCANN-RT's files."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+from dra.allocation.preparer import AllocationContext, DevicePreparer
+from dra.allocation.records import Record
+from dra.model.allocations import Allocation
+from dra.model.claims import Claim, Share
+from dra.model.container_edits import ContainerEdits
+from dra.model.devices import Device, Mode
+from dra.model.readings import Partitions
+from dra.model.reports import Event, Step
+from dra.util.errors import HardwareError, UnsupportedError
+from dra.vendors.ascend import container_rules
+from dra.vendors.ascend.share_flag import ShareFlags
+from dra.vendors.ascend.vcannrt import SoftFiles
+from dra.vendors.ascend.vnpus import Vnpus
+
+
+def _soft_devices(claim: Claim) -> set[str]:
+    return {share.device for share in claim.shares if share.mode is Mode.SOFT and not share.admin}
+
+
+class AscendPreparer(DevicePreparer):
+    """Does the steps of the three modes. A plain whole card needs no vendor call and waits for nobody."""
+
+    def __init__(self, context: AllocationContext) -> None:
+        super().__init__(context)
+        self._files = SoftFiles(context.options.state_dir, context.devices.vendor.host)
+        self._vnpus = Vnpus(context.hardware, context.store, context.cdi)
+        self._flags = ShareFlags(context.hardware, context.store, lambda: context.devices.by_name.values())
+        self._flag_is_on: dict[str, bool] = {}  # from `intend` until `prepare_share`, under the card's lock
+
+    def check(self, allocation: Allocation, *, runtime_vnpus: bool) -> None:
+        container_rules.check(allocation, runtime_vnpus=runtime_vnpus)
+
+    def devices_to_change(self, allocation: Allocation) -> Iterable[str]:
+        hard = [result.device for result in allocation.results if result.mode is Mode.HARD]
+        return [*hard, *container_rules.devices_to_share(allocation)]
+
+    async def partitions(self, device: Device, step: Step) -> Partitions:
+        return await self._vnpus.settle(device, step)
+
+    def plan(self, record: Record, allocation: Allocation) -> Record:
+        return dataclasses.replace(record, shared_devices=container_rules.devices_to_share(allocation))
+
+    async def intend(self, record: Record) -> Record:
+        own = set(record.own_flags)
+        for name in record.shared_devices:
+            self._flag_is_on[name] = True
+            try:
+                self._flag_is_on[name], is_ours = await self._flags.read(self.context.device(name))
+            except UnsupportedError:
+                if name in _soft_devices(record.claim):
+                    raise
+            else:
+                own |= {name} if is_ours else set()
+        return dataclasses.replace(record, own_flags=tuple(sorted(own)))
+
+    async def prepare_share(self, uid: str, index: int, device: Device, step: Step) -> ContainerEdits:
+        record = self.context.store.records[uid]
+        share = record.claim.shares[index]
+        if device.name in record.shared_devices and not self._flag_is_on.pop(device.name, True):
+            await self._turn_flag_on(device, share.mode, step)
+        merged = [each for each in record.claim.shares if each.device == device.name and not each.admin]
+        if share.mode is Mode.HARD and device.name in record.vnpu_devices:
+            await self._vnpus.ensure(uid, index, device, step)
+        elif share.mode is Mode.SOFT and share is merged[0]:
+            with step.step("quota.write", share):
+                return self._files.write(uid, device, merged) + self.context.devices.host_files.soft
+        return ContainerEdits()
+
+    async def _turn_flag_on(self, device: Device, mode: Mode, step: Step) -> None:
+        try:
+            await self._flags.turn_on(device, step)
+        except HardwareError as error:
+            if mode is Mode.SOFT:
+                raise
+            message = f"only one container at a time can open {device.name}: {error}"
+            self.context.report(Event("ShareFlagRefused", message, device=device.name))
+
+    def share_edits(self, record: Record, share: Share) -> ContainerEdits:
+        if record.runtime_vnpus and share.mode is Mode.HARD and not share.admin:
+            chip = self.context.devices.vendor.set_edits([self.context.device(share.device)], (), None)
+            return chip + ContainerEdits(env=(("ASCEND_VNPU_SPECS", share.template or ""),))
+        return super().share_edits(record, share)
+
+    def has_files(self, claim: Claim) -> bool:
+        return all(self._files.has(claim.ref.uid, name) for name in _soft_devices(claim))
+
+    def stats_file(self, device: Device) -> Path | None:
+        return self._files.stats_file(device)
+
+    def remove_files(self, uid: str) -> None:
+        self._files.remove(uid)
+        record = self.context.store.records.get(uid)
+        for name in _soft_devices(record.claim) if record else ():
+            if all(claim.ref.uid == uid for claim, _ in self.context.store.holders(name)):
+                self._files.remove_shared_memory(name)
+
+    async def release(self, record: Record, step: Step) -> None:
+        for name in sorted(record.vnpu_devices):
+            await self._vnpus.destroy(record, self.context.device(name), step)
+        for name in record.own_flags:
+            await self._flags.release(record, self.context.device(name), step)
