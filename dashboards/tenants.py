@@ -54,7 +54,7 @@ def build() -> Dashboard:
         number("Cores used", "In chips, of the claims whose use is known.", f"sum({used})"),
         number("Memory quota", "Of all claims.", f"sum({memory_quota})", BYTES),
         number("Memory used", "Where it is known.", f"sum({_held('npu_claim_memory_used_bytes')})", BYTES),
-        number("Device-hours", "Allocated in the selected time range.", _hours("allocated")),
+        number("Device-hours", "Allocated in the selected time range; an estimate.", _hours("allocated")),
     ]
     against_quota = [
         graph(
@@ -82,7 +82,8 @@ def build() -> Dashboard:
     ]
     chargeback = listing(
         "Chargeback",
-        "Device-hours in the selected time range. Unmeasured is the allocated time whose use is unknown.",
+        "Estimated device-hours in the selected time range; `npu-observe usage` gives the exact bill. "
+        "Unmeasured is the allocated time whose use is unknown.",
         "namespace, model",
         [
             Column(kind.capitalize(), _hours(kind, "namespace, model"))

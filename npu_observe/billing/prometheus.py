@@ -3,10 +3,11 @@
 import contextlib
 import json
 import math
+import re
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
 from yarl import URL
@@ -15,6 +16,9 @@ from dra.util.errors import InputError, UserError
 
 _TIMEOUT = aiohttp.ClientTimeout(total=130, connect=10)  # Prometheus itself gives up after 2 minutes
 _LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
+_Row = TypeVar("_Row")
+
+Labels = frozenset[tuple[str, str]]  # of one series, without the metric's name
 
 
 class QuerySample(NamedTuple):
@@ -23,10 +27,23 @@ class QuerySample(NamedTuple):
     labels: Mapping[str, str]
     value: float
 
+    @property
+    def series(self) -> Labels:
+        return _series(self.labels)
+
+
+def _series(labels: Mapping[str, str]) -> Labels:
+    return frozenset(pair for pair in labels.items() if pair[0] != "__name__")
+
 
 def literal(text: str) -> str:
-    """A PromQL string."""
+    """Return the text as a PromQL string."""
     return json.dumps(text.encode(errors="replace").decode(), ensure_ascii=False)
+
+
+def any_of(texts: Iterable[str]) -> str:
+    """Return a PromQL regular expression that matches just these texts."""
+    return literal("|".join(sorted({re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text) for text in texts})))
 
 
 def _base_url(address: str) -> URL:
@@ -53,6 +70,21 @@ class Prometheus:
         self.warnings: list[str] = []  # the server's, such as that a store was left out
 
     async def query(self, expr: str, at: float) -> list[QuerySample]:
+        samples = await self._rows(
+            expr, at, lambda row: QuerySample(dict(row["metric"]), float(row["value"][1]))
+        )
+        return [sample for sample in samples if math.isfinite(sample.value)]
+
+    async def samples(self, selector: str, at: float) -> dict[Labels, list[float]]:
+        """Return the stored values of each series in a range, oldest first."""
+
+        def parse(row: Any) -> tuple[Labels, list[float]]:
+            values = (float(value) for _, value in row["values"])
+            return _series(dict(row["metric"])), list(filter(math.isfinite, values))
+
+        return dict(await self._rows(selector, at, parse))
+
+    async def _rows(self, expr: str, at: float, parse: Callable[[Any], _Row]) -> list[_Row]:
         try:
             form = {"query": expr, "time": str(at)}
             async with self._session.post(
@@ -68,13 +100,10 @@ class Prometheus:
             if document["status"] != "success":
                 raise UserError(f"{self._name} could not answer: {document['error']}")
             self.warnings += [str(text) for text in document.get("warnings", ()) if text not in self.warnings]
-            samples = [
-                QuerySample(dict(row["metric"]), float(row["value"][1])) for row in document["data"]["result"]
-            ]
+            return [parse(row) for row in document["data"]["result"]]
         except (ValueError, LookupError, TypeError) as error:
             problem = f"{self._name} answered HTTP {answer.status} with no query result; check --prometheus"
             raise UserError(problem) from error
-        return [sample for sample in samples if math.isfinite(sample.value)]
 
 
 @contextlib.asynccontextmanager
