@@ -17,6 +17,7 @@ class Container:
     running: bool = False
     restarted: bool = False
     started_at: float | None = None  # of the current or last run
+    finished_at: float | None = None  # None unless it is terminated now
     claims: tuple[ClaimUse, ...] = ()
 
 

@@ -2,6 +2,8 @@
 
 import time
 
+from dra.util import files
+
 
 class Clock:
     """The system's clocks, in seconds."""
@@ -9,6 +11,10 @@ class Clock:
     def monotonic(self) -> float:
         """For durations within one process: it never steps."""
         return time.monotonic()
+
+    def boot_id(self) -> str:
+        """Processes with the same id share one monotonic clock. Empty where the system has none."""
+        return files.boot_id()
 
     def time(self) -> float:
         """Unix time, for what is shown or stored: it can step either way."""

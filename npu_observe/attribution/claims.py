@@ -71,7 +71,7 @@ def attribute_usage(state: NodeState, work: Work | None = None) -> tuple[ClaimUs
             _attribute_memory(on_chip, chip.reading, state.pods)
             _attribute_cores(on_chip, chip.reading, (work or {}).get(chip.device.name))
             _read_vnpus(on_chip, chip.reading)
-            _forget_earlier_use(on_chip, chip)
+            _forget_earlier_use(on_chip, chip, state.taken_at + state.interval)
     return usages
 
 
@@ -133,11 +133,11 @@ def _names(container: Container, usage: ClaimUsage) -> bool:
 
 def users(usage: ClaimUsage, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
     """Return the containers that name the claim."""
-    own = [pods[uid] for uid in _pod_uids(usage.claim, pods) if uid in pods]
+    own = [pods[uid] for uid in pod_uids(usage.claim, pods) if uid in pods]
     return [(pod, container) for pod in own for container in pod.containers if _names(container, usage)]
 
 
-def _pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
+def pod_uids(claim: Claim, pods: Mapping[str, Pod]) -> list[str]:
     uids = [ref.uid for ref in claim.pods if ref.uid]
     if len(uids) < len(claim.pods):
         names = {ref.name for ref in claim.pods if not ref.uid}
@@ -149,7 +149,7 @@ def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapp
     # A busy chip that lists no process hides them from us, as it does from an unprivileged container.
     if reading.processes is None or (not reading.processes and reading.utilization_ratio):
         return
-    uids = [_pod_uids(usage.claim, pods) for usage in usages]
+    uids = [pod_uids(usage.claim, pods) for usage in usages]
     of_pod: dict[str | None, list[int]] = {}
     for index, own in enumerate(uids):
         for uid in own:
@@ -273,10 +273,11 @@ def _read_vnpus(usages: Sequence[ClaimUsage], reading: Reading) -> None:
             usage.core_used_ratio, usage.core_source = round(sum(cores), 6), UsageSource.MEASURED
 
 
-def _forget_earlier_use(usages: Sequence[ClaimUsage], chip: DeviceState) -> None:
+def _forget_earlier_use(usages: Sequence[ClaimUsage], chip: DeviceState, latest: float) -> None:
     """Drop use that was sampled before the claim began, because it is the previous claim's."""
     for usage in usages:
         began = usage.claim.prepared_at
-        if began is not None and chip.sampled_at is not None and chip.sampled_at < began:
+        # A claim that seems to begin in the future began before the wall clock was set back.
+        if began is not None and chip.sampled_at is not None and chip.sampled_at < began <= latest:
             usage.memory_used_bytes = usage.core_used_ratio = usage.core_source = None
             usage.containers = ()

@@ -7,13 +7,14 @@ Any other report only discards it, so a burst of prepares costs at most one rend
 import asyncio
 import gzip
 import itertools
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from dra.model.node import NodeState
+from dra.model.pods import Pod
 from dra.model.reports import Event, Operation, OperationKind, Report, RpcCall
+from dra.util.clock import Clock
 from dra.util.tasks import Tasks
 from npu_observe.attribution.snapshot import SnapshotCache, UsageSnapshot
 from npu_observe.metrics.chargeback.collector import ChargebackCollector
@@ -47,7 +48,7 @@ class Exporter:
         self,
         settings: Settings,
         state: Callable[[], NodeState],
-        clock: Callable[[], float] = time.time,
+        clock: Clock | None = None,
         revision: Callable[[], int] = int,
         snapshots: SnapshotCache | None = None,
     ) -> None:
@@ -55,12 +56,12 @@ class Exporter:
         self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
         self._settings = settings
         self._state = state
-        self._clock = clock
+        self._clock = clock = clock or Clock()
         self._revision = revision
         self._rendered_revision = 0
         self._operations = OperationMetrics(settings.node, export_ratio(settings.otlp_endpoint))
-        self._busy_energy = BusyEnergyCollector()
-        self._chargeback = ChargebackCollector(settings.node, clock())
+        self._busy_energy = BusyEnergyCollector(clock)
+        self._chargeback = ChargebackCollector(settings.node, clock)
         self._status = StatusCollector(settings.node.node_name)
         self._collectors: list[Collector] = [devices, capacity, claims, vnpus, LinkCollector()]
         self._collectors += [self._busy_energy, self._chargeback, self._status]
@@ -79,7 +80,7 @@ class Exporter:
     async def stop(self) -> None:
         if self._saving is not None:  # a daemon that never ran, as a second one, must write nothing
             await self._saving
-            await self._chargeback.save(self._clock())
+            await self._chargeback.save()
         self._chargeback.lock.release()
 
     async def saved(self) -> None:
@@ -100,14 +101,16 @@ class Exporter:
             self._record(report)
         elif isinstance(report, Event):
             self._operations.count(report)
+        elif isinstance(report, Pod):
+            self._chargeback.ledger.pod_changed(report)
 
     def scrape(self, form: Form) -> bytes:
-        now = self._asked_at[form] = self._clock()
+        now = self._asked_at[form] = self._clock.monotonic()
         self._scrapes.append(now)
-        current = 0 <= now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
+        current = now - self._rendered_at < _PAGE_INTERVALS * self._settings.node.interval
         if not current or self._revision() != self._rendered_revision or form not in self._pages:
             self._render(self._snapshots.between_rounds(self._state()), now)
-        self._chargeback.scraped(now)
+        self._chargeback.scraped()
         return self._pages[form]
 
     def _record(self, operation: Operation) -> None:
@@ -118,18 +121,18 @@ class Exporter:
         if any(share.device not in ledger.devices for share in claim.shares):
             ledger.learn_devices(self._state())
         if operation.kind in _BEGINNINGS:
-            ledger.begin(claim, self._clock())
+            ledger.begin(claim)
         elif operation.kind in _ENDINGS:
-            ledger.end(claim, self._clock())
+            ledger.end(claim)
 
     def _sampled(self, state: NodeState) -> None:
-        now = self._clock()
+        now = self._clock.monotonic()
         snapshot = self._snapshots.of_round(state)
         self._busy_energy.advance(state)
-        self._chargeback.advance(state, snapshot.usages)
+        self._chargeback.advance(snapshot)
         self._status.advance()
         if self._saving is None or self._saving.done():
-            self._saving = self.tasks.spawn("saving chargeback", self._chargeback.save(now))
+            self._saving = self.tasks.spawn("saving chargeback", self._chargeback.save())
         if self._is_scrape_due(now):
             self._render(snapshot, now)
 

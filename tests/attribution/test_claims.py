@@ -99,6 +99,11 @@ def test_a_busy_chip_that_lists_no_process_leaves_memory_unknown():
     assert memory(held(claims, (), Mode.FULL, utilization_ratio=0)) == [0]
 
 
+def test_use_stays_known_after_the_wall_clock_is_set_back():
+    claim = s.claim("a", s.whole(), prepared_at=s.START + 8 * 3600)
+    assert cores(held([claim], (s.process("a", GIB),), Mode.FULL)) == [(0.6, "measured")]
+
+
 def test_a_sample_from_before_the_claim_says_nothing_of_it():
     usages = held([s.claim("a", s.whole(), prepared_at=s.START + 1)], (), Mode.FULL, utilization_ratio=0)
     assert (memory(usages), cores(usages)) == ([None], [(None, None)])

@@ -1,11 +1,13 @@
 import dataclasses
 import gc
+import json
 import tracemalloc
 
 import pytest
 
-from dra.model.claims import ClaimRef
+from dra.model.claims import ClaimRef, PodRef
 from dra.model.devices import Mode
+from dra.model.pods import Container
 from dra.model.readings import Reading
 from dra.model.reports import OperationKind
 from npu_observe.metrics.exporter import Exporter, Form
@@ -161,9 +163,9 @@ async def test_an_observer_hands_its_counters_to_a_driver_and_then_leaves_the_fi
     assert totals(driver)[0] == 100
     saved = (tmp_path / "chargeback.json").read_bytes()
     late = await observer()
-    for each, counted in ((early, 200), (late, 100)):
+    for each in (early, late):
         await each.run(100)
-        assert (await settled(each))[0] == counted
+        assert (await settled(each))[0] is None
         assert each.page().value("npu_observe_chargeback_saved") == 0
     for each in (driver, early, late):
         await each.exporter.stop()
@@ -189,12 +191,170 @@ async def test_a_damaged_file_is_kept_and_counting_starts_again_from_zero(rig, t
     assert "unreadable" in caplog.text
 
 
-async def test_counting_goes_on_when_the_file_cannot_be_written(rig, tmp_path, caplog):
+async def test_counters_stand_still_while_the_file_cannot_be_written_and_then_catch_up(rig, tmp_path, caplog):
     (tmp_path / "chargeback.json.partial").mkdir()
     await rig.run(20)
-    assert (await settled(rig))[0] == 120
+    assert (await settled(rig))[0] == 100
     assert rig.page().value("npu_observe_chargeback_saved") == 0
     assert len(caplog.records) == 1
+    await rig.start()
+    assert totals(rig)[0] == 100
+    (tmp_path / "chargeback.json.partial").rmdir()
+    assert (await settled(rig))[0] == 120
+
+
+async def test_an_idle_counter_does_not_expire_before_its_last_value_is_saved_and_scraped(rig, tmp_path):
+    (tmp_path / "chargeback.json.partial").mkdir()
+    await rig.run(20)
+    rig.change(claims=())
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
+    for _ in range(3):
+        await rig.sample(86400)
+        assert totals(rig)[0] == 100
+    (tmp_path / "chargeback.json.partial").rmdir()
+    assert (await settled(rig))[0] == 120
+
+
+@pytest.mark.parametrize("step", [8 * 3600, -8 * 3600, 2, -2])
+@pytest.mark.parametrize("restart", [False, True])
+async def test_setting_the_wall_clock_changes_no_counter(rig, step, restart):
+    for direction in (1, -1, 1, -1):
+        rig.clock.step(direction * step)
+        if restart:
+            await rig.start()
+        await rig.run(20)
+    assert await settled(rig) == [180, 90, 0]
+    if not restart:
+        assert rig.page().value("npu_device_busy_seconds_total") == 90
+
+
+def pod(finished_at=None, **changes):
+    main = dataclasses.replace(s.pod("a").containers[0], running=not finished_at, finished_at=finished_at)
+    return {"pod-a": dataclasses.replace(s.pod("a", main), **changes)}
+
+
+OTHER_POD = {"pod-other": s.pod("other")}
+DOWN = 3 * 86400
+
+
+@pytest.mark.parametrize("foreign", [False, True], ids=["ours", "foreign"])
+@pytest.mark.parametrize(
+    ("pods", "charged"),
+    [
+        (pod(s.START + 700, phase="Succeeded"), 700),
+        (pod(s.START + 700, terminating=True), 700),
+        (pod(s.START + 700), 700),  # kubelet keeps the phase Running until it could unprepare
+        (pod(phase="Failed"), 100),
+        (OTHER_POD, 100),
+        ({}, 100),
+    ],
+    ids=["succeeded", "terminating", "exited", "no-time", "deleted", "no-api"],
+)
+async def test_a_claim_that_ended_during_downtime_is_charged_as_far_as_its_pod_tells(
+    rig, pods, charged, foreign
+):
+    rig.now += DOWN
+    rig.change(pods={}, claims=() if foreign else (HELD,))
+    await rig.start()
+    rig.change(pods=pods)
+    await rig.run(130)
+    rig.change(claims=())
+    if not foreign:
+        rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
+    assert (await settled(rig))[0] == charged
+
+
+@pytest.mark.parametrize("step", [8 * 3600, -8 * 3600])
+@pytest.mark.parametrize("step_first", [False, True])
+async def test_a_pods_end_is_placed_across_a_step_of_the_clock(rig, step, step_first):
+    rig.clock.step(step * step_first)
+    rig.change(pods=pod(rig.now + 600, phase="Succeeded"))
+    rig.clock.step(step * (not step_first))
+    rig.now += 3600
+    await rig.start()
+    assert (await settled(rig))[0] == 700
+
+
+async def test_a_pod_that_is_seen_only_after_the_unprepare_and_between_two_rounds_still_tells(rig):
+    rig.now += DOWN
+    rig.change(pods={}, claims=())
+    await rig.start()
+    rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
+    await rig.run(20)
+    rig.exporter.observe(pod(s.START + 700, terminating=True)["pod-a"])
+    assert (await settled(rig))[0] == 700
+
+
+@pytest.mark.parametrize(("is_released", "charged"), [(True, 700), (False, 4100)])
+async def test_a_pod_that_stopped_after_its_init_container_has_ended_if_kubelet_releases_it(
+    rig, is_released, charged
+):
+    containers = (Container(name="init", init=True, finished_at=s.START + 700), Container(name="main"))
+    rig.change(pods={"pod-a": s.pod("a", *containers)})
+    rig.now += 3600
+    await rig.start()
+    if is_released:
+        rig.change(claims=())
+        rig.exporter.observe(s.operation(OperationKind.UNPREPARE, HELD))
+    await rig.run(400)
+    assert (await settled(rig))[0] == charged
+
+
+async def test_a_process_on_the_chip_shows_that_a_deleted_pod_still_runs(rig):
+    rig.now += 500
+    reading = Reading(utilization_ratio=0.5, processes=(s.process("a", s.GIB),))
+    rig.change(pods=OTHER_POD, devices=(s.chip(0, Mode.FULL, reading),))
+    await rig.start()
+    assert (await settled(rig))[0] == 600
+
+
+@pytest.mark.parametrize(("pods", "charged"), [({}, 1000), (OTHER_POD, 100)], ids=["no-api", "deleted"])
+async def test_without_any_pod_in_sight_a_claim_that_is_not_released_counts_as_running(rig, pods, charged):
+    rig.now += 500
+    rig.change(pods=pods)
+    await rig.start()
+    await rig.run(400)
+    assert (await settled(rig))[0] == charged
+
+
+async def test_a_claim_whose_pod_was_replaced_during_downtime_is_charged_from_the_new_pod(rig):
+    rig.now += DOWN
+    successor = dataclasses.replace(s.pod("b"), created_at=rig.now - 50)
+    rig.change(claims=(dataclasses.replace(HELD, pods=(PodRef("b", "pod-b"),)),), pods={"pod-b": successor})
+    await rig.start()
+    assert (await settled(rig))[0] == 150
+
+
+@pytest.mark.parametrize("uptime", [30, 2 * 86400])
+async def test_nothing_is_charged_across_a_reboot(rig, uptime):
+    rig.now += DOWN
+    rig.clock.reboot()
+    rig.now += uptime
+    await rig.start()
+    rig.exporter.observe(s.operation(OperationKind.PREPARE, HELD))
+    await rig.run(20)
+    assert (await settled(rig))[0] == 120
+
+
+async def test_after_a_reboot_a_foreign_claim_is_charged_from_its_containers_start(rig):
+    rig.clock.reboot()
+    rig.now += 500
+    rig.change(claims=(dataclasses.replace(HELD, foreign=True, prepared_at=rig.now - 200),))
+    await rig.start()
+    assert (await settled(rig))[0] == 300
+
+
+@pytest.mark.parametrize(("reboot", "charged"), [(False, 600), (True, 100)])
+async def test_downtime_after_the_first_release_is_placed_by_the_wall_clock(rig, tmp_path, reboot, charged):
+    document = json.loads((tmp_path / "chargeback.json").read_text())
+    del document["boot"], document["minor_version"]
+    (tmp_path / "chargeback.json").write_text(json.dumps(document))
+    rig.now += 400
+    if reboot:
+        rig.clock.reboot()
+    rig.now += 100
+    await rig.start()
+    assert (await settled(rig))[0] == charged
 
 
 async def test_claim_cycles_leave_nothing_behind(rig):

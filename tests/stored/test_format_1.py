@@ -17,6 +17,7 @@ from dra.util.clock import Clock
 from npu_observe.metrics.chargeback.collector import ChargebackCollector
 from npu_observe.tracing.root_journal import RootJournal
 from tests.support.allocator_harness import Direct
+from tests.support.clocks import ManualClock
 from tests.support.node_env import Site
 
 STORED = Path(__file__).with_name("format-1")
@@ -54,14 +55,17 @@ def test_the_copies_in_cdi_files_are_written_back_unchanged():
 
 def test_chargeback_goes_on_from_the_stored_counters(tmp_path):
     shutil.copy(STORED / "chargeback.json", tmp_path)
-    chargeback = ChargebackCollector(NodeOptions(node_name="node-1", state_dir=tmp_path), now=1798195800.0)
+    chargeback = ChargebackCollector(
+        NodeOptions(node_name="node-1", state_dir=tmp_path), clock=(clock := ManualClock(1798195800.0))
+    )
     chargeback.load()
     assert {account: round(each.allocated, 3) for account, each in chargeback.ledger.balances.items()} == {
         ("team", "full", "310P3"): 6.501,
         ("team", "soft", "310P3"): 1.619,
         ("lab", "hard", "310P3"): 1.615,
     }
-    assert list(chargeback.ledger.charged_until.values()) == [1798195752.398037] * 3
+    charged_until = [meter.charged_until + clock.offset for meter in chargeback.ledger.meters.values()]
+    assert charged_until == [1798195752.398037] * 3
 
 
 def test_resets_are_still_counted(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dra.model.options import NodeOptions
 from npu_observe.metrics.exporter import Exporter, Form
 from npu_observe.settings import Settings
+from tests.support.clocks import ManualClock
 
 
 class Page:
@@ -33,16 +34,25 @@ class Rig:
 
     def __init__(self, state, state_dir, *, use_api=True, compat=None, **options):
         self.state = state
-        self.now = state.taken_at
+        self.clock = ManualClock(state.taken_at)
         self.views = 0
         options |= {"driver": state.driver, "interval": state.interval, "use_api": use_api}
         self.settings = Settings(
             node=NodeOptions(node_name=state.name, state_dir=state_dir, **options), compat=compat
         )
 
+    @property
+    def now(self):
+        """Unix time. Setting it lets that much time pass."""
+        return self.clock.time()
+
+    @now.setter
+    def now(self, moment):
+        self.clock.skip(moment - self.now)
+
     async def start(self):
         """Also a restart after a crash: the previous exporter is not stopped."""
-        self.exporter = Exporter(self.settings, self.view, lambda: self.now)
+        self.exporter = Exporter(self.settings, self.view, self.clock)
         await self.exporter.start()
         await self.sample(0)
         return self

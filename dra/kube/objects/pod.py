@@ -85,5 +85,6 @@ def _containers(spec: Json, status: Json, names: dict[str, str]) -> Iterator[Con
                 running="running" in state,
                 restarted=reported.get("restartCount", 0) > 0,
                 started_at=started_at or None,  # one that failed to start reports the epoch
+                finished_at=timestamp(state.get("terminated", {}).get("finishedAt")) or None,
                 claims=tuple(uses),
             )
