@@ -26,7 +26,9 @@ PROCESSES = Family("npu_device_processes", "Processes that the chip lists.")
 HEALTH = Family("npu_device_health", "The vendor's health report: 1 for the current state, else 0.")
 FAULTS = Family("npu_device_faults", "Number of active fault codes.")
 FAULT = Family("npu_device_fault_info", "An active fault code, in hexadecimal; always 1.")
-HEALTHY = Family("npu_device_healthy", "Our verdict, which drives slices, kubelet and alerts.")
+HEALTHY = Family(
+    "npu_device_healthy", "1 if we judge the chip healthy. Slices, kubelet and alerts follow it."
+)
 SCHEDULABLE = Family("npu_device_schedulable", "1 if the chip is offered to new pods.")
 FRESH = Family("npu_device_fresh", "1 if the chip answered recently; at 0 its readings are absent.")
 SAMPLED_AT = Family("npu_device_last_sample_timestamp_seconds", "When the chip last answered.")
