@@ -64,7 +64,7 @@ class WorkerCall:
     outcome: asyncio.Future[Any] = field(default_factory=asyncio.Future)
 
     @property
-    def crew(self) -> tuple[str, Lane]:
+    def worker_group(self) -> tuple[str, Lane]:
         return self.source.name, max(self.lane, Lane.SAMPLE)
 
     def fail(self, error: HardwareError) -> None:
@@ -75,7 +75,7 @@ class WorkerCall:
 @dataclass(eq=False, slots=True)
 class _Worker:
     process: WorkerProcess
-    crew: tuple[str, Lane]
+    worker_group: tuple[str, Lane]
     since: float  # when it last started or finished something
     subject: str | None = None  # None while idle
     starting: bool = True
@@ -145,11 +145,11 @@ class WorkerPool:
                 continue
             if call.subject in unkillable and call.method != "reset":
                 call.fail(self._unkillable_error(unkillable[call.subject]))
-            elif call.subject not in busy and call.crew not in unserved:
+            elif call.subject not in busy and call.worker_group not in unserved:
                 if self._place(call, now):
                     busy.add(call.subject)
                 else:
-                    unserved.add(call.crew)
+                    unserved.add(call.worker_group)
             if not call.started and now - call.queued_at > call.wait:
                 call.fail(
                     NotAttemptedError(f"{call.subject}: {call.method} not tried: earlier calls are stuck")
@@ -174,7 +174,7 @@ class WorkerPool:
 
     def _extras(self) -> list[_Worker]:
         idle = [worker for worker in self._workers if worker.subject is None]
-        kept = next((w for w in self._workers if w.crew == (self.main_backend, Lane.SAMPLE)), None)
+        kept = next((w for w in self._workers if w.worker_group == (self.main_backend, Lane.SAMPLE)), None)
         return [worker for worker in idle if worker is not kept]
 
     def _retire(self, now: float) -> None:
@@ -187,15 +187,15 @@ class WorkerPool:
 
     def _place(self, call: WorkerCall, now: float) -> bool:
         """Start the call if a worker is free for it; else start a worker, if one is due."""
-        crew = [worker for worker in self._workers if worker.crew == call.crew]
-        working = [worker for worker in crew if worker.subject is not None]
+        members = [worker for worker in self._workers if worker.worker_group == call.worker_group]
+        working = [worker for worker in members if worker.subject is not None]
         # Samples leave one place free, so that hung chips cannot keep a prepare waiting.
         most = (self._limits.workers, self._limits.workers - 1, self._limits.probes, 1)[call.lane]
         if len(working) >= most:
             if call.lane is Lane.SAMPLE:
                 self._cut_short(working, call.seconds / 2, now)
             return False
-        idle = next((worker for worker in crew if worker.subject is None), None)
+        idle = next((worker for worker in members if worker.subject is None), None)
         if idle is not None:
             idle.subject, idle.since, call.started = call.subject, now, True
             self._keep(self._perform(idle, call))
@@ -216,7 +216,7 @@ class WorkerPool:
     def _overdue(self, call: WorkerCall, working: list[_Worker], now: float) -> bool:
         if any(worker.starting for worker in working):
             return False
-        if now - self._failed_start.get(call.crew, -math.inf) < self._limits.probe_pause:
+        if now - self._failed_start.get(call.worker_group, -math.inf) < self._limits.probe_pause:
             return False
         scale = call.source.slowness**2  # a second tool run beside the first only slows both
         return all(
@@ -236,24 +236,24 @@ class WorkerPool:
             variables = call.source.environment(self._options) if call.source.environment else {}
             process = WorkerProcess(call.source.name, variables, self._inherited)
         except (HardwareError, OSError) as error:
-            self._failed_start[call.crew] = now
+            self._failed_start[call.worker_group] = now
             if alone:
                 reason = str(error) if isinstance(error, HardwareError) else f"cannot start a worker: {error}"
-                self.refuse_waiting(reason, lambda each: each.crew == call.crew)
+                self.refuse_waiting(reason, lambda each: each.worker_group == call.worker_group)
             return
-        worker = _Worker(process, call.crew, now, subject)
+        worker = _Worker(process, call.worker_group, now, subject)
         self._workers.append(worker)
         self._keep(self._start(worker, call.source))
 
     async def _start(self, worker: _Worker, source: BackendSpec) -> None:
         _, error = await self._exchange(worker, (source, self._options), "start-up", self._limits.start)
         if error is not None:
-            self._failed_start[worker.crew] = monotonic()
+            self._failed_start[worker.worker_group] = monotonic()
             if worker in self._workers:
                 worker.subject = None
                 self._kill(worker)
-            if not worker.outdated and not any(w.crew == worker.crew for w in self._workers):
-                self.refuse_waiting(str(error), lambda call: call.crew == worker.crew)
+            if not worker.outdated and not any(w.worker_group == worker.worker_group for w in self._workers):
+                self.refuse_waiting(str(error), lambda call: call.worker_group == worker.worker_group)
         self._release(worker)
 
     async def _perform(self, worker: _Worker, call: WorkerCall) -> None:
