@@ -14,6 +14,7 @@ from dra.hardware.workers.process import WorkerProcess
 from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
 log = logging.getLogger(__name__)
+_UNUSUAL = 4  # times as long as the same call last took
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +27,7 @@ class Limits:
     start: float = 20.0
     patience: float = 0.5  # behind one slow call, before another worker starts
     backlog: float = 3.0  # the same, for each worker, behind many calls that are each quick enough
+    preempt: float = 1.0  # at least, before an unusually slow sample gives its worker to a waiting one
     queue: float = 15.0  # before a call that found no worker fails
     probe_pause: float = 2.0
     idle: float = 5.0  # before an extra worker retires
@@ -80,6 +82,8 @@ class _Worker:
     subject: str | None = None  # None while idle
     starting: bool = True
     deadline: asyncio.Timeout | None = None  # of a call that only reads, and so may be cut short
+    preempt_after: float = math.inf  # seconds into that call
+    preempted: bool = False
     outdated: bool = False
 
 
@@ -95,6 +99,8 @@ class WorkerPool:
         self._tasks: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._failed_start: dict[tuple[str, Lane], float] = {}
+        self._usual_seconds: dict[tuple[str, str], float] = {}  # by subject and method
+        self._preempted_at = -math.inf
         self._warned: dict[str, None] = {}
         self._closed = False
 
@@ -102,10 +108,13 @@ class WorkerPool:
         """Cancelling drops a call that still waits. One that has started runs to its end."""
         if self._closed:
             raise NotAttemptedError("the hardware workers have been stopped")
-        self._queue.append(call)
-        self._queue.sort(key=lambda each: each.lane)
+        self._enqueue(call)
         self._advance()
         return await call.outcome
+
+    def _enqueue(self, call: WorkerCall) -> None:
+        self._queue.append(call)
+        self._queue.sort(key=lambda each: (each.lane, each.wait))  # readings go before discovery
 
     def refuse_waiting(self, reason: str, chosen: Callable[[WorkerCall], bool]) -> None:
         for call in self._queue:
@@ -198,6 +207,8 @@ class WorkerPool:
         idle = next((worker for worker in members if worker.subject is None), None)
         if idle is not None:
             idle.subject, idle.since, call.started = call.subject, now, True
+            usual = self._usual_seconds.get((call.subject, call.method), math.inf)
+            idle.preempt_after = max(self._limits.preempt * call.source.slowness, _UNUSUAL * usual)
             self._keep(self._perform(idle, call))
             return True
         current = [worker for worker in working if not worker.outdated]
@@ -205,18 +216,26 @@ class WorkerPool:
             self._add_worker(call, now, alone=not current)
         return False
 
-    @staticmethod
-    def _cut_short(working: list[_Worker], seconds: float, now: float) -> None:
+    def _cut_short(self, working: list[_Worker], seconds: float, now: float) -> None:
         """Many chips can hang at once, and the readings of those that wait would expire."""
         for worker in working:
-            if worker.deadline and not worker.deadline.expired() and now - worker.since > seconds:
+            running = now - worker.since
+            if (
+                worker.deadline
+                and not worker.deadline.expired()
+                and running > min(seconds, worker.preempt_after)
+            ):
                 worker.deadline.reschedule(0)
                 worker.deadline = None
+                if running <= seconds:
+                    worker.preempted, self._preempted_at = True, now
 
     def _overdue(self, call: WorkerCall, working: list[_Worker], now: float) -> bool:
-        if any(worker.starting for worker in working):
-            return False
         if now - self._failed_start.get(call.worker_group, -math.inf) < self._limits.probe_pause:
+            return False
+        if call.lane is Lane.SAMPLE and now - self._preempted_at < self._limits.preempt:
+            return True  # the preempted workers are replaced at once
+        if any(worker.starting for worker in working):
             return False
         scale = call.source.slowness**2  # a second tool run beside the first only slows both
         return all(
@@ -265,6 +284,15 @@ class WorkerPool:
         except asyncio.CancelledError:
             call.fail(NoAnswerError(f"{what} was cut short by shutdown"))
             raise
+        if worker.preempted and isinstance(error, HungError) and worker.process.ended:
+            # The chip may only be slow, so the call gets its proper time where it delays no sample.
+            call.lane, call.seconds, call.wait, call.started = Lane.PROBE, call.seconds / 2, math.inf, False
+            self._enqueue(call)
+            self._advance()
+            return
+        worker.preempted = False
+        if error is None:
+            self._usual_seconds[call.subject, call.method] = monotonic() - worker.since
         call.on_end(call, error)
         if error is not None:
             call.fail(error)

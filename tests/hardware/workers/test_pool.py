@@ -322,3 +322,18 @@ async def test_a_worker_and_its_tool_die_with_a_killed_daemon():
     for end in ends:
         assert select.select([end], [], [], 20)[0]
         os.close(end)
+
+
+async def test_the_one_healthy_chip_of_sixteen_is_read_before_any_hung_call_ends(node):
+    hardware, devices = await node.start(replace(QUICK, call=1000, queue=1000, preempt=0.2), model="910C")
+    for device in devices:
+        await hardware.read(device)
+    node.scenario({"0-14": {"calls": {"read": "hang"}}}, model="910C")
+    hung = [asyncio.create_task(hardware.read(device)) for device in devices[:15]]
+    await asyncio.sleep(0)
+    for _ in range(2):
+        assert (await hardware.read(devices[15])).health == "ok"
+    assert not any(read.done() for read in hung)
+    assert len(node.workers()) <= QUICK.processes
+    node.scenario(model="910C")
+    assert [each.health for each in await asyncio.gather(*hung)] == ["ok"] * 15  # none was taken for stuck
