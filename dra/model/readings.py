@@ -64,6 +64,7 @@ class Ecc:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
     health: Health = Health.UNKNOWN
+    not_ready: str | None = None  # "busy" or "starting": the chip takes no new work, but has no fault
     fault_codes: tuple[int, ...] | None = None
     utilization_ratio: float | None = None  # AI core
     # By "vector", "cube", "ai_cpu", "control_cpu" or "overall".

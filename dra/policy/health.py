@@ -20,7 +20,7 @@ def level_of(
     reading: Reading, rules: HealthRules, known_codes: Mapping[int, FaultLevel]
 ) -> FaultLevel | None:
     """Return None for unknown health. A code that is not listed follows the chip's own state."""
-    by_state = _STATE_LEVELS.get(reading.health)
+    by_state = FaultLevel.CORDON if reading.not_ready else _STATE_LEVELS.get(reading.health)
     levels = {
         rules.fault_levels.get(code) or known_codes.get(code, by_state) for code in reading.fault_codes or ()
     }

@@ -1,6 +1,7 @@
 """Rebellions chips: listed by rbln-smi, measured by the vendor's daemon, judged by the kernel driver."""
 
 import math
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_DAEMON = "127.0.0.1:50051"
 _FAMILIES = {"RBLN-CA": ("ATOM", "ddr"), "RBLN-CR": ("REBEL", "hbm")}
-_HEALTH = {"0": Health.OK, "3": Health.CRITICAL}  # ready, fault; no workload runs in the other states either
+_HEALTH = {"0": Health.OK, "3": Health.CRITICAL}  # ready and fault
+_FIRST_NUMBERING_UNTIL = (3, 0)
 _WHOLE_ONLY = tuple(
     ModeLimit(mode, LimitCause.CHIP, "Rebellions chips are handed out whole", "use mode full")
     for mode in (Mode.HARD, Mode.SOFT)
@@ -42,6 +44,8 @@ class _Round:
 
 
 class RblnBackend(Backend):
+    """This backend reads Rebellions chips and manages their RSD groups."""
+
     name = "rbln"
     round_lifetime = 2.0
 
@@ -111,8 +115,10 @@ class RblnBackend(Backend):
         celsius = _within(info.millicelsius / 1000, 1, 200) if info else None
         watts = _within(info.microwatts / 1e6, 0.001, 3000) if info and device.chip_id == 0 else None
         missing = {"rbln_smi": chip is None, "daemon": info is None, "status": not status.isdecimal()}
+        not_ready = _why_not_ready(status, chip, device.driver_version)
         return Reading(
-            health=_health(status, chip, reported),
+            health=Health.WARNING if not_ready else _health(status, chip, reported),
+            not_ready=not_ready,
             utilization_ratio=_within(info.utilization_percent / 100, 0, 1) if info else None,
             temperature_celsius=celsius,
             card_power_watts=watts,
@@ -149,6 +155,18 @@ class RblnBackend(Backend):
 
 def _within(value: float, least: float, most: float) -> float | None:
     return value if least <= value <= most else None
+
+
+def _why_not_ready(status: str, chip: RblnChip | None, driver_version: str | None) -> str | None:
+    """The states are ready, busy, init, fault and finish. A later driver inserts one more before init.
+
+    So 3 is either a fault or init. Where the numbering is unknown, it is a fault only if rbln-smi says so.
+    """
+    if status != "3":
+        return {"1": "busy", "2": "starting"}.get(status)
+    version = re.match(r"(\d{1,9})\.(\d{1,9})", driver_version or "")
+    has_first_numbering = version is not None and (int(version[1]), int(version[2])) <= _FIRST_NUMBERING_UNTIL
+    return None if has_first_numbering or (chip and chip.status.lower() == "fault") else "starting"
 
 
 def _health(status: str, chip: RblnChip | None, reported: "DeviceInfo | None") -> Health:

@@ -1,3 +1,4 @@
+import dataclasses
 import fcntl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,8 @@ from dra.hardware import vendor
 from dra.model.container_edits import DeviceNode
 from dra.model.devices import MIB, Mode
 from dra.model.readings import Health, Process, Reading
+from dra.policy.config import HealthRules
+from dra.policy.health import level_of
 from dra.util.errors import HardwareError, UnsupportedError
 from dra.vendors.rebellions.backend import RblnBackend
 from dra.vendors.rebellions.groups import Groups
@@ -65,7 +68,7 @@ def test_readings_are_joined_by_uuid_and_never_served_twice(host):
     [
         (0, 0, "ok"),
         (0, 1, "warning"),
-        (1, 0, "alarm"),
+        (1, 0, "warning"),
         (3, 0, "critical"),
         (5, 0, "alarm"),
         ("", 0, "ok"),
@@ -78,6 +81,27 @@ def test_the_kernel_driver_decides_health(host, status, daemon_status, health):
     host.measured["rbln1"]["status"] = daemon_status
     reading = backend.read(devices[1])
     assert (reading.health, reading.temperature_celsius) == (health, None if daemon_status else 35.5)
+
+
+@pytest.mark.parametrize(
+    ("status", "driver", "word", "level"),
+    [
+        *((status, "3.0.0", "normal", "cordon") for status in (1, 2)),
+        *((status, "3.0.0", "normal", "fail") for status in (3, 4)),
+        *((status, "3.7.0", "init", "cordon") for status in (1, 2, 3)),
+        (3, None, "init", "cordon"),
+        (3, "3.7.0", "Fault", "fail"),
+        (4, "3.7.0", "normal", "fail"),
+    ],
+)
+def test_a_busy_or_starting_chip_is_withheld_but_never_evicts(host, status, driver, word, level):
+    backend, (device, *_) = survey(host)
+    with host.edit() as node:
+        node["devices"][0]["status"] = word
+    host.set_status("rbln0", status)
+    host.measured["rbln0"]["status"] = 1
+    reading = backend.read(dataclasses.replace(device, driver_version=driver))
+    assert level_of(reading, HealthRules(), {}) == level
 
 
 def test_each_source_costs_only_its_own_values(host):
