@@ -1,9 +1,10 @@
 """Vendor calls whose failure costs one value, not the whole answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from dra.util.errors import HardwareError, UnsupportedError
+from dra.util.errors import HardwareError, NotAttemptedError, UnsupportedError
 
 _T = TypeVar("_T")
 
@@ -13,6 +14,17 @@ def optional(call: Callable[..., _T], *arguments: Any) -> _T | None:
         return call(*arguments)
     except HardwareError:
         return None
+
+
+@contextmanager
+def before_the_chip() -> Iterator[None]:
+    """Wrap the reads that prepare a change: if one fails, the change was not attempted."""
+    try:
+        yield
+    except NotAttemptedError:
+        raise
+    except HardwareError as error:
+        raise NotAttemptedError(str(error)) from error
 
 
 class PartialRead:

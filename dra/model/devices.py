@@ -1,6 +1,6 @@
 """What a chip is: the facts that do not change between samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 MIB = 1024 * 1024
@@ -28,7 +28,7 @@ class LimitCause(StrEnum):
     VNPU_MODE = "vnpu-mode"
     BACKEND = "backend"
     HOST_FILES = "host-files"
-    TEMPLATES = "templates"
+    TEMPLATES = "templates"  # templates that the operator lists lift this limit
     UNMANAGED_VNPUS = "unmanaged-vnpus"
     FEATURE_GATE = "feature-gate"
     NOT_FOUND = "not-found"
@@ -104,6 +104,13 @@ class Device:
 
     def limit(self, mode: Mode) -> ModeLimit | None:
         return next((limit for limit in self.unusable if limit.mode is mode), None)
+
+    def with_listed_templates(self, partitioning: Partitioning | None) -> "Device":
+        """Apply the templates that the operator lists for this model, if there are any."""
+        if partitioning is None:
+            return self
+        limits = tuple(limit for limit in self.unusable if limit.cause is not LimitCause.TEMPLATES)
+        return replace(self, partitioning=partitioning, unusable=limits)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Decides in which mode each chip is offered, and why a chip takes no new pods."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -31,8 +30,7 @@ class ChipFacts:
 
 def with_templates(device: Device, configuration: Configuration) -> Device:
     """Return the device with the templates of `--templates` in place of its own."""
-    partitioning = configuration.templates.get(device.model.lower(), device.partitioning)
-    return dataclasses.replace(device, partitioning=partitioning)
+    return device.with_listed_templates(configuration.templates.get(device.model.lower()))
 
 
 def wanted_sharing(chip: ChipFacts, options: NodeOptions, configuration: Configuration) -> SharingMode:

@@ -63,9 +63,12 @@ class HealthTracker:
             self.reason = ""
         elif is_bad:
             codes = ", ".join(f"{code:08X}" for code in reading.fault_codes or ())
-            self.reason = f"the chip's health is {reading.health}" + (
-                f", with fault codes {codes}" if codes else ""
+            state = (
+                f"the chip is {reading.not_ready}"
+                if reading.not_ready
+                else f"the chip's health is {reading.health}"
             )
+            self.reason = state + (f", with fault codes {codes}" if codes else "")
 
     def healthy(self, *, fresh: bool) -> bool | None:
         """An unhealthy chip that stops answering stays unhealthy. A healthy one becomes unknown."""

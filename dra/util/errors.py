@@ -17,6 +17,10 @@ class NotAttemptedError(HardwareError):
     """The call failed before it reached the chip, so nothing was changed."""
 
 
+class BusyError(NotAttemptedError):
+    """The chip is in use, so the same call may work later."""
+
+
 class UnsupportedError(NotAttemptedError):
     """This chip, driver or backend cannot do that; nothing was changed."""
 

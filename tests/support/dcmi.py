@@ -5,6 +5,9 @@ host.options, host.arguments               # for Hardware(), or for the command 
 host.set(3, health=2, ai_core=80)          # by physical id; any field of `struct chip`
 host.set_faults(3, [0x80E18402])
 host.set_processes(3, [(pid, 1 << 30)])
+host.set(5, dead=1)                        # from the next dcmi_init, its slot leads to another chip
+host.set(5, held=1)                        # by a container: the share flag and a reset are refused
+host.set(5, busy_calls=2)                  # its next two calls answer -8013
 host.hang(chip=5)                          # also fail() and crash(); until host.recover()
 
 Like the real library, it opens /etc/vnpu.cfg, custom_process.cfg, locks under /run and logs under /var/log.
@@ -109,6 +112,7 @@ class Host:
             self._memory = mmap.mmap(file.fileno(), size)
         self.node = _Node.from_buffer(self._memory)
         self.node.chip_count, self.node.die_policy, self.node.driver_version = len(ids), 1, b"26.0.rc1"
+        self.node.in_container = in_pod
         if not in_pod:
             self.container_root = self.root.absolute() / "container"
             for name in ("etc", "run", "var/log"):
@@ -135,7 +139,7 @@ class Host:
             card=32768 - 256 * slot if is_310p else slot,
             die=0xA0000000 + 0x100 * physical,
             ring=slot // 8,
-            partner=slot ^ 4 if is_910c else -1,
+            partner=slot ^ 4 if is_910c and 2 * (slot ^ 4) < len(self.chips) else -1,
         )
         numa_node = logic // 4
         place = {"numa_node": numa_node, "pcie_root": f"pci0000:{0x10 * numa_node:02x}"}

@@ -25,26 +25,30 @@ struct chip {
     i64 ai_core, ai_cpu, control_cpu, vector, overall, cube, frequency, ecc[6], network, packets, crc_errors;
     i64 fault_count, faults[128], process_count, pids[64], process_bytes[64];
     i64 vnpu_ids[16], vnpu_cores[16], vnpu_cpus[16], vnpu_in_use[16], vnpu_percent[16], vnpu_used_kib[16];
-    i64 shared, resets, boot_polls, booting;
+    i64 dead, held, busy_calls, shared, resets, boot_polls, booting;
     char name[32], vnpu_templates[256];
 };
 struct node {
     i64 chip_count, die_policy, vnpu_mode, blank_combined_rates, sample_microseconds, read_only_root;
+    i64 in_container, vnpus_on_910c;
     i64 rule_count, rule_chips[16], rule_actions[16];
     char driver_version[64], rule_functions[1024], file_root[1024];
 };
 
 enum { BAD_PARAMETER = -8001, NOT_PERMITTED = -8002, INTERNAL = -8005, NO_DEVICE = -8008, NOT_READY = -8012,
-       FILE_FAILED = -8014, OCCUPIED = -8020, UNSUPPORTED = -8255, HANG = 1, CRASH = 2, ANY = -1, A2 = 0xd802, A3 = 0xd803, P310 = 0xd500 };
+       BUSY = -8013, FILE_FAILED = -8014, OCCUPIED = -8020, UNSUPPORTED = -8255, HANG = 1, CRASH = 2, ANY = -1, A2 = 0xd802, A3 = 0xd803, P310 = 0xd500 };
 
 static struct node *node;
 static struct chip *chips;
 static int state_file;
+static char dead_at_init[64]; /* by logic id: the table of cards is built once for a process */
 
 #define PUT(type, buffer, offset, value) do { type put = (value); \
     memcpy((char *)(buffer) + (offset), &put, sizeof put); } while (0)
 #define ENTER(chip) do { int code = obey(__func__, chip); if (code) return code; } while (0)
-#define CHIP struct chip *chip = find(card, id); if (!chip) return node ? BAD_PARAMETER : NOT_READY; ENTER(chip)
+#define CHIP struct chip *chip = find(card, id); if (!chip) return node ? BAD_PARAMETER : NOT_READY; \
+    if (chip->dead) return NO_DEVICE; \
+    ENTER(chip)
 #define EACH(each) for (struct chip *each = chips; each < chips + node->chip_count; each++)
 #define SLOTS(slot) for (int slot = 0; slot < 16; slot++)
 
@@ -66,11 +70,25 @@ static int obey(const char *function, struct chip *chip) {
         setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
         raise(SIGSEGV);
     }
+    if (!action && chip && chip->busy_calls > 0) return chip->busy_calls--, BUSY;
     return action;
 }
 
+/* A card with a dead chip gets id -1, except that a 910C in single-die mode needs only one living die. */
+static int is_listed(int card) {
+    int living = 0, dead = 0;
+    EACH(chip) if (chip->card == card) dead += dead_at_init[chip->logic], living += !dead_at_init[chip->logic];
+    return living && (!dead || (chips->pci_device == A3 && node->die_policy == 1));
+}
+
+/* A dead die's slot keeps logic id 0, and a card's slots are sorted by logic id. */
 static struct chip *find(int card, int id) {
-    if (node) EACH(chip) if (chip->card == card && chip->chip == id) return chip;
+    if (!node || !is_listed(card)) return NULL;
+    EACH(dead) if (dead->card == card && dead_at_init[dead->logic]) {
+        EACH(living) if (living->card == card && living != dead && id == 1) return living;
+        return id ? NULL : chips;
+    }
+    EACH(chip) if (chip->card == card && chip->chip == id) return chip;
     return NULL;
 }
 
@@ -162,6 +180,7 @@ int dcmi_init(void) {
         node = mmap(NULL, lseek(state_file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, state_file, 0);
         chips = (struct chip *)(node + 1);
     }
+    EACH(chip) dead_at_init[chip->logic] = chip->dead;
     mkdir(rooted("/run/vnpu_cfg_lock"), 0700);
     return obey(__func__, NULL);
 }
@@ -171,7 +190,7 @@ int dcmi_init(void) {
 int dcmi_get_card_list(int *count, int *cards, int room) {
     ENTER(NULL);
     *count = 0;
-    EACH(chip) if (chip->chip == 0 && *count < room) cards[(*count)++] = chip->card;
+    EACH(chip) if (chip->chip == 0 && *count < room) cards[(*count)++] = is_listed(chip->card) ? chip->card : -1;
     return 0;
 }
 int dcmi_get_device_num_in_card(int card, int *count) {
@@ -187,7 +206,7 @@ int dcmi_get_device_id_in_card(int card, int *count, int *mcu, int *cpu) {
 }
 /* These two are answered by the host, so only a rule that names them applies. */
 static int obey_if_named(const char *function, struct chip *chip) {
-    return action_for("", chip) ? 0 : obey(function, chip);
+    return action_for("", chip) || !action_for(function, chip) ? 0 : obey(function, chip);
 }
 int dcmi_get_device_logic_id(int *logic, int card, int id) {
     struct chip *chip = find(card, id);
@@ -202,7 +221,12 @@ int dcmi_get_device_phyid_from_logicid(u32 logic, u32 *physical) {
 int dcmi_get_driver_version(char *out, u32 room) { ENTER(NULL); snprintf(out, room, "%s", node->driver_version); return 0; }
 int dcmi_get_dcmi_version(char *out, u32 room) { ENTER(NULL); snprintf(out, room, "%s", node->driver_version); return 0; }
 int dcmi_get_multi_die_policy(int *out) { ENTER(NULL); *out = node->die_policy; return chips->pci_device == A3 ? 0 : UNSUPPORTED; }
-int dcmi_get_vdevice_mode(int *out) { ENTER(NULL); *out = node->vnpu_mode; return 0; }
+int dcmi_get_vdevice_mode(int *out) {
+    ENTER(NULL);
+    *out = node->vnpu_mode;
+    if (chips->pci_device == A3) return node->vnpus_on_910c ? 0 : NOT_PERMITTED; /* as in a container */
+    return chips->pci_device == P310 && node->in_container ? NOT_PERMITTED : 0;
+}
 
 static int chip_info(struct chip *chip, char *out) {
     strcpy(out, "Ascend"), strcpy(out + 32, chip->name), strcpy(out + 64, "V1");
@@ -392,6 +416,7 @@ static int add_vnpu(struct chip *chip, const char *name, u32 *out) {
 int dcmi_create_vdevice(int card, int id, u32 *request, u32 *out) {
     CHIP;
     if (request[0] != UINT32_MAX || request[1] != UINT32_MAX) return BAD_PARAMETER;
+    if (chip->pci_device == A3 && !node->vnpus_on_910c) return UNSUPPORTED;
     flock(state_file, LOCK_EX);
     int code = add_vnpu(chip, (char *)request + 8, out);
     if (!code && (code = record_vnpu(chip, *out, (char *)request + 8))) /* the vNPU is made, and then undone */
@@ -416,21 +441,35 @@ int dcmi_set_destroy_vdevice(int card, int id, u32 vnpu) {
 int dcmi_get_device_share_enable(int card, int id, int *out) { CHIP; *out = chip->shared; return 0; }
 int dcmi_set_device_share_enable(int card, int id, int flag) {
     CHIP;
-    EACH(each) if (each == chip || (chip->pci_device == A3 && each->card == card)) each->shared = flag;
+    for (int slot = 0; slot < 2; slot++) { /* a 910C stops at the first die that refuses, and undoes nothing */
+        struct chip *each = chip->pci_device == A3 ? find(card, slot) : chip;
+        if (each && each->held && each->shared != flag) return log_change(__func__, each, BUSY), BUSY;
+        if (each) each->shared = flag;
+    }
     return 0;
 }
+static int is_hit(struct chip *each, struct chip *chip, int card, int partner) {
+    for (int slot = 0; slot < 2; slot++) if (each == find(card, slot) || each == find(partner, slot)) return 1;
+    return chip->pci_device == A2 && chip->ring >= 0;
+}
 int dcmi_set_device_reset(int card, int id, int channel) {
-    CHIP;
+    struct chip *chip = find(card, id);
+    if (!chip) return BAD_PARAMETER;
+    ENTER(chip);
     if (channel != 1 || (chip->pci_device == P310 && id)) return UNSUPPORTED;
+    if (chip->pci_device == A2 && chip->ring < 0 && node->in_container) return NOT_PERMITTED;
+    int code = 0, partner = -1;
+    EACH(each) if (each->card == card) partner = each->partner;
     if (chip->pci_device != P310) {
-        int code = open_process_list();
-        EACH(each) if (!code) code = obey("dcmi_get_device_resource_info", each); /* of every chip of the node */
-        if (code) return log_change(__func__, chip, code), code;
+        code = open_process_list();
+        EACH(each) if (!code && !each->dead) code = obey("dcmi_get_device_resource_info", each); /* of the whole node */
     }
-    log_change(__func__, chip, 0);
-    EACH(each) if (each->card == card || each->card == chip->partner || (chip->pci_device == A2 && chip->ring >= 0))
-        each->resets++, each->health = each->fault_count = each->process_count = 0, each->booting = each->boot_polls;
-    return 0;
+    if (!code && partner >= 0 && !is_listed(partner)) code = INTERNAL;
+    EACH(each) if (!code && each->held && is_hit(each, chip, card, partner)) code = OCCUPIED;
+    log_change(__func__, chip, code);
+    EACH(each) if (!code && is_hit(each, chip, card, partner))
+        each->resets++, each->dead = each->health = each->fault_count = each->process_count = 0, each->booting = each->boot_polls;
+    return code;
 }
 int dcmi_get_device_boot_status(int card, int id, int *out) {
     CHIP;

@@ -27,14 +27,48 @@ def reach(chip):
         time.sleep(600)
 
 
+def slots():
+    """A dead die's slot keeps logic id 0, and a card's slots are sorted by logic id."""
+    for card in dict.fromkeys(chip["card"] for chip in chips):
+        targets = [chips[0] if chip["dead"] else chip for chip in chips if chip["card"] == card]
+        for slot, target in enumerate(sorted(targets, key=lambda chip: chip["logic"])):
+            yield card, slot, target
+
+
+def listed():
+    return [chip | {"card": card, "chip": slot} for card, slot, chip in slots()]
+
+
+def refuse_in_a_container(subject):
+    refused = ["create-vnpu", "destroy-vnpu", "template-info", *["info-vnpu"] * (node["series"] != "910B")]
+    if node["in_container"] and subject in refused:
+        stop("This command cannot be executed on a VM or container.", 214)
+
+
+def set_share_flag(chip, shared):
+    """A 910C stops at the first die that refuses, and undoes nothing."""
+    confirm(int(shared))
+    card = [each for card, _, each in slots() if card == int(options["-i"])]
+    for each in card if node["series"] == "910C" else [chip]:
+        if each["held"] and each["shared"] != shared:
+            write()
+            stop(f"\tStatus : Fail\n\tMessage : The chip {options['-i']} is occupied by Docker.", 203)
+        each["shared"] = shared
+    save()
+
+
 def confirm(times):
     if sys.stdin.read().split()[:times] != ["y"] * times:
         stop("\tStatus : Fail\n\tMessage : User aborts", 240)
 
 
-def save():
+def write():
     with open(STATE, "w") as file:
         json.dump(node, file)
+
+
+def save():
+    write()
     show(Status="OK", Message="done")
 
 
@@ -45,7 +79,7 @@ def table():
     print(f"{RULE}\n| npu-smi {node['driver']}   Version: {node['driver']} |\n{RULE}")
     print("| NPU   Name | Health | Power(W)    Temp(C)    Hugepages-Usage(page)|")
     print(f"| Chip {second} | Bus-Id | AICore(%)   Memory-Usage(MB)  {'HBM-Usage(MB)' * hbm} |\n{RULE}")
-    for chip in chips:
+    for chip in listed():
         reach(chip)
         power = "NA" if series == "310P" else "-" if chip["chip"] else chip["power"]
         other_id = {"910C": chip["physical"], "310P": chip["logic"]}.get(series, "")
@@ -56,7 +90,7 @@ def table():
     for card in dict.fromkeys(chip["card"] for chip in chips):
         rows = [
             f"| {card}  {chip['chip']} | {pid} | {name} | {mib} |"
-            for chip in chips
+            for chip in listed()
             if chip["card"] == card
             for pid, name, mib in chip["processes"]
         ]
@@ -66,7 +100,7 @@ def table():
 def mapping():
     dies = node["series"] == "910C"
     print(f"\tNPU ID   Chip ID   Chip Logic ID   {'Chip Phy-ID' * dies}   Chip Name")
-    for chip in chips:
+    for chip in listed():
         rest = f"{chip['physical']}  {node['name']}" if dies else f"Ascend {node['name']}"
         print(f"\t{chip['card']}  {chip['chip']}  {chip['logic']}  {rest}")
     print(f"\t{chips[-1]['card']}  {chips[-1]['chip'] + 1}  -  {'-' * dies}  Mcu")
@@ -129,9 +163,7 @@ def on_chip(verb, subject, chip):
     elif (verb, subject) == ("info", "device-share"):
         show(**{"Device-share Status": chip["shared"]})
     elif subject == "device-share":
-        chip["shared"] = options["-d"] == "1"
-        confirm(int(chip["shared"]))
-        save()
+        set_share_flag(chip, options["-d"] == "1")
     elif subject == "reset":
         hit = chips if node["series"] != "310P" else [each for each in chips if each["card"] == chip["card"]]
         confirm(min(len(hit), 2))
@@ -150,6 +182,7 @@ def main():
                 time.sleep(600)
             stop(text, status)
     subject = options.get("-t")
+    refuse_in_a_container(subject)
     if TOOL != "npu-smi":
         stop("Command execute failed!", 1)
     elif WORDS == ["info"]:
@@ -160,6 +193,8 @@ def main():
         topology()
     elif subject == "multi-die-policy":
         show(**{"Multi_die policy": node["die_policy"]})
+    elif subject in ("template-info", "create-vnpu") and not node["templates"]:
+        stop(f"This device does not support querying {subject}.", 0)
     elif subject == "template-info":
         print("|Name   AICORE    Memory    AICPU     VPC |")
         for name, (cores, cpus, gib) in node["templates"].items():
@@ -173,7 +208,7 @@ def main():
         show(**{"Software Version": node["driver"], "Serial Number": f"SERIAL{options['-i']}"})
     else:
         ids = (int(options["-i"]), int(options["-c"]))
-        chip = next((chip for chip in chips if (chip["card"], chip["chip"]) == ids), None)
+        chip = next((chip for card, slot, chip in slots() if (card, slot) == ids), None)
         on_chip(WORDS[0], subject, chip or stop("Invalid card id.", 215))
 
 

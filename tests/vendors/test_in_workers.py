@@ -42,6 +42,7 @@ async def test_the_librarys_own_dependencies_are_found_under_the_hosts_root(tmp_
 @pytest.mark.parametrize("trouble", ["hang", "crash"])
 async def test_a_chip_that_hangs_or_crashes_costs_only_its_own_readings(tmp_path, trouble):
     host = dcmi.Host(tmp_path, "910C", 16)
+    host.node.vnpus_on_910c = 1
     async with pool(host.options) as hardware:
         devices = (await hardware.discover()).devices
         getattr(host, trouble)(chip=3)

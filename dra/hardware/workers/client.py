@@ -84,6 +84,7 @@ class HardwareClient:
 
     async def reset(self, device: Device) -> None:
         await self._run(self._chosen(), Lane.CONTROL, device.name, "reset", device)
+        self._dispatcher.renew()  # libdcmi keeps the table of cards that it built at its start
         for name in device.reset_group or (device.name,):
             self._stuck.pop(name, None)
 

@@ -1,10 +1,8 @@
 """What both Ascend backends know: which chip is which, what it can do, and which values are real."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
 
-from dra.model.devices import MIB, Address, Device, LimitCause, Mode, ModeLimit
+from dra.model.devices import MIB, Address, Device
 from dra.util.errors import HardwareError, UnsupportedError
 
 SUPPORTED = ("910B", "910C", "310P")
@@ -24,12 +22,6 @@ _SERIES_BY_NAME = (
     ("310$", "310"),
     ("910", "910A"),
     ("(Ascend)?950", "950"),
-)
-_SOFT_SLICES_SINCE = {"910B": (25, 5), "310P": (25, 5), "910C": (26, 0)}
-_SINGLE_DIES_SINCE = (26, 0)
-_SINGLE_DIE_FIX = (
-    "run `npu-smi set -t multi-die-policy-cfg-recover -d 1`, so that the setting survives a reboot, "
-    "and then `npu-smi set -t multi-die-policy -d 1` on the host"
 )
 _NO_PHYSICAL_ID = -1
 _ALL_VNPUS = 65535
@@ -85,44 +77,8 @@ def board_id(device: Device) -> int | None:
     return int(text, 16) if re.fullmatch("0x[0-9a-fA-F]+", text) else None
 
 
-def with_limits(device: Device, *, in_vm: bool, single_dies: bool | None, vnpus_for_vms: bool) -> Device:
-    """Fill in `unusable`, with the first reason that applies to each mode."""
-    limits: dict[Mode, ModeLimit] = {}
-    for modes, cause, message, fix in _limits(device, in_vm, single_dies, vnpus_for_vms):
-        for mode in modes:
-            limits.setdefault(mode, ModeLimit(mode, cause, message, fix))
-    return replace(device, unusable=tuple(limits[mode] for mode in Mode if mode in limits))
-
-
-def _limits(
-    device: Device, in_vm: bool, single_dies: bool | None, vnpus_for_vms: bool
-) -> Iterator[tuple[list[Mode], LimitCause, str, str]]:
-    driver = device.driver_version
-    if device.series == "910C":
-        if _is_older(driver, _SINGLE_DIES_SINCE):
-            message = f"driver {driver} cannot give a container one die of a 910C"
-            yield [*Mode], LimitCause.DRIVER_VERSION, message, "install 26.0.RC1+"
-        elif not single_dies:
-            state = "dual-die mode is on" if single_dies is False else "the multi-die policy cannot be read"
-            message = f"{state}, so a container may be unable to use one die alone"
-            yield [*Mode], LimitCause.DIE_MODE, message, _SINGLE_DIE_FIX
-    if in_vm:
-        message = "the driver does not share chips in a virtual machine"
-        yield [Mode.SOFT], LimitCause.VIRTUAL_MACHINE, message, "use a physical node"
-        if device.series != "310P":
-            message = "the driver makes no vNPUs of this chip in a virtual machine"
-            yield [Mode.HARD], LimitCause.VIRTUAL_MACHINE, message, "use mode full"
-    major, minor = _SOFT_SLICES_SINCE[device.series]
-    if _is_older(driver, (major, minor)):
-        message = f"driver {driver} is too old for soft slices"
-        yield [Mode.SOFT], LimitCause.DRIVER_VERSION, message, f"install {major}.{minor}.0 or later"
-    if vnpus_for_vms:
-        message = "vNPUs are set up for virtual machines"
-        yield [Mode.HARD], LimitCause.VNPU_MODE, message, "run `npu-smi set -t vnpu-mode -d 0`"
-
-
-def _is_older(version: str | None, least: tuple[int, int]) -> bool:
-    match = re.match(r"(\d+)\.(\d+)", version or "")
+def driver_is_older(device: Device, least: tuple[int, int]) -> bool:
+    match = re.match(r"(\d+)\.(\d+)", device.driver_version or "")
     return match is not None and (int(match[1]), int(match[2])) < least
 
 

@@ -1,27 +1,48 @@
 """Ascend chips through Huawei's management library."""
 
 import time
-from collections.abc import Sequence
-from ctypes import byref, c_int32
+from collections.abc import Callable, Sequence
+from ctypes import byref
+from functools import partial
+from typing import Any, TypeVar
 
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
-from dra.hardware.partial_reads import optional
+from dra.hardware.partial_reads import before_the_chip, optional
 from dra.model.devices import Address, Device, Partitioning
-from dra.model.readings import Links, Partitions, Reading
-from dra.util.errors import HardwareError, NoAnswerError, UnsupportedError
-from dra.vendors.ascend import abi, chips, dcmi_links, dcmi_readings, hccn, templates, topology
-from dra.vendors.ascend.libdcmi import Chip, Library, blank, text
+from dra.model.readings import Health, Links, Partitions, Reading
+from dra.util.errors import BusyError, HardwareError, NoAnswerError, NotAttemptedError, UnsupportedError
+from dra.vendors.ascend import (
+    abi,
+    chips,
+    dcmi_links,
+    dcmi_readings,
+    dies,
+    flag_change,
+    hccn,
+    limits,
+    templates,
+    topology,
+)
+from dra.vendors.ascend.dcmi_cards import Cards
+from dra.vendors.ascend.libdcmi import FILE_FAILED, Chip, DcmiError, Library, blank, text
 from dra.vendors.ascend.smi_tool import NpuSmi
 
-_MAX_CARDS = 64
+_T = TypeVar("_T")
+
+_INTERNAL_ERROR = -8005
 _VDIE = 1
 _IN_BAND = 1
 _FULLY_BOOTED = 16
+_LISTS_PROCESSES_SINCE = (26, 0)
+# Bad parameter, not permitted, bad device id, a file, an upgrade, and in use.
+_RESET_REFUSALS = (-8001, -8002, -8007, FILE_FAILED, -8017, -8020)
 _TOPOLOGY = {3: topology.HCCS, 7: topology.HCCS, 6: topology.SIO}
 
 
 class DcmiBackend(Backend):
+    """This backend reads and changes Ascend chips through libdcmi."""
+
     name = "dcmi"
     boot_seconds = 90.0
     boot_poll_seconds = 1.0
@@ -29,42 +50,25 @@ class DcmiBackend(Backend):
     def __init__(self, options: HardwareOptions) -> None:
         self._options = options
         self._library = Library(options)
+        self._cards = Cards(self._library)
         self._npu_smi = optional(NpuSmi, options)  # only it can list a chip's templates
 
     def addresses(self) -> tuple[Address, ...]:
-        count, cards = c_int32(), (c_int32 * _MAX_CARDS)()
-        self._library.call("get_card_list", byref(count), cards, len(cards))
-        found = [
-            chips.address(optional(self._physical_id, card, chip), card, chip)
-            for card in cards[: max(count.value, 0)]
-            for chip in range(optional(self._chip_count, card) or 1)
-        ]
-        return tuple(sorted(found, key=lambda place: place.physical_id))
-
-    def _chip_count(self, card: int) -> int:
-        try:
-            count = c_int32()
-            self._library.call(
-                "get_device_id_in_card", card, byref(count), byref(c_int32()), byref(c_int32())
-            )
-            return max(0, min(count.value, 16))
-        except UnsupportedError:
-            return max(0, min(self._library.number("get_device_num_in_card", card), 16))
-
-    def _physical_id(self, card: int, chip: int) -> int:
-        if card < 0:
-            raise HardwareError("the driver could not set this card up")
-        logic = c_int32(-1)
-        self._library.call("get_device_logic_id", byref(logic), card, chip)
-        physical = self._library.number("get_device_phyid_from_logicid", logic.value)
-        if physical < 0:
-            raise HardwareError("the driver gives the chip no physical id")
-        return physical
+        return self._cards.addresses()
 
     def describe(self, address: Address) -> Device:
-        if self._physical_id(address.card_id, address.chip_id) != address.physical_id:
+        card = address.card_id
+        dead = self._cards.dead_die(card)
+        if address.physical_id == dead or (address.chip_id == 0 and self._cards.first_die_is_absent(card)):
+            return dies.describe_dead(address, self._describe(dies.sibling_address(address), 1))
+        if dead is not None:
+            return self._describe(address, dies.slot(address, self._cards.slots(card)))
+        return self._describe(address, address.chip_id)
+
+    def _describe(self, address: Address, slot: int) -> Device:
+        if self._cards.physical_id(address.card_id, slot) != address.physical_id:
             raise HardwareError("the chip's physical id has changed since it was listed")
-        library, chip = self._library, Chip(self._library, address)
+        library, chip = self._library, Chip(self._library, address.card_id, slot)
         info = optional(chip.structure, "get_device_chip_info_v2", abi.ChipInfo)
         info = info or chip.structure("get_device_chip_info", abi.ChipInfo)
         pcie = optional(chip.structure, "get_device_pcie_info_v2", abi.PcieInfo)
@@ -103,12 +107,24 @@ class DcmiBackend(Backend):
                 virtual_machine="true" if pci.in_virtual_machine else None,
             ),
         )
-        return chips.with_limits(
-            device,
+        ask = _unless_busy if series == "910C" else optional
+        vnpu_mode = ask(library.number, "get_vdevice_mode")
+        setup = limits.Setup(
             in_vm=pci.in_virtual_machine,
-            single_dies=optional(self._allows_single_dies) if series == "910C" else None,
-            vnpus_for_vms=optional(library.number, "get_vdevice_mode") == 1,
+            single_dies=ask(self._allows_single_dies) if series == "910C" else None,
+            chips_on_card=len(self._cards.slots(address.card_id)),
+            has_dead_sibling=self._cards.dead_die(address.card_id) is not None,
+            shows_vnpu_support=series != "910C" or self._shows_vnpu_support(device, vnpu_mode),
+            vnpus_for_vms=vnpu_mode == 1,
         )
+        return limits.with_limits(device, setup)
+
+    def _shows_vnpu_support(self, device: Device, vnpu_mode: int | None) -> bool:
+        """Only creating a vNPU would prove it. A driver without it hides the vNPU mode from a container."""
+        listing = self._npu_smi.templates(device.card_id, device.series) if self._npu_smi else None
+        if listing is None or listing.refused_here:
+            return vnpu_mode is not None
+        return bool(listing.templates)
 
     def _serial_number(self, card: int) -> str:
         label = blank(abi.Label)
@@ -122,33 +138,56 @@ class DcmiBackend(Backend):
         total = optional(chip.query, abi.TOTAL_RESOURCES, blank(abi.TotalResources))
         cores = (dcmi_readings.ai_cores(total.computing) if total else None) or cores
         cpus = dcmi_readings.ai_cpus(total.computing) if total else None
-        listed = self._npu_smi.templates(chip.ids[0], (series, cores, memory)) if self._npu_smi else ()
+        listed = (
+            self._npu_smi.templates(chip.ids[0], (series, cores, memory)).templates if self._npu_smi else ()
+        )
         return templates.from_chip(listed, cores, cpus, templates.built_in(series, cores, memory))
 
     def connect(self, devices: Sequence[Device]) -> tuple[Device, ...]:
-        return topology.connect(devices, self.addresses(), self._link, self._partner_cards)
+        dead = [each for each in map(self._cards.dead_die, self._cards.ids()) if each is not None]
+        return topology.connect(devices, self.addresses(), self._link, self._partner_cards, dead)
+
+    def _living_chip(self, device: Device) -> Chip:
+        """A dead die has the same links as its sibling."""
+        try:
+            return self._cards.chip(device)
+        except dies.DeadDieError:
+            return Chip(self._library, device.card_id, 1)
 
     def _link(self, one: Device, other: Device) -> str | None:
+        near, far = self._living_chip(one), self._living_chip(other)
+        if one.series == "910C" and one.card_id == other.card_id:
+            return topology.SIO
+        if any(each.series == "910C" and self._is_absent(each) for each in (one, other)):
+            return None
         try:
-            code = Chip(self._library, one).number("get_topo_info_by_device_id", other.card_id, other.chip_id)
+            code = near.number("get_topo_info_by_device_id", *far.ids)
         except UnsupportedError:
             return None
         kind = _TOPOLOGY.get(code)
         return None if kind == topology.SIO and one.series != "910C" else kind  # 6 is "unknown" on a 910B
 
+    def _is_absent(self, die: Device) -> bool:
+        return die.chip_id == 0 and self._cards.first_die_is_absent(die.card_id)
+
     def _partner_cards(self, device: Device) -> set[int] | None:
-        partner = optional(Chip(self._library, device).number, "get_netdev_brother_device")
+        partner = optional(self._living_chip(device).number, "get_netdev_brother_device")
         return None if partner is None else {partner} - {-1}
 
     def read(self, device: Device) -> Reading:
-        in_vm = ("virtual_machine", "true") in device.details
-        return dcmi_readings.read(Chip(self._library, device), device, in_vm=in_vm)
+        try:
+            chip = self._cards.chip(device)
+        except dies.DeadDieError:
+            return Reading(health=Health.CRITICAL)
+        if device.series == "910C" and self._is_absent(device):
+            return Reading(health=Health.CRITICAL)
+        return dcmi_readings.read(chip, device, in_vm=("virtual_machine", "true") in device.details)
 
     def read_links(self, device: Device) -> Links:
-        return hccn.add_readings(dcmi_links.read(Chip(self._library, device), device), device, self._options)
+        return hccn.add_readings(dcmi_links.read(self._cards.chip(device), device), device, self._options)
 
     def partitions(self, device: Device) -> Partitions:
-        return dcmi_readings.partitions(Chip(self._library, device))
+        return dcmi_readings.partitions(self._cards.chip(device))
 
     def create_vnpu(self, device: Device, template: str) -> int:
         chips.check_template(template)
@@ -167,22 +206,39 @@ class DcmiBackend(Backend):
         self._change(device, "set_destroy_vdevice", vnpu_id)
 
     def is_shared(self, device: Device) -> bool:
-        flag = Chip(self._library, device).number("get_device_share_enable")
-        if flag not in (0, 1):
-            raise HardwareError(f"dcmi_get_device_share_enable gave {flag}, not 0 or 1")
-        return flag == 1
+        return _share_flag(self._cards.chip(device))
 
     def set_shared(self, device: Device, shared: bool) -> None:
-        self._change(device, "set_device_share_enable", int(shared))
+        def write(value: bool) -> None:
+            self._change(device, "set_device_share_enable", int(value))
+
+        read_first_die = None
+        if device.series == "910C":
+            dies.check_whole_card(self._cards.slots(device.card_id), "set the share flag of")
+            read_first_die = partial(_share_flag, Chip(self._library, device.card_id, 0))
+        flag_change.change(write, shared, self._options.host_root, read_first_die)
 
     def _change(self, device: Device, function: str, *arguments: object) -> None:
-        self._library.call(function, device.card_id, device.chip_id, *arguments, changes=True)
+        self._library.call(function, *self._cards.chip(device).ids, *arguments, changes=True)
 
     def reset(self, device: Device) -> None:
-        chips.check_reset_group(device)
-        waiting = [place for place in self.addresses() if place.name in device.reset_group]
-        chip_id = 0 if device.series == "310P" else device.chip_id  # a 300I Duo accepts only its first
-        self._library.call("set_device_reset", device.card_id, chip_id, _IN_BAND, changes=True)
+        with before_the_chip():
+            chips.check_reset_group(device)
+            everyone = self.addresses()
+            waiting = [place for place in everyone if place.name in device.reset_group]
+            if device.series == "910C":
+                for card in {place.card_id for place in waiting}:
+                    dies.check_whole_card(self._cards.slots(card), "reset")
+            chip_id = 0 if device.series == "310P" else device.chip_id  # a 300I Duo accepts only its first
+            obstacles = self._reset_obstacles(device, everyone)
+        try:
+            self._library.call("set_device_reset", device.card_id, chip_id, _IN_BAND, changes=True)
+        except DcmiError as error:
+            if error.code in obstacles:
+                raise NotAttemptedError(f"{error}, because {obstacles[error.code]}") from error
+            if error.code in _RESET_REFUSALS:
+                raise NotAttemptedError(str(error)) from error
+            raise
         deadline = time.monotonic() + self.boot_seconds
         while waiting:
             if time.monotonic() > deadline:
@@ -191,8 +247,46 @@ class DcmiBackend(Backend):
             time.sleep(self.boot_poll_seconds)
             waiting = [place for place in waiting if not self._has_booted(place)]
 
+    def _reset_obstacles(self, device: Device, everyone: Sequence[Address]) -> dict[int, str]:
+        """Find what will stop libdcmi before it resets anything, by the error code that it will then give.
+
+        It first lists the processes of every chip of the node. Older drivers are not known to do so.
+        """
+        found: dict[int, str] = {}
+        if device.series == "310P" or chips.driver_is_older(device, _LISTS_PROCESSES_SINCE):
+            return found
+        for place in filter(chips.has_physical_id, everyone):
+            chip = Chip(self._library, place.card_id, place.chip_id)
+            try:
+                dcmi_readings.processes(chip)
+            except HardwareError as error:
+                if isinstance(error, DcmiError):
+                    found.setdefault(error.code, f"the processes of {place.name} cannot be listed")
+        if device.series == "910C":
+            for card in (self._partner_cards(device) or set()).difference(self._cards.ids()):
+                found.setdefault(_INTERNAL_ERROR, f"the driver could not set up the partner card {card}")
+        return found
+
     def _has_booted(self, place: Address) -> bool:
-        return optional(Chip(self._library, place).number, "get_device_boot_status") == _FULLY_BOOTED
+        chip = Chip(self._library, place.card_id, place.chip_id)
+        return optional(chip.number, "get_device_boot_status") == _FULLY_BOOTED
+
+
+def _unless_busy(call: Callable[..., _T], *arguments: Any) -> _T | None:
+    """A busy driver fails the description, which is then repeated, rather than ruling a mode out."""
+    try:
+        return call(*arguments)
+    except BusyError:
+        raise
+    except HardwareError:
+        return None
+
+
+def _share_flag(chip: Chip) -> bool:
+    flag = chip.number("get_device_share_enable")
+    if flag not in (0, 1):
+        raise HardwareError(f"dcmi_get_device_share_enable gave {flag}, not 0 or 1")
+    return flag == 1
 
 
 def _bus_id(pcie: abi.PcieInfo) -> str | None:

@@ -42,7 +42,7 @@ def read(chip: Chip, device: Device, *, in_vm: bool) -> Reading:
     }
     clocks["memory"] = found.megahertz
     ecc = attempt("ecc", _ecc, chip, device)
-    processes = attempt("processes", _processes, chip)
+    running = attempt("processes", processes, chip)
     vnpus = attempt("vnpus", partitions, chip)
     attempt.require_an_answer()
     if vnpus and device.series == "310P":
@@ -62,7 +62,7 @@ def read(chip: Chip, device: Device, *, in_vm: bool) -> Reading:
         memory_temperature_celsius=found.celsius,
         memory_bandwidth_ratio=None if in_vm else found.bandwidth_ratio,  # always 0 there
         ecc=ecc,
-        processes=processes,
+        processes=running,
         partitions=vnpus,
         failed_calls=tuple(attempt.failures),
     )
@@ -140,7 +140,7 @@ def _ecc(chip: Chip, device: Device) -> Ecc | None:
     )
 
 
-def _processes(chip: Chip) -> tuple[Process, ...]:
+def processes(chip: Chip) -> tuple[Process, ...]:
     found = abi.ProcessList()
     try:
         count = chip.library.number("get_device_resource_info", *chip.ids, byref(found))

@@ -2,18 +2,30 @@
 
 import ctypes
 import os
+import time
 from ctypes import Structure, byref, c_int32, c_uint32, sizeof
 from typing import TypeVar
 
 from dra.hardware.backend import HardwareOptions
-from dra.model.devices import Address, Device
-from dra.util.errors import HardwareError, NoAnswerError, UnsupportedError
+from dra.util.errors import BusyError, HardwareError, NoAnswerError, UnsupportedError
 from dra.vendors.ascend import abi, install
 
 _S = TypeVar("_S", bound=Structure)
 
 _SPARE_BYTES = 1024  # structures grow between releases
 _TIMED_OUT = (-8006, -8011)
+_BUSY = -8013  # the header calls it "not supported in a container", but the kernel's EBUSY becomes it too
+_BUSY_PAUSES = (0.01, 0.04)  # short, because one reading makes about twenty calls
+FILE_FAILED = -8014
+_FILE_FIXES = {
+    **dict.fromkeys(
+        ("create_vdevice", "set_destroy_vdevice"),
+        "libdcmi cannot read or write /etc/vnpu.cfg; "
+        "give this container one that says `vnpu_config_recover:disable`, as our image does",
+    ),
+    "set_device_reset": "libdcmi cannot open custom_process.cfg for writing; "
+    "link /host-etc/custom_process.cfg to /dev/null in this container, as our image does",
+}
 _MEANINGS = {
     -8001: "bad parameter",
     -8002: "not permitted; it needs root in a privileged container, on a physical machine",
@@ -27,7 +39,7 @@ _MEANINGS = {
     -8010: "cannot send to the chip",
     -8011: "no reply from the chip",
     -8012: "not ready",
-    -8013: "not supported in a container",
+    -8013: "busy; a container holds the chip, or the call is not allowed in a container",
     -8014: "a file operation failed",
     -8015: "the reset failed",
     -8016: "aborted",
@@ -39,18 +51,28 @@ _MEANINGS = {
 }
 
 
-class BadParameterError(HardwareError):
-    pass
+class DcmiError(HardwareError):
+    """A function of libdcmi returned an error code."""
+
+    code = 0
 
 
-class NotPermittedError(HardwareError):
-    pass
+class BadParameterError(DcmiError):
+    """libdcmi rejected an argument, which is also how an older driver answers a newer command."""
 
 
-_ERRORS = {
+class NotPermittedError(DcmiError):
+    """libdcmi does not allow the call for this user, container or state of the chip."""
+
+
+class _ChangeTimedOutError(DcmiError, NoAnswerError):
+    """A change timed out, so it may have taken effect."""
+
+
+_ERRORS: dict[int, type[HardwareError]] = {
     -8001: BadParameterError,
     -8002: NotPermittedError,
-    -8013: UnsupportedError,
+    _BUSY: BusyError,
     -8255: UnsupportedError,
 }
 
@@ -64,6 +86,8 @@ def text(raw: bytes) -> str:
 
 
 class Library:
+    """This class loads libdcmi, and turns its error codes into exceptions."""
+
     def __init__(self, options: HardwareOptions) -> None:
         path = install.libdcmi(options)
         try:
@@ -86,12 +110,20 @@ class Library:
         if function is None:
             raise UnsupportedError(f"this driver's libdcmi has no dcmi_{name}")
         code = function(*arguments)
+        for pause in _BUSY_PAUSES:
+            if code == _BUSY:
+                time.sleep(pause)
+                code = function(*arguments)
         if code == 0:
             return
         message = f"dcmi_{name} returned {code}: {_MEANINGS.get(code, 'an unknown error')}"
-        if changes and code in _TIMED_OUT:
-            raise NoAnswerError(message)
-        raise _ERRORS.get(code, HardwareError)(message)
+        if code == FILE_FAILED and name in _FILE_FIXES:
+            message += f": {_FILE_FIXES[name]}"
+        kind = _ChangeTimedOutError if changes and code in _TIMED_OUT else _ERRORS.get(code, DcmiError)
+        error = kind(message)
+        if isinstance(error, DcmiError):
+            error.code = code
+        raise error
 
     def number(self, name: str, *arguments: object) -> int:
         """A 32-bit result in the last argument, read as signed: all bits set, or none written, is -1."""
@@ -106,11 +138,11 @@ class Library:
 
 
 class Chip:
-    """The calls that take a card id and a chip id. Neither is the physical id."""
+    """This class makes the calls that take a card id and a chip id. Neither is the physical id."""
 
-    def __init__(self, library: Library, place: Address | Device) -> None:
+    def __init__(self, library: Library, card_id: int, chip_id: int) -> None:
         self.library = library
-        self.ids = (place.card_id, place.chip_id)
+        self.ids = (card_id, chip_id)
 
     def number(self, name: str, *selectors: int) -> int:
         return self.library.number(name, *self.ids, *selectors)

@@ -4,16 +4,27 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from time import monotonic
 
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
-from dra.hardware.partial_reads import PartialRead, optional
-from dra.model.devices import Address, Device, Partitioning
+from dra.hardware.partial_reads import PartialRead, before_the_chip, optional
+from dra.model.devices import Address, Device, Partitioning, Template
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
 from dra.util.errors import HardwareError, NoAnswerError, UnsupportedError
-from dra.vendors.ascend import chips, hccn, smi_ids, smi_info, smi_text, templates, topology
+from dra.vendors.ascend import (
+    chips,
+    dies,
+    flag_change,
+    hccn,
+    limits,
+    smi_ids,
+    smi_info,
+    smi_text,
+    templates,
+    topology,
+)
 from dra.vendors.ascend.smi_tool import NpuSmi
 
 _CHANGE_SECONDS = 9.0
@@ -21,6 +32,8 @@ _RESET_SECONDS = 140.0
 
 
 class SmiBackend(Backend):
+    """This backend reads and changes Ascend chips by running npu-smi."""
+
     name = "npu-smi"
     table_seconds = 9.0  # to wait for the whole node's table
     table_lifetime = 2.0
@@ -39,7 +52,30 @@ class SmiBackend(Backend):
 
     @cached_property
     def _addresses(self) -> tuple[Address, ...]:
-        return smi_ids.addresses(self._tool, self._options.host_root)
+        return smi_ids.addresses(self._tool, self._first_listing, self._options.host_root)
+
+    @cached_property
+    def _first_listing(self) -> tuple[smi_text.Mapped, ...]:
+        return smi_ids.listing(self._tool)
+
+    @cached_property
+    def _dead_dies(self) -> set[int]:
+        found = map(dies.dead_die, smi_ids.die_slots(self._first_listing).values())
+        return {each for each in found if each is not None}
+
+    def _die_slots(self) -> dict[int, list[int | None]]:
+        """Every run of the tool numbers a card's dies anew, so they are listed before each command."""
+        return smi_ids.die_slots(smi_ids.listing(self._tool))
+
+    def _ids(self, chip: Address | Device) -> tuple[int, int]:
+        if isinstance(chip, Device):
+            slots = self._die_slots().get(chip.card_id, []) if chip.series == "910C" else None
+        else:  # discovery has only just listed it
+            slots = smi_ids.die_slots(self._first_listing).get(chip.card_id)
+        return chip.card_id, chip.chip_id if slots is None else dies.slot(chip, slots)
+
+    def _query(self, subject: str, chip: Address | Device) -> str:
+        return self._tool.query(subject, *self._ids(chip))
 
     def _table(self) -> smi_info.Info:
         """One stuck chip hangs the whole table; for a while after that, chips are asked one by one."""
@@ -58,7 +94,7 @@ class SmiBackend(Backend):
     def _fields(self, subject: str, chip: Address | Device) -> dict[str, str]:
         """Empty if the tool refuses. A chip that hangs it is not asked further."""
         try:
-            return smi_text.fields(self._tool.query(subject, chip))
+            return smi_text.fields(self._query(subject, chip))
         except NoAnswerError:
             raise
         except HardwareError:
@@ -67,6 +103,8 @@ class SmiBackend(Backend):
     def describe(self, address: Address) -> Device:
         if not chips.has_physical_id(address):
             raise HardwareError("neither `npu-smi info -t phyid-remap` nor /dev tells the chip's physical id")
+        if address.physical_id in self._dead_dies:
+            return dies.describe_dead(address, self.describe(dies.sibling_address(address)))
         table = self._first_table
         rows = {(row.card_id, row.chip_id): row for row in (table.rows if table else ())}
         row = rows.get((address.card_id, address.chip_id))
@@ -79,6 +117,7 @@ class SmiBackend(Backend):
         series = chips.supported_series(chip_name, pci.device_id)
         memory_bytes = row.memory_total_bytes if row else _capacity(self._fields("usages", address), series)
         card = smi_text.fields(optional(self._tool.run, "info", "-t", "board", "-i", address.card_id) or "")
+        listing = self._tool.templates(address.card_id, (chip_name, memory_bytes))
         die = "-".join(board.get("VDie ID", "").upper().split())
         device = Device(
             name=address.name,
@@ -95,7 +134,7 @@ class SmiBackend(Backend):
             driver_version=(table.driver_version if table else None) or card.get("Software Version"),
             numa_node=pci.numa_node,
             pcie_root=pci.pcie_root,
-            partitioning=self._partitioning(address, series, chip_name, memory_bytes),
+            partitioning=self._partitioning(address, series, listing.templates, memory_bytes),
             details=chips.details(
                 chip_name=chip_name,
                 chip_type=board.get("Chip Type"),
@@ -104,10 +143,15 @@ class SmiBackend(Backend):
                 serial_number=card.get("Serial Number"),
             ),
         )
-        single_dies = self._allows_single_dies if series == "910C" else None
-        return chips.with_limits(
-            device, in_vm=pci.in_virtual_machine, single_dies=single_dies, vnpus_for_vms=False
+        setup = limits.Setup(
+            in_vm=pci.in_virtual_machine,
+            single_dies=self._allows_single_dies if series == "910C" else None,
+            chips_on_card=sum(place.card_id == address.card_id for place in self._addresses),
+            has_dead_sibling=dies.sibling(address.physical_id) in self._dead_dies,
+            shows_vnpu_support=bool(listing.templates),
+            tool_refuses_vnpus=listing.refused_here,
         )
+        return limits.with_limits(device, setup)
 
     @cached_property
     def _allows_single_dies(self) -> bool | None:
@@ -116,12 +160,13 @@ class SmiBackend(Backend):
             smi_text.fields(output).get("Multi_die policy", "")
         )
 
-    def _partitioning(self, chip: Address, series: str, name: str, memory: int | None) -> Partitioning | None:
+    def _partitioning(
+        self, chip: Address, series: str, listed: tuple[Template, ...], memory: int | None
+    ) -> Partitioning | None:
         table = optional(self._vnpu_table, chip)
         cores = (table.ai_cores if table else None) or optional(self._core_count, chip.card_id)
         if not cores:
             return None
-        listed = self._tool.templates(chip.card_id, (name, cores, memory))
         known = templates.built_in(series, cores, memory)
         return templates.from_chip(listed, cores, table.ai_cpus if table else None, known)
 
@@ -142,7 +187,7 @@ class SmiBackend(Backend):
             return matrix.links.get((one.card_id, other.card_id))
 
         # Unlike the library, the tool resets every 910C of the node.
-        return topology.connect(devices, self._addresses, link, lambda _: None)
+        return topology.connect(devices, self._addresses, link, lambda _: None, self._dead_dies)
 
     def read(self, device: Device) -> Reading:
         attempt = PartialRead()
@@ -176,10 +221,13 @@ class SmiBackend(Backend):
         return self._unread.pop(ids)
 
     def _fault_codes(self, device: Device) -> tuple[int, ...]:
-        return smi_text.fault_codes(self._tool.query("health", device))
+        return smi_text.fault_codes(self._query("health", device))
 
     def _read_alone(self, device: Device, attempt: PartialRead) -> Reading:
-        output = self._tool.query("health", device)
+        try:
+            output = self._query("health", device)
+        except dies.DeadDieError:
+            return Reading(health=Health.CRITICAL)
         health = smi_info.health(smi_text.field(output, "Health Status"))
         percent = self._fields("usages", device).get("Aicore Usage Rate(%)", "")
         return Reading(
@@ -206,7 +254,7 @@ class SmiBackend(Backend):
         return hccn.add_readings(Links(), device, self._options)
 
     def _vnpu_table(self, chip: Address | Device) -> smi_text.VnpuTable:
-        return smi_text.vnpu_table(self._tool.query("info-vnpu", chip))
+        return smi_text.vnpu_table(self._query("info-vnpu", chip))
 
     def partitions(self, device: Device) -> Partitions:
         table = self._vnpu_table(device)
@@ -248,27 +296,35 @@ class SmiBackend(Backend):
         self._change("destroy-vnpu", device, "-v", vnpu_id)
 
     def is_shared(self, device: Device) -> bool:
-        flag = smi_text.field(self._tool.query("device-share", device), "Device-share Status")
+        return self._share_flag(*self._ids(device))
+
+    def _share_flag(self, card: int, chip: int) -> bool:
+        flag = smi_text.field(self._tool.query("device-share", card, chip), "Device-share Status")
         if flag not in ("True", "False"):
             raise HardwareError(f"npu-smi gives the share flag as {flag[:40]!r}")
         return flag == "True"
 
     def set_shared(self, device: Device, shared: bool) -> None:
-        self._change("device-share", device, "-d", int(shared), confirmations=1)
+        def write(value: bool) -> None:
+            self._change("device-share", device, "-d", int(value), confirmations=1)
+
+        read_first_die = None
+        if device.series == "910C":
+            dies.check_whole_card(self._die_slots().get(device.card_id, []), "set the share flag of")
+            read_first_die = partial(self._share_flag, device.card_id, 0)
+        flag_change.change(write, shared, self._options.host_root, read_first_die)
 
     def _change(self, subject: str, device: Device, *more: object, confirmations: int = 0) -> None:
         self._tool.change(
-            subject,
-            device.card_id,
-            device.chip_id,
-            *more,
-            seconds=_CHANGE_SECONDS,
-            confirmations=confirmations,
+            subject, *self._ids(device), *more, seconds=_CHANGE_SECONDS, confirmations=confirmations
         )
 
     def reset(self, device: Device) -> None:
         """The tool waits for the boot. Its second question means that other chips will be hit too."""
-        chips.check_reset_group(device)
+        with before_the_chip():
+            chips.check_reset_group(device)
+            for slots in self._die_slots().values() if device.series == "910C" else ():
+                dies.check_whole_card(slots, "reset")
         self._unread = {}
         self._tool.change(
             "reset",

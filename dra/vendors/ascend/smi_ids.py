@@ -8,14 +8,26 @@ from pathlib import Path
 from dra.hardware.host import paths
 from dra.model.devices import Address
 from dra.util.errors import HardwareError, NoAnswerError
-from dra.vendors.ascend import chips, smi_text
+from dra.vendors.ascend import chips, dies, smi_text
 from dra.vendors.ascend.smi_tool import NpuSmi
 
 _MAX_CHIPS = 64
 
 
-def addresses(tool: NpuSmi, host_root: Path) -> tuple[Address, ...]:
-    listed = smi_text.mapping(tool.run("info", "-m"))
+def listing(tool: NpuSmi) -> tuple[smi_text.Mapped, ...]:
+    return smi_text.mapping(tool.run("info", "-m"))
+
+
+def die_slots(listed: Sequence[smi_text.Mapped]) -> dict[int, list[int | None]]:
+    """Return, for each card of a 910C, the physical ids that its chip ids lead to."""
+    slots: dict[int, list[int | None]] = {}
+    for each in sorted(listed, key=lambda each: each.chip_id):
+        if each.physical_id is not None:
+            slots.setdefault(each.card_id, []).append(each.physical_id)
+    return slots
+
+
+def addresses(tool: NpuSmi, listed: Sequence[smi_text.Mapped], host_root: Path) -> tuple[Address, ...]:
     physical = {(each.card_id, each.chip_id): each.physical_id for each in listed}
     if None in physical.values():
         nodes = _device_nodes(host_root)
@@ -24,7 +36,12 @@ def addresses(tool: NpuSmi, host_root: Path) -> tuple[Address, ...]:
             # The driver numbers the chips that we see in order, and we see all, without a gap.
             found = {(each.card_id, each.chip_id): each.logic_id for each in listed}
         physical = {ids: found.get(ids) for ids in physical}
-    places = (chips.address(physical_id, *ids) for ids, physical_id in physical.items())
+    places = [chips.address(physical_id, *ids) for ids, physical_id in physical.items()]
+    for card, slots in die_slots(listed).items():
+        if (dead := dies.dead_die(slots)) is not None:
+            # A die that was not mounted into this container looks dead too, but has no device node.
+            places = [place for place in places if place.card_id != card]
+            places += dies.addresses(card, dead, list_dead=dead in _device_nodes(host_root))
     return tuple(
         sorted({place.name: place for place in places}.values(), key=lambda place: place.physical_id)
     )

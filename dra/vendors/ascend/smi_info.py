@@ -8,12 +8,14 @@ from typing import NamedTuple
 from dra.hardware.host import sysfs
 from dra.model.devices import MIB
 from dra.model.readings import Health, Process
-from dra.vendors.ascend import chips
+from dra.vendors.ascend import chips, dies
 from dra.vendors.ascend.smi_text import ParseError, clean_lines, not_found
 
-_HEADER = re.compile(r"\|\s*NPU\s+Name\s*\|\s*Health\s*\|", re.IGNORECASE)
-_PROCESS_HEADER = re.compile(r"\|\s*NPU\s+Chip\s*\|\s*Process id\s*\|", re.IGNORECASE)
-_CHIP_ROW = re.compile(r"\|\s*\d+\s+\S+\s*\|\s*(OK|Warning|Alarm|Critical|UNKNOWN)\s*\|", re.IGNORECASE)
+_HEADER = re.compile(r"\|\s*NPU\s+(?:ID\s*\|\s*)?Name\s*\|\s*Health\s*\|", re.IGNORECASE)
+_PROCESS_HEADER = re.compile(r"\|\s*NPU\s+(?:Chip|ID)\s*\|\s*Process id\s*\|", re.IGNORECASE)
+_CHIP_ROW = re.compile(
+    r"\|\s*\d+\s+(?:\|\s*)?\S+\s*\|\s*(OK|Warning|Alarm|Critical|UNKNOWN)\s*\|", re.IGNORECASE
+)
 _RULE = re.compile(r"\+[-=+]{3,}\+")
 _ELISION = re.compile(r"[\s|>#]*[(\[]?\.{3,}[)\]]?[\s|]*")
 _VERSION = re.compile(r"npu-smi.*?Version\s*:\s*(\d[\w.]*)", re.IGNORECASE)
@@ -28,6 +30,12 @@ _LOWER = re.compile(
 )
 _UPPER_TITLES = r"NPU Name \| Health \| Power ?\(W\) Temp ?\(C\)( Hugepages-Usage ?\(page\))?"
 _LOWER_TITLES = r"Chip( Device| Phy-ID)? \| Bus-Id \| AICore ?\(%\) Memory-Usage ?\(MB\)( HBM-Usage ?\(MB\))?"
+_LAYOUT_OF_THE_950 = (
+    (r"^NPU ID \| Name", "NPU Name"),
+    (r"^\| \| Bus-Id \| NPU Util", "Chip | Bus-Id | AICore"),
+    (r"^(\d+) \| ", r"\1 "),
+    (r"^\| \| ", "0 | "),
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,10 +86,13 @@ def parse(text: str) -> Info:
     prefix_bars = lines[start].count("|", 0, header.start())  # some log viewers put one before each line
     end = next((at for at in range(start, len(lines)) if _PROCESS_HEADER.search(lines[at])), len(lines))
     table = [_classify(at + 1, lines[at], prefix_bars) for at in range(start, len(lines))]
+    if table[0].cells.upper().startswith("NPU ID"):
+        table = [_with_chip_ids(line, in_processes=line.number > end) for line in table]
     notes: list[str] = []
-    rows = _without_echoes(list(_rows(table[: end - start], notes)), notes)
+    rows = list(_rows(table[: end - start], notes))
     if (processes := _processes(table[end - start :])) is not None:
         rows = [replace(row, processes=_listed_for(row, processes)) for row in rows]
+    rows = _without_dead_dies(rows, notes)
     version = next(filter(None, map(_VERSION.search, reversed(lines[:start]))), None)
     return Info(tuple(rows), version[1] if version else None, tuple(notes))
 
@@ -97,6 +108,16 @@ def _classify(number: int, line: str, prefix_bars: int) -> _Line:
     if not bar or beyond.strip()[:1].isdigit():
         return _Line(number, "row", f"{inside} (cut)")  # its last number may lack digits
     return _Line(number, "row", cells.strip())
+
+
+def _with_chip_ids(line: _Line, *, in_processes: bool) -> _Line:
+    """Rewrite a line of the 950's table, which has a column for the id and no chips, in the usual layout."""
+    if in_processes:
+        return line._replace(cells=re.sub(r"^(\d+) \|", r"\1 0 |", line.cells))
+    cells = line.cells
+    for pattern, usual in _LAYOUT_OF_THE_950:
+        cells = re.sub(pattern, usual, cells, flags=re.IGNORECASE)
+    return line._replace(cells=cells)
 
 
 def _rows(table: Sequence[_Line], notes: list[str]) -> Iterator[InfoRow]:
@@ -121,8 +142,12 @@ def _rows(table: Sequence[_Line], notes: list[str]) -> Iterator[InfoRow]:
             count, closed = count + 1, False
         elif not (count and closed) or line.number < last_rule or line.cells[:1].isdigit():
             raise _bad_row(line.number)  # else it is a line after the table, such as a shell pipeline
-    if not count or not closed:
+    if not count:
         raise ParseError(f"a fragment: the table is cut off after line {lines[-1].number}; copy it all")
+    if not closed:
+        notes.append(
+            f"line {lines[-1].number}: the table has no closing rule, so it may be cut and lack chips"
+        )
 
 
 def _bad_row(number: int) -> ParseError:
@@ -177,24 +202,29 @@ def _whole(value: str, line: int) -> int | None:
     return int(value) if value[-1].isdigit() else None
 
 
-def _without_echoes(rows: Sequence[InfoRow], notes: list[str]) -> list[InfoRow]:
-    """In a container that holds one die of a 910C, npu-smi shows that die in both of the card's rows."""
-    kept: dict[tuple[int, int | None, int | None], InfoRow] = {}
-    seen: set[tuple[int, int]] = set()
+def _without_dead_dies(rows: Sequence[InfoRow], notes: list[str]) -> list[InfoRow]:
+    """A die of a 910C that is dead, or not mounted into the container, gets a row that shows another die."""
+    cards: dict[int, dict[int, InfoRow]] = {}
     for row in rows:
-        if (row.card_id, row.chip_id) in seen:
+        if cards.setdefault(row.card_id, {}).setdefault(row.chip_id, row) is not row:
             raise ParseError(f"card {row.card_id} chip {row.chip_id} appears twice; keep one run of one node")
-        seen.add((row.card_id, row.chip_id))
-        key = (row.card_id, row.physical_id, row.chip_id if row.physical_id is None else None)
-        if key not in kept:
-            kept[key] = row
+    kept: list[InfoRow] = []
+    for card, by_chip in cards.items():
+        slots = [by_chip[chip].physical_id for chip in sorted(by_chip)]
+        if (dead := dies.dead_die(slots)) is None:
+            kept += by_chip.values()
             continue
-        notes.append(
-            f"card {row.card_id} shows the die with Phy-ID {row.physical_id} twice; it is listed once"
-        )
-        if row.physical_id is not None and row.physical_id % 2 == row.chip_id:
-            kept[key] = replace(kept[key], chip_id=row.chip_id)
-    return list(kept.values())
+        living = dies.sibling(dead)
+        row = next(row for row in by_chip.values() if row.physical_id == living)
+        kept.append(replace(row, chip_id=living % 2))
+        if slots[0] == living:
+            notes.append(f"card {card} shows the die with Phy-ID {living} twice; it is listed once")
+        else:
+            notes.append(
+                f"card {card} shows Phy-ID {slots[0]} in place of {dead}, so {chips.name(dead)} is dead "
+                "or was not mounted into that container; it is not listed"
+            )
+    return kept
 
 
 _Processes = dict[int, list[tuple[int, Process]]]  # (chip, process) by card

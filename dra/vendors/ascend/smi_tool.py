@@ -2,40 +2,58 @@
 
 import re
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from dra.hardware.backend import HardwareOptions
 from dra.hardware.host import commands
-from dra.hardware.partial_reads import optional
-from dra.model.devices import Address, Device, Template
-from dra.util.errors import HardwareError, UnsupportedError
+from dra.model.devices import Template
+from dra.util.errors import BusyError, HardwareError, NotAttemptedError, UnsupportedError
 from dra.vendors.ascend import install, smi_text
 
-_REFUSAL = re.compile(
-    r"^(?!\s*(?:\||Error Information|:)).*(does not support|cannot be executed on)", re.MULTILINE
-)
+
+class RefusedHereError(UnsupportedError):
+    """npu-smi does not run this command in a container or in a virtual machine."""
+
+
+_REFUSALS = {
+    "does not support": UnsupportedError,
+    "cannot be executed on": RefusedHereError,
+    "is occupied by": BusyError,
+    "User aborts": NotAttemptedError,
+}
+_REFUSAL = re.compile(rf"^(?!\s*(?:\||Error Information|:)).*({'|'.join(_REFUSALS)})", re.MULTILINE)
+
+
+class TemplateListing(NamedTuple):
+    """This is what npu-smi said when it was asked for a chip's vNPU templates."""
+
+    templates: tuple[Template, ...] = ()
+    refused_here: bool = False  # it then also refuses to create and destroy vNPUs
 
 
 class NpuSmi:
+    """This class runs npu-smi, and turns its refusals into exceptions."""
+
     query_seconds = 5.0
 
     def __init__(self, options: HardwareOptions) -> None:
         self._path = install.npu_smi(options)
         self._environment = install.environment(options)
-        self._templates: dict[Hashable, tuple[Template, ...]] = {}
+        self._templates: dict[Hashable, TemplateListing] = {}
 
     def run(self, *arguments: object, seconds: float | None = None, typed: str = "") -> str:
         seconds = seconds or self.query_seconds
         try:
             output = commands.run(self._path, arguments, seconds, environment=self._environment, typed=typed)
         except commands.ToolError as error:
-            _check_supported(arguments, error.output)
+            _check_refusal(arguments, error.output)
             raise
         if arguments != ("info",):  # whose table holds tenants' process names
-            _check_supported(arguments, output)
+            _check_refusal(arguments, output)
         return output
 
-    def query(self, subject: str, chip: Address | Device) -> str:
-        return self.run("info", "-t", subject, "-i", chip.card_id, "-c", chip.chip_id)
+    def query(self, subject: str, card: int, chip: int) -> str:
+        return self.run("info", "-t", subject, "-i", card, "-c", chip)
 
     def change(
         self, subject: str, card: int, chip: int, *more: object, seconds: float, confirmations: int = 0
@@ -45,17 +63,19 @@ class NpuSmi:
         if smi_text.fields(output).get("Status") != "OK":
             raise HardwareError(f"`npu-smi set -t {subject}` did not succeed: {commands.excerpt(output)}")
 
-    def templates(self, card: int, kind_of_chip: Hashable) -> tuple[Template, ...]:
-        """Asked once for each kind of chip. Empty if the tool cannot tell."""
-
-        def ask() -> tuple[Template, ...]:
-            return smi_text.template_list(self.run("info", "-t", "template-info", "-i", card))
-
+    def templates(self, card: int, kind_of_chip: Hashable) -> TemplateListing:
+        """The tool is asked once for each kind of chip."""
         if kind_of_chip not in self._templates:
-            self._templates[kind_of_chip] = optional(ask) or ()
+            try:
+                output = self.run("info", "-t", "template-info", "-i", card)
+                listing = TemplateListing(smi_text.template_list(output))
+            except HardwareError as error:
+                listing = TemplateListing(refused_here=isinstance(error, RefusedHereError))
+            self._templates[kind_of_chip] = listing
         return self._templates[kind_of_chip]
 
 
-def _check_supported(arguments: tuple[object, ...], output: str) -> None:
-    if _REFUSAL.search(output):
-        raise UnsupportedError(f"`npu-smi {' '.join(map(str, arguments))}`: {commands.excerpt(output)}")
+def _check_refusal(arguments: tuple[object, ...], output: str) -> None:
+    if refusal := _REFUSAL.search(output):
+        message = f"`npu-smi {' '.join(map(str, arguments))}`: {commands.excerpt(output)}"
+        raise _REFUSALS[refusal[1]](message)

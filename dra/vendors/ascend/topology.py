@@ -1,6 +1,6 @@
 """Groups of chips: by HCCS, by SIO, and by what one reset hits."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -23,6 +23,7 @@ def connect(
     everyone: Sequence[Address],
     link: Callable[[Device, Device], str | None],
     partner_cards: Callable[[Device], set[int] | None],
+    dead_dies: Collection[int] = (),
 ) -> tuple[Device, ...]:
     """`everyone` includes the chips that could not be described: a reset hits those too.
 
@@ -45,6 +46,8 @@ def connect(
         hit = [place for place in everyone if others is None or place.card_id in {device.card_id, *others}]
         if not all(map(chips.has_physical_id, hit)):
             return ()  # nobody could check that the nameless chip is idle
+        if any(place.physical_id in dead_dies for place in hit):
+            return ()  # the driver would reset another chip in the dead die's place
         return tuple(place.name for place in sorted(hit, key=lambda place: place.physical_id))
 
     return tuple(

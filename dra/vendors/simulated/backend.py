@@ -12,8 +12,9 @@ from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import cgroups
 from dra.model.devices import Address, Device, Mode, Partitioning
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
-from dra.util.errors import HardwareError, InputError, NotAttemptedError, UnsupportedError
-from dra.vendors.ascend.chips import with_limits
+from dra.util.errors import BusyError, HardwareError, InputError, NotAttemptedError, UnsupportedError
+from dra.vendors.ascend.dies import DeadDieError
+from dra.vendors.ascend.limits import Setup, with_limits
 from dra.vendors.simulated import fake_files, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
 from dra.vendors.simulated.scenario import Behaviour, DeclaredProcess, Mishap
@@ -29,6 +30,8 @@ def _fault(behaviour: Behaviour) -> str:
 
 
 class SimulatedBackend(Backend):
+    """This backend imitates Ascend chips as a scenario describes them."""
+
     name = "simulated"
 
     def __init__(self, options: HardwareOptions) -> None:
@@ -61,17 +64,22 @@ class SimulatedBackend(Backend):
                     device,
                     hccs_group=presets.hccs_group(preset, count, device.physical_id),
                     sio_group=device.card_id if preset.series == "910C" else None,
-                    reset_group=tuple(
-                        presets.address(preset, number).name
-                        for number in presets.reset_group(preset, count, device.physical_id)
-                    ),
+                    reset_group=self._reset_group(device.physical_id),
                 )
                 for device in devices
             )
 
+    def _reset_group(self, number: int) -> tuple[str, ...]:
+        preset = self._scenario.preset
+        group = presets.reset_group(preset, self._scenario.count, number)
+        names = tuple(presets.address(preset, each).name for each in group)
+        return () if any(map(self._is_dead, group)) else names
+
     def read(self, device: Device) -> Reading:
         number = device.physical_id
         with self._call("read", number):
+            if self._is_dead(number):
+                return Reading(health=Health.CRITICAL)
             card = [self._load(each) for each in self._card(number)] if device.chip_id == 0 else []
             statistics.write(self._options.state_dir / "shm" / device.name, self._behaviour(number).processes)
             return readings.reading(
@@ -130,17 +138,19 @@ class SimulatedBackend(Backend):
     def set_shared(self, device: Device, shared: bool) -> None:
         number = device.physical_id
         with self._call("set_shared", number), self._changing() as chips:
-            if chips[number].shared != shared:
-                self._refuse_if_held(device, number, "the chip")
-            for each in self._card(number) if device.series == "910C" else (number,):
+            dies = self._card(number) if device.series == "910C" else (number,)
+            self._refuse_if_a_die_is_dead(dies)
+            for each in dies:
+                if chips[each].shared != shared:
+                    self._refuse_if_held(device, each, f"npu-{each}")
                 chips[each].shared = shared
 
     def reset(self, device: Device) -> None:
         with self._call("reset", device.physical_id), self._changing() as chips:
             self._containers.by_device(fresh=True)
-            for number in presets.reset_group(
-                self._scenario.preset, self._scenario.count, device.physical_id
-            ):
+            group = presets.reset_group(self._scenario.preset, self._scenario.count, device.physical_id)
+            self._refuse_if_a_die_is_dead(group)
+            for number in group:
                 if self._processes(number):
                     raise NotAttemptedError(f"{device.name}: cannot reset while npu-{number} runs a process")
                 behaviour = self._scenario.behaviour(number, self._elapsed)
@@ -154,6 +164,8 @@ class SimulatedBackend(Backend):
     def _call(self, name: str, number: int | None = None) -> Iterator[None]:
         """Look at the scenario and the state, and suffer what is in store for this call."""
         mishap = self._mishap(name, number)
+        if number is not None and name not in ("describe", "read", "reset") and self._is_dead(number):
+            raise DeadDieError(f"npu-{number}")
         time.sleep(mishap.delay)
         if not mishap.after_effect:
             self._suffer(name, number, self._mishap(name, number) if mishap.delay else mishap)
@@ -183,6 +195,8 @@ class SimulatedBackend(Backend):
             os.kill(os.getpid(), signal.SIGKILL)  # unlike a real segfault, it leaves no core file
         if mishap.outcome == "error":
             raise HardwareError(f"{what} failed: simulated error")
+        if mishap.outcome == "busy":
+            raise BusyError(f"{what} failed: the simulated chip is busy")
         if mishap.outcome == "unsupported":
             raise UnsupportedError(f"{what} is not supported by this simulated driver")
 
@@ -205,12 +219,30 @@ class SimulatedBackend(Backend):
 
     def _refuse_if_held(self, device: Device, number: int, what: str) -> None:
         if holders := self._containers.by_device(fresh=True).get(number):
-            raise HardwareError(f"{device.name}: resource occupied: process {holders[0].pid} holds {what}")
+            raise BusyError(f"{device.name}: resource occupied: process {holders[0].pid} holds {what}")
 
     def _device(self, number: int) -> Device:
         scenario = self._scenario
         device = presets.device(scenario.preset, scenario.count, number, scenario.driver_version)
-        return with_limits(device, in_vm=False, single_dies=scenario.single_die, vnpus_for_vms=False)
+        setup = Setup(
+            single_dies=scenario.single_die,
+            chips_on_card=scenario.preset.chips_per_card,
+            has_dead_sibling=self._dead_die_on_card(number) is not None,
+            shows_vnpu_support=scenario.vnpu_support,
+        )
+        return with_limits(device, setup)
+
+    def _dead_die_on_card(self, number: int) -> int | None:
+        return next((each for each in self._card(number) if self._is_dead(each)), None)
+
+    def _is_dead(self, number: int) -> bool:
+        return self._scenario.behaviour(number, self._elapsed).dead
+
+    def _refuse_if_a_die_is_dead(self, numbers: Sequence[int]) -> None:
+        for number in filter(self._is_dead, numbers):
+            raise NotAttemptedError(
+                f"npu-{number} is dead, so the driver would change another chip in its place"
+            )
 
     def _limits(self, number: int) -> Partitioning:
         limits = self._device(number).partitioning

@@ -18,17 +18,20 @@ _LIBRARIES = (
 )
 _SCRIPTS = {
     "usr/local/bin/npu-smi": 'echo "npu-smi stand-in: simulated NPUs ${ASCEND_VISIBLE_DEVICES:-}"',
+    f"{_DRIVER}/tools/hccn_tool": "echo 'hccn_tool stand-in: the addresses are in /etc/hccn.conf'",
     "opt/xpu/bin/enpu-monitor": "echo 'enpu-monitor stand-in'; cat /etc/enpu/vcann-rt/npu_info.config",
     "opt/xpu/bin/systemd-detect-virt": "echo none; exit 1",
 }
 _VERSION_FILE = f"{_DRIVER}/version.info"
+_INSTALL_FILE = "etc/ascend_install.info"
+_NETWORK_FILE = "etc/hccn.conf"
 _PLAIN = (
     f"{_DRIVER}/include/dsmi_common_interface.h",
     "dev/davinci_manager",
     "dev/devmm_svm",
     "dev/hisi_hdc",
 )
-FILES = (*_LIBRARIES, *_SCRIPTS, _VERSION_FILE, *_PLAIN)
+FILES = (*_LIBRARIES, *_SCRIPTS, _VERSION_FILE, _INSTALL_FILE, _NETWORK_FILE, *_PLAIN)
 # A container that has one of these mounted belongs to this simulation, and to no other on the machine.
 MARKERS = ("usr/local/dcmi", f"{_DRIVER}/lib64", "usr/local/bin/npu-smi")
 
@@ -97,6 +100,10 @@ def lay(root: Path, count: int, driver_version: str, missing: Collection[str]) -
     wanted |= {path: f"#!/bin/sh\n{script}\n".encode() for path, script in _SCRIPTS.items()}
     wanted |= dict.fromkeys((*_PLAIN, *(f"dev/davinci{number}" for number in range(count))), b"")
     wanted[_VERSION_FILE] = f"Version={driver_version}\n".encode()
+    wanted[_INSTALL_FILE] = b"Driver_Install_Path_Param=/usr/local/Ascend\nDriver_Install_Status=complete\n"
+    wanted[_NETWORK_FILE] = "".join(
+        f"address_{number}=192.0.2.{10 + number}\nnetmask_{number}=255.255.255.0\n" for number in range(count)
+    ).encode()
     for node in root.glob("dev/davinci[0-9]*"):
         if f"dev/{node.name}" not in wanted:
             node.unlink(missing_ok=True)

@@ -30,15 +30,19 @@ _UNITS = {"ki": 1 / 1024, "mi": 1, "gi": 1024}
 
 def parse_scenario(text: str, source: str) -> Scenario:
     top = parse_document(text, source).fields(
-        "model", "count", "driverVersion", "dieMode", "missingFiles", "calls", "chips", "phases", "repeat"
+        *("model", "count", "driverVersion", "dieMode", "vnpuSupport", "missingFiles"),
+        *("calls", "chips", "phases", "repeat"),
     )
     preset = presets.PRESETS["910B4" if top["model"].absent else top["model"].choice(presets.PRESETS)]
     node = Scenario(
         preset=preset,
         count=preset.usual_count if top["count"].absent else top["count"].integer(0, presets.MAX_CHIPS),
-        driver_version=_matching(top["driverVersion"], r"\d+\.\d+[\w.]{0,40}", "a version such as 25.5.0")
+        driver_version=_matching(
+            top["driverVersion"], r"\d{1,9}\.\d{1,9}[\w.]{0,40}", "a version such as 25.5.0"
+        )
         or preset.driver_version,
         single_die=top["dieMode"].absent or top["dieMode"].choice(("single", "dual")) == "single",
+        vnpu_support=top["vnpuSupport"].absent or _910c_flag(top["vnpuSupport"], preset),
         missing_files=tuple(map(_stand_in, top["missingFiles"].items())),
         calls=_calls(top["calls"], NODE_CALLS),
         repeat=None if top["repeat"].absent else _seconds(top["repeat"], least=0.1),
@@ -57,6 +61,12 @@ def parse_scenario(text: str, source: str) -> Scenario:
     )
 
 
+def _910c_flag(value: Value, preset: presets.Preset) -> bool:
+    if preset.series != "910C":
+        value.fail("only a 910C has this; remove it, or set `model: 910C`")
+    return value.flag()
+
+
 def _matching(value: Value, pattern: str, expected: str) -> str | None:
     if value.absent:
         return None
@@ -66,7 +76,7 @@ def _matching(value: Value, pattern: str, expected: str) -> str | None:
 
 
 def _measure(value: Value, units: dict[str, float], high: float, expected: str, low: float = 0) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(\D*)", value.text().lower(), re.ASCII)
+    match = re.fullmatch(r"(\d++\.?\d*+|\.\d++) *+(\D*)", value.text().lower(), re.ASCII)
     scale = units.get(match[2]) if match else None
     if not match or scale is None or not low <= float(match[1]) * scale <= high:
         value.fail(f"{value.text()[:40]!r} is not {expected}")
@@ -178,6 +188,7 @@ def _behaviour(value: Value, node: Scenario, physical_id: int) -> dict[str, Any]
         "vnpus": ("vnpus", lambda each: _vnpus(each, node, physical_id)),
         "calls": ("calls", lambda each: _calls(each, CHIP_CALLS)),
         "resetCures": ("reset_cures", Value.flag),
+        "dead": ("dead", lambda each: _910c_flag(each, node.preset)),
     }
     given = {key: each for key, each in value.fields(*readers).items() if not each.absent}
     return {readers[key][0]: readers[key][1](each) for key, each in given.items()}
@@ -188,7 +199,7 @@ def _selected(key: str, value: Value, count: int) -> set[int]:
         return set(range(count))
     ids: set[int] = set()
     for part in key.lower().split(","):
-        match = re.fullmatch(r"\s*(?:npu-)?(\d{1,4})(?:\s*-\s*(\d{1,4}))?\s*", part, re.ASCII)
+        match = re.fullmatch(r"\s*+(?:npu-)?(\d{1,4})(?:\s*+-\s*+(\d{1,4}))?\s*+", part, re.ASCII)
         if not match or int(match[1]) > int(match[2] or match[1]):
             value.fail("name chips as `all`, `3`, `npu-3`, `0-3` or `0,2`")
         if int(match[2] or match[1]) >= count:

@@ -12,7 +12,7 @@ CHIP_CALLS = (
     *("describe", "read", "read_links", "partitions", "create_vnpu", "destroy_vnpu"),
     *("is_shared", "set_shared", "reset"),
 )
-OUTCOMES = ("ok", "hang", "crash", "error", "unsupported")
+OUTCOMES = ("ok", "hang", "crash", "error", "busy", "unsupported")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +59,7 @@ class Behaviour:
     vnpus: tuple[ForeignVnpu, ...] = ()
     calls: Mapping[str, Mishap] = field(default_factory=dict)
     reset_cures: bool = False
+    dead: bool = False  # a die of a 910C
 
 
 Overrides = Mapping[int, Mapping[str, Any]]  # Behaviour's fields, by physical id
@@ -76,6 +77,7 @@ class Scenario:
     count: int
     driver_version: str
     single_die: bool = True
+    vnpu_support: bool = True  # of a 910C's driver
     missing_files: tuple[str, ...] = ()
     calls: Mapping[str, Mishap] = field(default_factory=dict)
     chips: Overrides = field(default_factory=dict)

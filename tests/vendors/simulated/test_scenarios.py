@@ -5,7 +5,7 @@ import pytest
 
 from dra.hardware.backend import HardwareOptions
 from dra.model.devices import MIB
-from dra.util.errors import InputError
+from dra.util.errors import BusyError, InputError, NotAttemptedError
 from dra.vendors.registry import hardware_client
 from dra.vendors.simulated.parsing import parse_scenario
 from dra.vendors.simulated.scenario import DeclaredProcess
@@ -91,3 +91,54 @@ async def test_a_broken_edit_keeps_the_last_good_scenario_also_for_fresh_workers
     await hardware.close()
     (message,) = caplog.messages
     assert "chips.0.temperature" in message
+
+
+@pytest.mark.timeout(60)
+@pytest.mark.parametrize("filler", ["1", " ", "1.", "a"])
+@pytest.mark.parametrize(
+    "template",
+    [
+        *(f"{key}: @" for key in ("repeat", "count", "model", "driverVersion", "dieMode")),
+        *(f"chips: {{0: {{{key}: @}}}}" for key in ("load", "memoryUsed", "temperature", "crcErrors")),
+        "chips: {0: {faultCodes: [@]}}",
+        "chips: {0: {processes: [{pid: 1, memory: 1, containerId: @}]}}",
+        "chips: {? @ : {}}",
+        "missingFiles: [@]",
+        "? @",
+    ],
+)
+def test_a_very_long_value_is_refused_wherever_it_stands(template, filler):
+    with pytest.raises(InputError, match=r"^long\.yaml:1: "):
+        parse_scenario(template.replace("@", f'"1{filler * 200_000}x1"'), "long.yaml")
+
+
+@pytest.mark.parametrize("text", ["vnpuSupport: false", "chips: {0: {dead: true}}"])
+def test_a_910cs_keys_are_refused_for_another_model(text):
+    with pytest.raises(InputError, match="only a 910C"):
+        parse_scenario(text, "scenario.yaml")
+
+
+async def test_a_simulated_910c_has_the_real_drivers_limits(tmp_path):
+    path = tmp_path / "scenario.yaml"
+    path.write_text(
+        "{model: 910C, count: 8, vnpuSupport: false, chips: {5: {dead: true}, 0: {calls: {read: busy}}}}"
+    )
+    hardware = hardware_client(HardwareOptions(simulate=str(path), state_dir=tmp_path))
+    try:
+        devices = (await hardware.discover()).devices
+        assert [(await hardware.read(devices[die])).health for die in (4, 5)] == ["ok", "critical"]
+        assert [bool(device.reset_group) for device in devices] == [True] * 4 + [False] * 4
+        assert [[limit.mode for limit in devices[die].unusable] for die in (0, 4)] == [
+            ["hard"],
+            ["hard", "soft"],
+        ]
+        with pytest.raises(NotAttemptedError, match="npu-5 is dead"):
+            await hardware.set_shared(devices[4], True)
+        with pytest.raises(BusyError):
+            await hardware.read(devices[0])
+    finally:
+        await hardware.close()
+    root = tmp_path / "simulated/root"
+    assert "address_7=192.0.2.17\n" in (root / "etc/hccn.conf").read_text()
+    assert "=/usr/local/Ascend\n" in (root / "etc/ascend_install.info").read_text()
+    assert (root / "usr/local/Ascend/driver/tools/hccn_tool").stat().st_mode & 0o111

@@ -1,0 +1,140 @@
+"""The driver's habits when it changes a chip: files, refusals, and changes that stop half way."""
+
+import os
+import threading
+
+import pytest
+
+from dra.util.errors import BusyError, HardwareError, NotAttemptedError
+from dra.vendors.ascend import flag_change
+from dra.vendors.ascend.dcmi import DcmiBackend
+from dra.vendors.registry import hardware_client
+from tests.support import dcmi, hosts, npu_smi
+from tests.vendors.ascend import test_npu_smi
+from tests.vendors.ascend.test_dcmi import survey
+
+TEMPLATE = "vir05_1c_8g"
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(flag_change, "_RETRY_PAUSES", (0, 0, 0))
+
+
+@pytest.fixture
+def host(tmp_path):
+    return dcmi.Host(tmp_path, "910B4", 2)
+
+
+@pytest.mark.parametrize("recover", [None, "enable"])
+def test_under_a_read_only_root_vnpus_need_a_config_that_disables_recovery(host, recover):
+    backend, (device, _) = survey(host)
+    made = backend.create_vnpu(device, TEMPLATE)
+    config = host.container_root / "etc/vnpu.cfg"
+    assert f"0:{made}:" in config.read_text()
+    if recover is None:
+        config.unlink()
+    host.node.read_only_root = 1
+    with pytest.raises(HardwareError, match=r"-8014.*/etc/vnpu.cfg.*vnpu_config_recover:disable"):
+        backend.create_vnpu(device, TEMPLATE)
+    with pytest.raises(HardwareError, match=r"-8014.*/etc/vnpu.cfg"):
+        backend.destroy_vnpu(device, made)
+    assert list(host.vnpus(0)) == [made]
+    config.write_text("vnpu_config_recover:disable\n[vnpu-config start]\n[vnpu-config end]\n")
+    second = backend.create_vnpu(device, TEMPLATE)
+    backend.destroy_vnpu(device, made)
+    assert list(host.vnpus(0)) == [second]
+
+
+async def test_a_reset_stopped_by_the_hosts_read_only_file_was_not_attempted(host):
+    hosts.write(host.container_root, "host/etc/custom_process.cfg")
+    host.node.read_only_root = 1
+    hardware = hardware_client(host.options)
+    try:
+        device, _ = (await hardware.discover()).devices
+        with pytest.raises(NotAttemptedError, match=r"-8014.*link /host-etc/custom_process.cfg to /dev/null"):
+            await hardware.reset(device)
+        assert host.chips[0].resets == 0
+        (host.container_root / "host-etc").mkdir()
+        (host.container_root / "host-etc/custom_process.cfg").symlink_to("/dev/null")
+        await hardware.reset(device)
+        assert host.chips[0].resets == 1
+    finally:
+        await hardware.close()
+
+
+@pytest.mark.parametrize(
+    ("function", "code", "attempted"),
+    [
+        *(("set_device_reset", code, False) for code in (-8002, -8013, -8020, -8255)),
+        *(("set_device_reset", code, True) for code in (-8005, -8006, -8015)),
+        *(("get_device_resource_info", code, False) for code in (-8005, -8006, -8013)),
+        ("get_card_list", -8005, False),
+    ],
+)
+def test_a_reset_says_whether_it_reached_the_chip(host, function, code, attempted):
+    backend, (device, _) = survey(host)
+    host.fail(function, code, chip=1 if function == "get_device_resource_info" else None)
+    with pytest.raises(HardwareError, match=str(code)) as caught:
+        backend.reset(device)
+    assert isinstance(caught.value, NotAttemptedError) is not attempted
+
+
+def test_a_reset_without_the_partner_card_was_not_attempted(tmp_path):
+    host = dcmi.Host(tmp_path, "910C", 16)
+    device = survey(host)[1][2]
+    for die in (10, 11):
+        host.set(die, dead=1)
+    with pytest.raises(NotAttemptedError, match="partner card 5"):
+        DcmiBackend(host.options).reset(device)
+
+
+def test_a_busy_chip_is_asked_again_and_counted_if_it_stays_busy(host):
+    backend, (device, _) = survey(host)
+    host.set(0, busy_calls=2)
+    reading = backend.read(device)
+    assert (reading.health, reading.failed_calls, host.chips[0].busy_calls) == ("ok", (), 0)
+    host.fail("get_device_temperature", -8013)
+    host.fail("get_device_voltage", -8255)
+    assert backend.read(device).failed_calls == ("temperature",)
+
+
+@pytest.mark.parametrize("function", ["get_multi_die_policy", "get_vdevice_mode"])
+def test_a_busy_driver_rules_no_mode_out(tmp_path, function):
+    host = dcmi.Host(tmp_path, "910C", 2)
+    host.fail(function, -8013)
+    with pytest.raises(BusyError):
+        survey(host)
+
+
+def test_the_share_flag_is_set_once_the_driver_forgets_an_ended_container(host):
+    backend, (device, _) = survey(host)
+    host.set(0, held=1)
+    namespaces = host.root / "proc/uda/namespace_node"
+    namespaces.parent.mkdir(parents=True)
+    os.mkfifo(namespaces)
+
+    def forget_when_read():
+        with open(namespaces, "w"):
+            host.set(0, held=0)
+
+    threading.Thread(target=forget_when_read, daemon=True).start()
+    backend.set_shared(device, True)
+    assert backend.is_shared(device)
+
+
+@pytest.mark.parametrize("source", ["dcmi", "npu-smi"])
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_flag_that_the_second_die_refuses_is_undone_on_the_first(tmp_path, source, shared):
+    host = dcmi.Host(tmp_path, "910C", 2) if source == "dcmi" else npu_smi.Host(tmp_path, "910C", (0, 1))
+    backend, dies = survey(host) if source == "dcmi" else test_npu_smi.survey(host)
+    host.set(0, shared=not shared)
+    host.set(1, shared=not shared, held=True)
+    with pytest.raises(BusyError):
+        backend.set_shared(dies[0], shared)
+    assert [backend.is_shared(die) for die in dies] == [not shared] * 2
+    host.set(0, shared=shared)
+    assert [backend.is_shared(die) for die in dies] == [shared, not shared]
+    host.set(1, held=False)
+    backend.set_shared(dies[1], shared)
+    assert [backend.is_shared(die) for die in dies] == [shared] * 2
