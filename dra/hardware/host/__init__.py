@@ -1,1 +1,1 @@
-"""Access to the host's files and programs."""
+"""This package gives access to the host's files and programs."""

@@ -1,4 +1,4 @@
-"""Which pod and container a host process belongs to."""
+"""This module finds the pod and the container that a host process belongs to."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Finds and runs the vendors' command-line tools."""
+"""This module finds and runs the vendors' command-line tools."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Finds files under the host's root, which is mounted somewhere inside our container."""
+"""This module finds files under the host's root, which is mounted somewhere inside our container."""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What the kernel knows of a PCI device and its host."""
+"""This module reads what the kernel knows about a PCI device and its host."""
 
 import os
 import re
@@ -14,6 +14,8 @@ _HYPERVISOR = re.compile(r"[xX]en|VMware|OpenStack|KVM|QEMU|qemu")  # the names 
 
 @dataclass(frozen=True, slots=True)
 class PciDevice:
+    """This is what sysfs tells about one PCI device."""
+
     device_id: int | None = None
     numa_node: int | None = None
     pcie_root: str | None = None

@@ -1,1 +1,1 @@
-"""Worker processes that make vendor calls, so that a call that hangs can be killed."""
+"""This package makes vendor calls in worker processes, so that a call that hangs can be killed."""

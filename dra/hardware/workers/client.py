@@ -1,4 +1,4 @@
-"""The hardware as the event loop sees it: every vendor call runs in a worker, and comes back in time."""
+"""This module lets the event loop call the hardware. Each call runs in a worker and has a deadline."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ _LINKS = "links"
 
 
 class HardwareClient:
-    """Async twins of Backend's methods. They raise only HardwareError; the constructor, InputError.
+    """This class has an async version of each method of Backend. They raise only HardwareError.
 
     A chip's calls never overlap. A chip whose call hung, or crashed twice running, is stuck: its calls
     fail at once, except `reset`, until it answers a probe.
@@ -36,8 +36,8 @@ class HardwareClient:
         self._resources = contextlib.ExitStack()
         opener = self._candidates[0].descriptors
         inherited = self._resources.enter_context(opener(options)) if opener else {}
-        self._dispatcher = WorkerPool(options, self._limits, inherited)
-        self._dispatcher.main_backend = self._source.name if self._source else None
+        self._pool = WorkerPool(options, self._limits, inherited)
+        self._pool.main_backend = self._source.name if self._source else None
         self._discovering = asyncio.Lock()
         self._stuck: dict[str, str] = {}  # the reason, by chip
         self._crashed: set[str] = set()
@@ -46,15 +46,15 @@ class HardwareClient:
     async def discover(self) -> Inventory:
         """Find the chips with fresh workers, which load the vendor's library anew. Never raises."""
         async with self._discovering:
-            self._dispatcher.renew()
+            self._pool.renew()
             problems: list[str] = []
             complete = True
             for source in self._candidates:
-                found = await self._survey(source)
+                found = await self._discover_with(source)
                 earlier = tuple(problems)
                 problems += (f"{source.name}: {problem}" for problem in found.problems)
                 if found.devices:
-                    self._source, self._dispatcher.main_backend = source, source.name
+                    self._source, self._pool.main_backend = source, source.name
                     return Inventory(source.name, found.devices, tuple(problems), found.complete, earlier)
                 complete &= found.complete
             return Inventory(None, (), tuple(problems), complete)
@@ -84,7 +84,7 @@ class HardwareClient:
 
     async def reset(self, device: Device) -> None:
         await self._run(self._chosen(), Lane.CONTROL, device.name, "reset", device)
-        self._dispatcher.renew()  # libdcmi keeps the table of cards that it built at its start
+        self._pool.renew()  # libdcmi keeps the table of cards that it built at its start
         for name in device.reset_group or (device.name,):
             self._stuck.pop(name, None)
 
@@ -100,14 +100,14 @@ class HardwareClient:
         await self._ask_node("destroy_group", group_id)
 
     async def close(self) -> None:
-        await self._dispatcher.close()
+        await self._pool.close()
         probes = list(self._probes.values())
         for probe in probes:
             probe.cancel()
         await asyncio.gather(*probes, return_exceptions=True)
         self._resources.close()
 
-    async def _survey(self, source: BackendSpec) -> Inventory:
+    async def _discover_with(self, source: BackendSpec) -> Inventory:
         problems: list[str] = []
 
         async def attempt(subject: str, method: str, *arguments: object) -> Any:
@@ -161,7 +161,7 @@ class HardwareClient:
             wait=self._limits.queue if is_urgent else math.inf,
             on_end=self._note_end,
         )
-        return await self._dispatcher.run(call)
+        return await self._pool.run(call)
 
     def _note_end(self, call: WorkerCall, error: HardwareError | None) -> None:
         device = call.arguments[0] if call.arguments else None
@@ -178,7 +178,7 @@ class HardwareClient:
         elif name not in self._stuck:
             log.warning("%s; not calling this chip until it answers a probe", error)
             self._stuck[name] = f"{error}, and the chip has not answered since"
-            self._dispatcher.refuse_waiting(
+            self._pool.refuse_waiting(
                 self._stuck[name],
                 lambda each: each.arguments[:1] == (device,) and each.method != "reset",
             )

@@ -1,4 +1,4 @@
-"""The program of a worker process: one backend, one call at a time. It imports as little as it can."""
+"""This module is the program of a worker, which serves one backend. It imports as little as it can."""
 
 import fcntl
 import os

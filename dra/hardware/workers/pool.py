@@ -1,4 +1,4 @@
-"""Hands calls to a bounded set of workers: one while all is well, more while calls are slow."""
+"""This module hands calls to a bounded set of workers: one while all is well, more while calls are slow."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _UNUSUAL = 4  # times as long as the same call last took
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """Times are in seconds."""
+    """These are the deadlines, in seconds, and the numbers of workers that the pool keeps to."""
 
     call: float = 10.0
     links: float = 30.0
@@ -38,7 +38,7 @@ class Limits:
 
 
 class Lane(IntEnum):
-    """In order of priority. The first two share workers; the others have their own."""
+    """A lane is a call's priority, highest first. The first two share workers; the others have their own."""
 
     CONTROL = 0
     SAMPLE = 1
@@ -47,11 +47,13 @@ class Lane(IntEnum):
 
 
 class HungError(NoAnswerError):
-    pass
+    """The call passed its deadline, and its worker was killed."""
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class WorkerCall:
+    """This is one call of a backend method, from the queue to its result."""
+
     source: BackendSpec
     lane: Lane
     subject: str  # calls on one subject never overlap
@@ -76,6 +78,8 @@ class WorkerCall:
 
 @dataclass(eq=False, slots=True)
 class _Worker:
+    """This is what the pool knows about one worker process."""
+
     process: WorkerProcess
     worker_group: tuple[str, Lane]
     since: float  # when it last started or finished something
@@ -88,6 +92,8 @@ class _Worker:
 
 
 class WorkerPool:
+    """This class queues calls, and starts and stops the workers that run them."""
+
     def __init__(self, options: HardwareOptions, limits: Limits, inherited: Mapping[str, int]) -> None:
         self.main_backend: str | None = None  # the one that keeps a worker while idle
         self._options = options

@@ -1,1 +1,1 @@
-"""Huawei Ascend 910B, 910C and 310P."""
+"""This package supports Huawei Ascend 910B, 910C and 310P chips."""

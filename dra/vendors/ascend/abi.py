@@ -1,4 +1,4 @@
-"""DCMI's structures, with natural alignment. Runs of fields that we never read are skipped as bytes."""
+"""This module declares DCMI's structures, with natural alignment. Unread fields are skipped as bytes."""
 
 from ctypes import Structure, c_char, c_double, c_float, c_int32, c_uint8, c_uint16, c_uint32, c_uint64
 
@@ -15,11 +15,13 @@ INVALID = 0xFFFFFFFF
 
 
 class Text(Structure):
+    """This holds a string that libdcmi returns."""
+
     _fields_ = (("value", c_char * 256),)
 
 
 class ChipInfo(Structure):
-    """The second version only appends to the first."""
+    """This holds a chip's name and version. The second version of the call only appends to the first."""
 
     _fields_ = (
         ("kind", c_char * 32),
@@ -31,10 +33,14 @@ class ChipInfo(Structure):
 
 
 class BoardInfo(Structure):
+    """This holds the ids of a chip's board."""
+
     _fields_ = (("board_id", c_uint32), ("_rest", c_uint32 * 3))
 
 
 class PcieInfo(Structure):
+    """This holds a chip's PCI ids and address."""
+
     _fields_ = (
         ("vendor_id", c_uint32),
         ("subvendor_id", c_uint32),
@@ -49,14 +55,20 @@ class PcieInfo(Structure):
 
 
 class DieId(Structure):
+    """This holds a chip's unique id."""
+
     _fields_ = (("words", c_uint32 * 5),)
 
 
 class Label(Structure):
+    """This holds a card's electronic label."""
+
     _fields_ = (("_product", c_uint8 * 1024), ("serial_number", c_char * 256))
 
 
 class HbmInfo(Structure):
+    """This holds the state of a chip's HBM."""
+
     _fields_ = (
         ("total_mib", c_uint64),
         ("megahertz", c_uint32),
@@ -67,6 +79,8 @@ class HbmInfo(Structure):
 
 
 class DdrInfo(Structure):
+    """This holds the state of a chip's DDR memory."""
+
     _fields_ = (
         ("total_mib", c_uint64),
         ("available_mib", c_uint64),
@@ -76,20 +90,26 @@ class DdrInfo(Structure):
 
 
 class EccInfo(Structure):
+    """This holds a chip's counts of memory errors."""
+
     _fields_ = (("enabled", c_int32), ("counts", c_uint32 * 6))
 
 
 class ProcessInfo(Structure):
+    """This holds one process on a chip."""
+
     _fields_ = (("pid", c_int32), ("memory_bytes", c_uint64))
 
 
 class ProcessList(Structure):
-    """The call takes no length. Its manual says 32 entries and its code writes 64."""
+    """This holds a chip's processes. The call takes no length; its manual says 32, but it writes 64."""
 
     _fields_ = (("entries", ProcessInfo * 1024),)
 
 
 class Utilization(Structure):
+    """This holds the use of a chip's engines, in percent."""
+
     _fields_ = (
         ("cube", c_uint32),
         ("vector", c_uint32),
@@ -100,6 +120,8 @@ class Utilization(Structure):
 
 
 class Computing(Structure):
+    """This holds the cores and memory of a chip or a vNPU."""
+
     _fields_ = (
         ("ai_cores", c_float),
         ("_engines", c_uint8 * 20),
@@ -119,6 +141,8 @@ _MEDIA = ("_media", c_uint32 * 14)
 
 
 class VnpuQuery(Structure):
+    """This holds a question about one vNPU, and its answer."""
+
     _fields_ = (
         ("id", c_uint32),
         ("_padding", c_uint32),
@@ -133,6 +157,8 @@ class VnpuQuery(Structure):
 
 
 class TotalResources(Structure):
+    """This holds a chip's vNPU ids and total resources."""
+
     _fields_ = (
         ("count", c_uint32),
         ("ids", c_uint32 * 32),
@@ -144,18 +170,26 @@ class TotalResources(Structure):
 
 
 class FreeResources(Structure):
+    """This holds the resources that no vNPU has taken."""
+
     _fields_ = (("_groups", c_uint32 * 2), _BASE, ("computing", Computing), _MEDIA)
 
 
 class VnpuRequest(Structure):
+    """This holds a request to create a vNPU."""
+
     _fields_ = (("id", c_uint32), ("group", c_uint32), ("template", c_char * 32), ("_reserved", c_uint8 * 64))
 
 
 class VnpuCreated(Structure):
+    """This holds the vNPU that was created."""
+
     _fields_ = (("id", c_uint32), ("_rest", c_uint32 * 12))
 
 
 class HccsCounters32(Structure):
+    """This holds the HCCS counters of an older driver."""
+
     _fields_ = (
         ("tx", c_uint32 * 16),
         ("rx", c_uint32 * 16),
@@ -165,6 +199,8 @@ class HccsCounters32(Structure):
 
 
 class HccsCounters64(Structure):
+    """This holds the HCCS counters of a newer driver."""
+
     _fields_ = (
         ("tx", c_uint64 * 16),
         ("rx", c_uint64 * 16),
@@ -174,7 +210,7 @@ class HccsCounters64(Structure):
 
 
 class HccsBandwidth(Structure):
-    """In GiB a second."""
+    """This holds the HCCS bandwidth in GiB a second."""
 
     _fields_ = (
         ("milliseconds", c_int32),
@@ -185,7 +221,7 @@ class HccsBandwidth(Structure):
 
 
 class PcieBandwidth(Structure):
-    """Least, most and mean, in MB a millisecond."""
+    """This holds the least, most and mean PCIe bandwidth in MB a millisecond."""
 
     _fields_ = (
         ("milliseconds", c_int32),
@@ -200,10 +236,12 @@ class PcieBandwidth(Structure):
 
 
 class RoceBandwidth(Structure):
-    """In MB a second."""
+    """This holds the RoCE bandwidth in MB a second."""
 
     _fields_ = (("tx", c_uint32), ("rx", c_uint32))
 
 
 class SioErrors(Structure):
+    """This holds the CRC errors between two dies."""
+
     _fields_ = (("tx", c_uint16), ("rx", c_uint16), ("_reserved", c_uint8 * 8))

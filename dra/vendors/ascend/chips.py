@@ -1,4 +1,4 @@
-"""What both Ascend backends know: which chip is which, what it can do, and which values are real."""
+"""This module names Ascend chips, tells their series, and filters out the values of failed sensors."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Ascend chips through Huawei's management library."""
+"""This module reads and changes Ascend chips through libdcmi, Huawei's management library."""
 
 import time
 from collections.abc import Callable, Sequence

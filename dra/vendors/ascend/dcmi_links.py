@@ -1,4 +1,4 @@
-"""A chip's interconnects, through DCMI. The bandwidth calls block for as long as they sample."""
+"""This module reads a chip's interconnects through DCMI. The bandwidth calls block while they sample."""
 
 from dra.hardware.partial_reads import PartialRead
 from dra.model.devices import MIB, Device

@@ -1,4 +1,4 @@
-"""A chip's RoCE port and its optics, through hccn_tool: one run for each kind of reading."""
+"""This module reads a chip's RoCE port and optics, with one run of hccn_tool for each kind of reading."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Where Huawei's driver puts its files."""
+"""This module finds the libraries and tools of Huawei's driver on the host."""
 
 import os
 from pathlib import Path

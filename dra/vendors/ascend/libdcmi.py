@@ -1,4 +1,4 @@
-"""Calls into libdcmi. It is not thread-safe, and any call can hang or crash: use it in a worker only."""
+"""This module calls libdcmi. Use it only in a worker: it is not thread-safe, and can hang or crash."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Ascend chips through the npu-smi command, for nodes where libdcmi cannot be loaded."""
+"""This module uses Ascend chips through npu-smi, for nodes where libdcmi cannot be loaded."""
 
 import math
 import re

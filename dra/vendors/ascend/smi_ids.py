@@ -1,4 +1,4 @@
-"""Physical ids, which npu-smi lists only for a 910C."""
+"""This module finds the chips' physical ids, which npu-smi lists only for a 910C."""
 
 import os
 import re

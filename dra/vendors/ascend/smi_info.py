@@ -1,4 +1,4 @@
-"""The table of `npu-smi info`, as the tool prints it and as people paste it."""
+"""This module parses the table of `npu-smi info`, as the tool prints it and as people paste it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -40,6 +40,8 @@ _LAYOUT_OF_THE_950 = (
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class InfoRow:
+    """This is what the table shows for one chip."""
+
     card_id: int
     chip_id: int
     physical_id: int | None  # only a 910C's table tells it; a 310P's `Device` is its logic id
@@ -57,12 +59,16 @@ class InfoRow:
 
 @dataclass(frozen=True, slots=True)
 class Info:
+    """This is a whole parsed table."""
+
     rows: tuple[InfoRow, ...]
     driver_version: str | None
     notes: tuple[str, ...]  # what the reader of a pasted table should know
 
 
 class _Line(NamedTuple):
+    """This is one line of the text, classified by its shape."""
+
     number: int
     kind: str  # "row", "rule", "gap" or "other"
     cells: str = ""  # a row, without its outer bars

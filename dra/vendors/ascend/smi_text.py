@@ -1,4 +1,4 @@
-"""npu-smi's smaller outputs, and what all of its parsers share."""
+"""This module parses npu-smi's smaller outputs, and holds the helpers that all its parsers share."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ _LABEL = re.compile(r"(NPU|Phy-ID)(\d+)")
 
 
 class ParseError(HardwareError):
-    pass
+    """The text is not the output of npu-smi that was expected."""
 
 
 def clean_lines(text: str) -> list[str]:
@@ -82,6 +82,8 @@ def fault_codes(text: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Mapped:
+    """This is one row of `npu-smi info -m`."""
+
     card_id: int
     chip_id: int
     logic_id: int
@@ -115,6 +117,8 @@ def mapping(text: str) -> tuple[Mapped, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Topology:
+    """This is the matrix of links from `npu-smi info -t topo`."""
+
     by_physical_id: bool  # else by card id
     ids: tuple[int, ...]
     links: dict[tuple[int, int], str]  # HCCS and SIO only
@@ -155,6 +159,8 @@ def template_list(text: str) -> tuple[Template, ...]:
 
 @dataclass(frozen=True, slots=True)
 class VnpuTable:
+    """This is a chip's vNPUs and free resources, from `npu-smi info -t info-vnpu`."""
+
     vnpus: tuple[tuple[int, str, bool | None], ...]  # id, template, in use
     free_ai_cores: int | None
     ai_cores: int | None

@@ -1,4 +1,4 @@
-"""Runs npu-smi. It exits with status 0 after many of its refusals, so its words decide."""
+"""This module runs npu-smi. The tool often exits with status 0 after a refusal, so its text is checked."""
 
 import re
 from collections.abc import Hashable

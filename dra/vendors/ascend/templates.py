@@ -1,4 +1,4 @@
-"""The vNPU templates that Huawei documents, for chips that do not list their own."""
+"""This module holds the vNPU templates that Huawei documents, for chips that do not list their own."""
 
 from dra.model.devices import Partitioning, Template
 

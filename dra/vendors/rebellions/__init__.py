@@ -1,1 +1,1 @@
-"""Rebellions ATOM and REBEL chips."""
+"""This package supports Rebellions ATOM and REBEL chips."""

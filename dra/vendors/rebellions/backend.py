@@ -1,4 +1,4 @@
-"""Rebellions chips: listed by rbln-smi, measured by the vendor's daemon, judged by the kernel driver."""
+"""This module reads Rebellions chips from rbln-smi, the vendor's daemon and the kernel driver."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Readings from the Rebellions daemon. Imported on first use, since gRPC is large."""
+"""This module gets readings from the Rebellions daemon. It is imported late, because gRPC is large."""
 
 import grpc
 

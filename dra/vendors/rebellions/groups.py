@@ -1,4 +1,4 @@
-"""RSD groups, changed under the lock that Rebellions' own plugins take."""
+"""This module changes RSD groups under the lock that Rebellions' own plugins take."""
 
 import contextlib
 import fcntl
@@ -17,6 +17,8 @@ _LOCK = "/var/run/rbln-rsd-group.lock"
 
 
 class Groups:
+    """This class lists, creates and destroys RSD groups through rbln-smi."""
+
     wait_seconds = 5.0  # for the lock, and for a new group's device node
 
     def __init__(self, tool: RblnSmi, host_root: Path) -> None:

@@ -1,4 +1,4 @@
-"""rbln-smi and its JSON."""
+"""This module runs rbln-smi and parses its JSON."""
 
 import json
 import re
@@ -20,6 +20,8 @@ _BYTES = {"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RblnChip:
+    """This is one chip as rbln-smi lists it."""
+
     number: int  # what `group -a` takes
     name: str  # of its device node
     product: str
@@ -37,6 +39,8 @@ class RblnChip:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """This is the result of one run of `rbln-smi -j`."""
+
     driver_version: str | None
     chips: tuple[RblnChip, ...]
 
@@ -48,6 +52,8 @@ class Listing:
 
 
 class RblnSmi:
+    """This class finds and runs rbln-smi."""
+
     def __init__(self, options: HardwareOptions) -> None:
         self._path = commands.find_tool("rbln-smi", options.path("rbln-smi"), options.host_root, _PLACES)
 

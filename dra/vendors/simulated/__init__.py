@@ -1,1 +1,1 @@
-"""Ascend chips that do not exist, for tests, the demo and trying the driver on any cluster."""
+"""This package simulates Ascend chips for tests, the demo and trying the driver on any cluster."""

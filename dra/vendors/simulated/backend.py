@@ -1,4 +1,4 @@
-"""The simulated backend: the scenario says what happens to a chip, the state file what was done to it."""
+"""This module simulates chips from a scenario, and keeps the changes to them in a state file."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from dra.vendors.ascend.dies import DeadDieError
 from dra.vendors.ascend.limits import Setup, with_limits
 from dra.vendors.simulated import fake_files, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
-from dra.vendors.simulated.scenario import Behaviour, DeclaredProcess, Mishap
+from dra.vendors.simulated.scenario import Behaviour, CallFault, DeclaredProcess
 from dra.vendors.simulated.source import ScenarioSource, refuse_real_node
 from dra.vendors.simulated.state import Chips, ChipState, StateFile
 
@@ -49,7 +49,7 @@ class SimulatedBackend(Backend):
     def addresses(self) -> tuple[Address, ...]:
         with self._call("addresses"):
             scenario = self._scenario
-            self._lay_stand_ins()
+            self._write_stand_ins()
             return tuple(presets.address(scenario.preset, number) for number in range(scenario.count))
 
     def describe(self, address: Address) -> Device:
@@ -162,42 +162,42 @@ class SimulatedBackend(Backend):
 
     @contextlib.contextmanager
     def _call(self, name: str, number: int | None = None) -> Iterator[None]:
-        """Look at the scenario and the state, and suffer what is in store for this call."""
-        mishap = self._mishap(name, number)
+        """Load the scenario and the state, and inject the fault that is set for this call."""
+        fault = self._call_fault(name, number)
         if number is not None and name not in ("describe", "read", "reset") and self._is_dead(number):
             raise DeadDieError(f"npu-{number}")
-        time.sleep(mishap.delay)
-        if not mishap.after_effect:
-            self._suffer(name, number, self._mishap(name, number) if mishap.delay else mishap)
+        time.sleep(fault.delay)
+        if not fault.after_effect:
+            self._inject(name, number, self._call_fault(name, number) if fault.delay else fault)
         yield
-        if mishap.after_effect:
-            self._suffer(name, number, mishap)
+        if fault.after_effect:
+            self._inject(name, number, fault)
 
-    def _mishap(self, name: str, number: int | None) -> Mishap:
+    def _call_fault(self, name: str, number: int | None) -> CallFault:
         loaded = self._source.current()
         self._scenario, self._elapsed = loaded.scenario, loaded.elapsed
         if number is None:
-            return self._scenario.calls.get(name, Mishap())
+            return self._scenario.calls.get(name, CallFault())
         if number >= self._scenario.count:
             raise HardwareError(f"npu-{number}: no such device")
         self._chips = self._state.read()
         if self._chips[number].cured not in (None, _fault(self._scenario.behaviour(number, self._elapsed))):
             with self._changing() as chips:  # that fault has passed, so it can strike again
                 chips[number].cured = None
-        return self._behaviour(number).calls.get(name, Mishap())
+        return self._behaviour(number).calls.get(name, CallFault())
 
-    def _suffer(self, name: str, number: int | None, mishap: Mishap) -> None:
-        while mishap.outcome == "hang":
+    def _inject(self, name: str, number: int | None, fault: CallFault) -> None:
+        while fault.outcome == "hang":
             time.sleep(HANG_POLL_SECONDS)
-            mishap = self._mishap(name, number)
+            fault = self._call_fault(name, number)
         what = name if number is None else f"npu-{number}: {name}"
-        if mishap.outcome == "crash":
+        if fault.outcome == "crash":
             os.kill(os.getpid(), signal.SIGKILL)  # unlike a real segfault, it leaves no core file
-        if mishap.outcome == "error":
+        if fault.outcome == "error":
             raise HardwareError(f"{what} failed: simulated error")
-        if mishap.outcome == "busy":
+        if fault.outcome == "busy":
             raise BusyError(f"{what} failed: the simulated chip is busy")
-        if mishap.outcome == "unsupported":
+        if fault.outcome == "unsupported":
             raise UnsupportedError(f"{what} is not supported by this simulated driver")
 
     @contextlib.contextmanager
@@ -205,14 +205,14 @@ class SimulatedBackend(Backend):
         with self._state.changing() as self._chips:
             yield self._chips
 
-    def _lay_stand_ins(self) -> None:
+    def _write_stand_ins(self) -> None:
         if not self._options.state_dir.is_dir():  # only a driver needs them, and it has made its directory
             return
         scenario = self._scenario
         try:
             with self._state.locked():
                 root = self._options.stand_in_root
-                fake_files.lay(root, scenario.count, scenario.driver_version, scenario.missing_files)
+                fake_files.write(root, scenario.count, scenario.driver_version, scenario.missing_files)
         except HardwareError as error:
             if os.access(self._options.state_dir, os.W_OK):
                 warnings.warn(f"{error}; pods cannot start on simulated chips", stacklevel=1)

@@ -1,4 +1,4 @@
-"""Real containers that were given simulated chips."""
+"""This module finds the real containers that were given simulated chips."""
 
 import os
 import re
@@ -33,6 +33,8 @@ def _device_numbers(process: str) -> set[int]:
 
 
 class Containers:
+    """This class scans /proc for containers that have our stand-in files mounted."""
+
     def __init__(self, proc: Path, stand_in_root: Path) -> None:
         self._proc = proc
         self._root = stand_in_root

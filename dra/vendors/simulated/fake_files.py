@@ -1,4 +1,4 @@
-"""Files in place of the vendor's, so that real pods start on simulated chips."""
+"""This module writes stand-ins for the vendor's files, so that real pods start on simulated chips."""
 
 import platform
 import struct
@@ -94,7 +94,7 @@ def empty_library(soname: str, machine: str) -> bytes:
     )
 
 
-def lay(root: Path, count: int, driver_version: str, missing: Collection[str]) -> None:
+def write(root: Path, count: int, driver_version: str, missing: Collection[str]) -> None:
     """Files that are already right are left alone: running containers have them mounted."""
     wanted = {path: empty_library(Path(path).name, platform.machine()) for path in _LIBRARIES}
     wanted |= {path: f"#!/bin/sh\n{script}\n".encode() for path, script in _SCRIPTS.items()}

@@ -1,4 +1,4 @@
-"""Scenario files."""
+"""This module parses and validates scenario files."""
 
 import re
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from dra.vendors.simulated.scenario import (
     CHIP_CALLS,
     NODE_CALLS,
     OUTCOMES,
+    CallFault,
     DeclaredProcess,
     ForeignVnpu,
-    Mishap,
     Overrides,
     Phase,
     Scenario,
@@ -111,16 +111,16 @@ def _fault_code(value: Value) -> int:
     return int(_matching(value, r"(0x)?[0-9a-f]{1,8}", "a hex code such as 80E18402") or value.text(), 16)
 
 
-def _calls(value: Value, names: tuple[str, ...]) -> dict[str, Mishap]:
-    given = {name: _mishap(each) for name, each in value.fields("all", *names).items() if not each.absent}
+def _calls(value: Value, names: tuple[str, ...]) -> dict[str, CallFault]:
+    given = {name: _call_fault(each) for name, each in value.fields("all", *names).items() if not each.absent}
     return dict.fromkeys(names, given.pop("all")) | given if "all" in given else given
 
 
-def _mishap(value: Value) -> Mishap:
+def _call_fault(value: Value) -> CallFault:
     if isinstance(value.node, ScalarNode):
-        return Mishap(value.choice(OUTCOMES))
+        return CallFault(value.choice(OUTCOMES))
     fields = value.fields("outcome", "delay", "afterEffect")
-    return Mishap(
+    return CallFault(
         "ok" if fields["outcome"].absent else fields["outcome"].choice(OUTCOMES),
         0 if fields["delay"].absent else _seconds(fields["delay"]),
         not fields["afterEffect"].absent and fields["afterEffect"].flag(),

@@ -1,4 +1,4 @@
-"""The machines that can be simulated, and the identity of their chips."""
+"""This module lists the machines that can be simulated, and gives their chips an identity."""
 
 import hashlib
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ RING_SIZE = 8
 
 @dataclass(frozen=True, slots=True)
 class Preset:
+    """A preset holds the fixed figures of one model of chip."""
+
     model: str
     series: str
     usual_count: int

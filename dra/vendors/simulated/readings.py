@@ -1,4 +1,4 @@
-"""Plausible readings, given what runs on a chip."""
+"""This module makes up plausible readings from what runs on a simulated chip."""
 
 import math
 import time

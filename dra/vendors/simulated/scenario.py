@@ -1,4 +1,4 @@
-"""What a simulated node is and does."""
+"""This module defines a scenario, which says what a simulated node has and how it behaves."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,9 @@ OUTCOMES = ("ok", "hang", "crash", "error", "busy", "unsupported")
 
 
 @dataclass(frozen=True, slots=True)
-class Mishap:
+class CallFault:
+    """A call fault delays a simulated call, or makes it fail."""
+
     outcome: str = "ok"
     delay: float = 0.0
     after_effect: bool = False
@@ -24,6 +26,8 @@ class Mishap:
 
 @dataclass(frozen=True, slots=True)
 class DeclaredProcess:
+    """This is a process that the scenario places on a chip."""
+
     pid: int
     memory_bytes: int
     pod_uid: str | None = None
@@ -35,6 +39,8 @@ class DeclaredProcess:
 
 @dataclass(frozen=True, slots=True)
 class ForeignVnpu:
+    """This is a vNPU that the scenario says someone else made."""
+
     template: str
     id: int | None = None
     in_use: bool = False
@@ -42,7 +48,7 @@ class ForeignVnpu:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Behaviour:
-    """One chip's, at one time. None follows from the chip's processes."""
+    """This is how one chip behaves at one time. A value of None follows from the chip's processes."""
 
     load: float | None = None
     wobble: float = 0.0
@@ -57,7 +63,7 @@ class Behaviour:
     crc_errors: int = 0
     processes: tuple[DeclaredProcess, ...] = ()
     vnpus: tuple[ForeignVnpu, ...] = ()
-    calls: Mapping[str, Mishap] = field(default_factory=dict)
+    calls: Mapping[str, CallFault] = field(default_factory=dict)
     reset_cures: bool = False
     dead: bool = False  # a die of a 910C
 
@@ -67,19 +73,23 @@ Overrides = Mapping[int, Mapping[str, Any]]  # Behaviour's fields, by physical i
 
 @dataclass(frozen=True, slots=True)
 class Phase:
+    """A phase changes the behaviour of some chips after a given time."""
+
     after: float
     chips: Overrides
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Scenario:
+    """A scenario describes a whole simulated node over time."""
+
     preset: Preset
     count: int
     driver_version: str
     single_die: bool = True
     vnpu_support: bool = True  # of a 910C's driver
     missing_files: tuple[str, ...] = ()
-    calls: Mapping[str, Mishap] = field(default_factory=dict)
+    calls: Mapping[str, CallFault] = field(default_factory=dict)
     chips: Overrides = field(default_factory=dict)
     phases: tuple[Phase, ...] = ()  # in order of time
     repeat: float | None = None

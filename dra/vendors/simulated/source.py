@@ -1,4 +1,4 @@
-"""Where the scenario comes from: a preset's name, or a file that may be edited while it runs."""
+"""This module loads a scenario from a preset's name, or from a file that may be edited at any time."""
 
 import contextlib
 import fcntl
@@ -24,6 +24,8 @@ _NPU_PCI_IDS = re.compile(r"0x19e5 0xd(100|500|80.)|0x1eff .*")  # Huawei also m
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
+    """This is a parsed scenario together with its clock."""
+
     scenario: Scenario
     since: float  # on the monotonic clock, which all processes share
     text: str | None = None  # None for a preset
@@ -95,6 +97,8 @@ def shared_scenario(options: HardwareOptions) -> Iterator[Mapping[str, int]]:
 
 
 class ScenarioSource:
+    """This class gives the current scenario, and keeps the last good one after a broken edit."""
+
     def __init__(self, options: HardwareOptions) -> None:
         self._name = options.simulate or DEFAULT
         shared = os.environ.get(_SHARED_VARIABLE)

@@ -1,4 +1,4 @@
-"""What the simulated hardware remembers. It outlives workers and the daemon, as a real chip's state does."""
+"""This module stores the simulated chips' state, which outlives workers and the daemon."""
 
 import contextlib
 import fcntl
@@ -14,6 +14,8 @@ from dra.util.files import boot_id, write_atomically
 
 @dataclass(slots=True)
 class ChipState:
+    """This is what has been done to one simulated chip."""
+
     vnpus: dict[int, str] = field(default_factory=dict)  # templates by id
     destroyed: list[int] = field(default_factory=list)  # ids of the scenario's own vNPUs that are gone
     shared: bool = False
@@ -22,13 +24,15 @@ class ChipState:
 
 
 class Chips(dict[int, ChipState]):
-    """By physical id."""
+    """This maps a physical id to the state of its chip."""
 
     def __missing__(self, physical_id: int) -> ChipState:
         return self.setdefault(physical_id, ChipState())
 
 
 class StateFile:
+    """This class reads and changes the state file, which all workers share."""
+
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "simulated" / "hardware.json"
         self._boot_id = boot_id()

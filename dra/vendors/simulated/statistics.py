@@ -1,4 +1,4 @@
-"""vCANN-RT's statistics (layout 3), as the scenario's processes would write them."""
+"""This module writes vCANN-RT's statistics (layout 3) as the scenario's processes would."""
 
 import contextlib
 import os

@@ -11,7 +11,7 @@ from dra.vendors.ascend.dcmi import DcmiBackend
 from dra.vendors.registry import hardware_client
 from tests.support import dcmi, hosts, npu_smi
 from tests.vendors.ascend import test_npu_smi
-from tests.vendors.ascend.test_dcmi import survey
+from tests.vendors.ascend.test_dcmi import discover
 
 TEMPLATE = "vir05_1c_8g"
 
@@ -28,7 +28,7 @@ def host(tmp_path):
 
 @pytest.mark.parametrize("recover", [None, "enable"])
 def test_under_a_read_only_root_vnpus_need_a_config_that_disables_recovery(host, recover):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     made = backend.create_vnpu(device, TEMPLATE)
     config = host.container_root / "etc/vnpu.cfg"
     assert f"0:{made}:" in config.read_text()
@@ -73,7 +73,7 @@ async def test_a_reset_stopped_by_the_hosts_read_only_file_was_not_attempted(hos
     ],
 )
 def test_a_reset_says_whether_it_reached_the_chip(host, function, code, attempted):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     host.fail(function, code, chip=1 if function == "get_device_resource_info" else None)
     with pytest.raises(HardwareError, match=str(code)) as caught:
         backend.reset(device)
@@ -82,7 +82,7 @@ def test_a_reset_says_whether_it_reached_the_chip(host, function, code, attempte
 
 def test_a_reset_without_the_partner_card_was_not_attempted(tmp_path):
     host = dcmi.Host(tmp_path, "910C", 16)
-    device = survey(host)[1][2]
+    device = discover(host)[1][2]
     for die in (10, 11):
         host.set(die, dead=1)
     with pytest.raises(NotAttemptedError, match="partner card 5"):
@@ -90,7 +90,7 @@ def test_a_reset_without_the_partner_card_was_not_attempted(tmp_path):
 
 
 def test_a_busy_chip_is_asked_again_and_counted_if_it_stays_busy(host):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     host.set(0, busy_calls=2)
     reading = backend.read(device)
     assert (reading.health, reading.failed_calls, host.chips[0].busy_calls) == ("ok", (), 0)
@@ -104,11 +104,11 @@ def test_a_busy_driver_rules_no_mode_out(tmp_path, function):
     host = dcmi.Host(tmp_path, "910C", 2)
     host.fail(function, -8013)
     with pytest.raises(BusyError):
-        survey(host)
+        discover(host)
 
 
 def test_the_share_flag_is_set_once_the_driver_forgets_an_ended_container(host):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     host.set(0, held=1)
     namespaces = host.root / "proc/uda/namespace_node"
     namespaces.parent.mkdir(parents=True)
@@ -127,7 +127,7 @@ def test_the_share_flag_is_set_once_the_driver_forgets_an_ended_container(host):
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_flag_that_the_second_die_refuses_is_undone_on_the_first(tmp_path, source, shared):
     host = dcmi.Host(tmp_path, "910C", 2) if source == "dcmi" else npu_smi.Host(tmp_path, "910C", (0, 1))
-    backend, dies = survey(host) if source == "dcmi" else test_npu_smi.survey(host)
+    backend, dies = discover(host) if source == "dcmi" else test_npu_smi.discover(host)
     host.set(0, shared=not shared)
     host.set(1, shared=not shared, held=True)
     with pytest.raises(BusyError):

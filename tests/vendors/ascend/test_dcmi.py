@@ -18,7 +18,7 @@ from tests.support.tools import REPOSITORY
 GIB = 1024 * MIB
 
 
-def survey(host):
+def discover(host):
     backend = DcmiBackend(host.options)
     backend.boot_poll_seconds = 0
     return backend, backend.connect([backend.describe(address) for address in backend.addresses()])
@@ -60,7 +60,7 @@ def test_card_chip_logic_and_physical_ids_are_kept_apart(tmp_path):
     host = dcmi.Host(tmp_path, "300I-Duo", physical_ids=(6, 7, 2, 3))
     for physical_id in host.chips:
         host.set(physical_id, temperature=50 + physical_id, power=100 * physical_id)
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     found = [(each.name, each.card_id, each.chip_id, backend.read(each)) for each in devices]
     assert [(*ids, read.temperature_celsius, read.card_power_watts) for *ids, read in found] == [
         ("npu-2", 32512, 0, 52, 20),
@@ -76,7 +76,7 @@ def test_card_chip_logic_and_physical_ids_are_kept_apart(tmp_path):
 
 
 def test_a_chip_is_described_with_its_place_in_the_host(tmp_path):
-    device = survey(dcmi.Host(tmp_path, "910B4", 8))[1][5]
+    device = discover(dcmi.Host(tmp_path, "910B4", 8))[1][5]
     assert (device.model, device.series, device.memory_kind) == ("910B4", "910B", "hbm")
     assert (device.pci_bus_id, device.numa_node, device.pcie_root) == ("0000:86:00.0", 1, "pci0000:10")
     assert (device.memory_total_bytes, device.driver_version, device.unusable) == (32 * GIB, "26.0.rc1", ())
@@ -86,7 +86,7 @@ def test_a_chip_is_described_with_its_place_in_the_host(tmp_path):
 
 def test_an_unknown_numa_node_is_absent(host):
     hosts.write(host.root, "sys/bus/pci/devices/0000:81:00.0/numa_node", "-1\n")
-    assert [device.numa_node for device in survey(host)[1]] == [0, None]
+    assert [device.numa_node for device in discover(host)[1]] == [0, None]
 
 
 def test_readings_are_in_base_units(host):
@@ -94,7 +94,7 @@ def test_readings_are_in_base_units(host):
     host.set(2, memory_bandwidth=35, ecc=[1, 2, 3, 4, 5, 6])
     host.set_faults(2, [0x80E18402, 0x81078603])
     host.set_processes(2, [(1000 + index, 5 * GIB + index) for index in range(64)])
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     reading = backend.read(device)
     assert (reading.health, reading.fault_codes) == (Health.ALARM, (0x80E18402, 0x81078603))
     assert reading.utilization_ratio == 0.8
@@ -122,7 +122,7 @@ def test_readings_are_in_base_units(host):
 def test_what_a_310p_does_not_support_is_absent_and_no_failure(tmp_path):
     host = dcmi.Host(tmp_path, "310P3", 1)
     host.set(0, ai_core=30, memory_used=1848)
-    backend, (device,) = survey(host)
+    backend, (device,) = discover(host)
     reading = backend.read(device)
     assert (reading.utilization_ratio, reading.memory_used_bytes) == (0.3, 1848 * MIB)
     assert (reading.card_power_watts, reading.memory_bandwidth_ratio, reading.failed_calls) == (
@@ -139,7 +139,7 @@ def test_sentinels_are_unknown(host, sentinel):
     sensors = ("temperature", "power", "voltage", "ai_core", "vector", "frequency", "memory_temperature")
     host.set(2, **dict.fromkeys((*sensors, "memory_bandwidth", "health"), sentinel))
     host.set(2, memory_used=40000, ecc=[0xFFFFFFFF])
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     reading = backend.read(device)
     known = {name for name, value in dataclasses.asdict(reading).items() if value not in (None, ())}
     assert known == {
@@ -158,7 +158,7 @@ def test_sentinels_are_unknown(host, sentinel):
 def test_zeros_from_firmware_without_the_combined_call_are_not_believed(host):
     host.node.blank_combined_rates = 1
     host.set(2, ai_core=80, vector=20)
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     reading = backend.read(device)
     assert (reading.utilization_ratio, reading.engine_ratios["vector"]) == (0.8, 0.2)
 
@@ -174,7 +174,7 @@ def test_zeros_from_firmware_without_the_combined_call_are_not_believed(host):
     ],
 )
 def test_a_failed_call_costs_only_its_own_values(host, function, field, label):
-    backend, (device, other) = survey(host)
+    backend, (device, other) = discover(host)
     host.fail(function, chip=2)
     reading = backend.read(device)
     assert (getattr(reading, field), reading.failed_calls, reading.health) == (None, (label,), Health.OK)
@@ -184,12 +184,12 @@ def test_a_failed_call_costs_only_its_own_values(host, function, field, label):
 @pytest.mark.parametrize("count", [-1, 5000])
 def test_an_impossible_count_is_a_failure(host, count):
     host.set(2, process_count=count, fault_count=count)
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     assert backend.read(device).failed_calls == ("fault_codes", "processes")
 
 
 def test_a_reading_fails_only_if_nothing_answers(host):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     host.fail(code=-8009, chip=2)
     with pytest.raises(HardwareError, match=r"nothing could be read.*-8009: an ioctl failed"):
         backend.read(device)
@@ -200,7 +200,7 @@ def test_an_old_library_is_used_as_far_as_it_goes(tmp_path):
     optional = ("get_device_die_v2", "get_topo_info_by_device_id", "get_device_voltage", "create_vdevice")
     host = dcmi.Host(tmp_path, "910B4", 2, without=(*newer, *optional))
     host.set(0, ai_core=55)
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     reading = backend.read(device)
     assert (device.model, device.uuid, device.hccs_group) == ("910B4", None, None)
     assert (reading.utilization_ratio, reading.voltage_volts, reading.failed_calls) == (0.55, None, ())
@@ -240,11 +240,11 @@ def test_an_older_generation_is_refused_by_its_pci_id_whatever_its_name(tmp_path
     host = dcmi.Host(tmp_path, "910A", 1)
     host.set(0, name="910B3")
     with pytest.raises(UnsupportedError, match="of the 910A generation; only 910B"):
-        survey(host)
+        discover(host)
 
 
 def test_two_rings_are_two_groups_but_one_reset_group(tmp_path):
-    devices = survey(dcmi.Host(tmp_path, "910B2", physical_ids=range(15, -1, -1)))[1]
+    devices = discover(dcmi.Host(tmp_path, "910B2", physical_ids=range(15, -1, -1)))[1]
     assert [(device.hccs_group, device.sio_group) for device in devices] == [(0, None)] * 8 + [(1, None)] * 8
     assert len(devices[0].reset_group) == 16
 
@@ -252,7 +252,7 @@ def test_two_rings_are_two_groups_but_one_reset_group(tmp_path):
 def test_910b_cards_without_hccs_are_in_no_group_and_reset_alone(host):
     for chip in host.chips:
         host.set(chip, ring=-1, board=0x28)
-    found = [(each.hccs_group, each.sio_group, each.reset_group) for each in survey(host)[1]]
+    found = [(each.hccs_group, each.sio_group, each.reset_group) for each in discover(host)[1]]
     assert found == [(None, None, ("npu-2",)), (None, None, ("npu-5",))]
 
 
@@ -260,7 +260,7 @@ def test_910c_dies_pair_by_sio_and_reset_with_their_partner_card(tmp_path):
     host = dcmi.Host(tmp_path, "910C", 16)
     host.set(4, partner=-1)
     host.fail("get_netdev_brother_device", chip=6)
-    devices = survey(host)[1]
+    devices = discover(host)[1]
     assert [(device.hccs_group, device.sio_group) for device in devices] == [(0, n // 2) for n in range(16)]
     assert (devices[3].model, devices[3].reset_group) == (
         "Ascend910C",
@@ -302,7 +302,7 @@ def test_modes_that_the_driver_rules_out_come_with_the_fix(tmp_path, model, node
     host = dcmi.Host(tmp_path, model, 2)
     for name, value in node.items():
         setattr(host.node, name, value)
-    unusable = {limit.mode: str(limit) for limit in survey(host)[1][0].unusable}
+    unusable = {limit.mode: str(limit) for limit in discover(host)[1][0].unusable}
     assert " ".join(unusable) == modes
     assert all(re.search(reason, text) for text in unusable.values())
 
@@ -311,13 +311,13 @@ def test_modes_that_the_driver_rules_out_come_with_the_fix(tmp_path, model, node
 def test_a_virtual_machine_is_recognised(tmp_path, model, modes):
     host = dcmi.Host(tmp_path, model, 1)
     hosts.write(tmp_path, "sys/class/dmi/id/sys_vendor", "QEMU\n")
-    backend, (device,) = survey(host)
+    backend, (device,) = discover(host)
     assert [limit.mode for limit in device.unusable if limit.cause is LimitCause.VIRTUAL_MACHINE] == modes
     assert backend.read(device).memory_bandwidth_ratio is None
 
 
 def test_vnpus_are_created_listed_and_destroyed_one_by_one(host):
-    backend, (device, other) = survey(host)
+    backend, (device, other) = discover(host)
     first, second = (backend.create_vnpu(device, name) for name in ("vir10_3c_16g_nm", "vir05_1c_8g"))
     assert host.vnpus(2) == {first: "vir10_3c_16g_nm", second: "vir05_1c_8g"}
     host.set(2, vnpu_in_use=[1])
@@ -332,15 +332,15 @@ def test_vnpus_are_created_listed_and_destroyed_one_by_one(host):
 
 
 def test_slicing_does_not_change_the_description(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     backend.create_vnpu(devices[0], "vir10_4c_16g_m")
-    assert survey(host)[1] == devices
+    assert discover(host)[1] == devices
     assert devices[0].partitioning.ai_cpus == 7
 
 
 @pytest.mark.parametrize("vnpu_id", [65535, 65535 + 2**32, 65535 - 2**32, -1])
 def test_the_id_that_destroys_every_vnpu_is_never_passed(host, vnpu_id):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     kept = backend.create_vnpu(device, "vir05_1c_8g")
     with pytest.raises(HardwareError, match="not the id of one vNPU"):
         backend.destroy_vnpu(device, vnpu_id)
@@ -349,13 +349,13 @@ def test_the_id_that_destroys_every_vnpu_is_never_passed(host, vnpu_id):
 
 @pytest.mark.parametrize("name", ["", "-v", "vir05_1c_8g\0x", "vir05_1c_8g\n", "v" * 32])
 def test_a_template_name_is_checked_before_it_reaches_the_driver(host, name):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     with pytest.raises(HardwareError, match="not the name of a vNPU template"):
         backend.create_vnpu(device, name)
 
 
 def test_a_change_that_timed_out_may_have_happened(host):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     host.fail("after_create", -8006)
     with pytest.raises(NoAnswerError):
         backend.create_vnpu(device, "vir05_1c_8g")
@@ -363,7 +363,7 @@ def test_a_change_that_timed_out_may_have_happened(host):
 
 
 def test_a_list_of_vnpus_is_never_partial(host):
-    backend, (device, _) = survey(host)
+    backend, (device, _) = discover(host)
     backend.create_vnpu(device, "vir05_1c_8g")
     host.fail("info_52_0")
     with pytest.raises(HardwareError):
@@ -375,7 +375,7 @@ def test_a_list_of_vnpus_is_never_partial(host):
 )
 def test_only_a_310p_reports_a_vnpus_use(tmp_path, model, template, use):
     host = dcmi.Host(tmp_path, model, 1)
-    backend, (device,) = survey(host)
+    backend, (device,) = discover(host)
     backend.create_vnpu(device, template)
     host.set(0, vnpu_percent=[40], vnpu_used_kib=[1024 * 1024])
     (vnpu,) = backend.read(device).partitions.vnpus
@@ -386,7 +386,7 @@ def test_the_chips_own_templates_come_before_the_built_in_ones(host):
     with npu_smi.Host(host.root, physical_ids=(2,)).edit() as node:
         node["templates"] = {"vir03_1c_8g": (3, 1, 8), "vir10_3c_16g": (10, 3, 16)}
     expected = (Template("vir10_3c_16g", 10, 3, 16 * GIB), Template("vir03_1c_8g", 3, 1, 8 * GIB))
-    assert survey(host)[1][0].partitioning.templates == expected
+    assert discover(host)[1][0].partitioning.templates == expected
 
 
 @pytest.mark.parametrize(
@@ -405,7 +405,7 @@ def test_built_in_templates_follow_cores_and_memory(chip, names):
 
 
 def test_the_share_flag_is_set_on_one_chip(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     backend.set_shared(devices[1], True)
     assert ([backend.is_shared(device) for device in devices], host.chips[5].shared) == ([False, True], 1)
     host.fail("set_device_share_enable", -8002)
@@ -417,7 +417,7 @@ def test_the_share_flag_is_set_on_one_chip(host):
 def test_a_reset_returns_once_its_whole_group_has_booted(tmp_path, model):
     host = dcmi.Host(tmp_path, model, 2)
     host.set(0, boot_polls=3)
-    backend, (_, device) = survey(host)
+    backend, (_, device) = discover(host)
     backend.reset(device)
     assert [(chip.resets, chip.booting) for chip in host.chips.values()] == [(1, 0), (1, 0)]
     backend.boot_seconds = 0.2

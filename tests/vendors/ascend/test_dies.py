@@ -8,7 +8,7 @@ from dra.vendors.ascend.dcmi import DcmiBackend
 from dra.vendors.ascend.smi import SmiBackend
 from tests.support import dcmi, npu_smi
 from tests.vendors.ascend import test_npu_smi
-from tests.vendors.ascend.test_dcmi import survey
+from tests.vendors.ascend.test_dcmi import discover
 
 
 @pytest.fixture
@@ -30,10 +30,10 @@ def test_the_stand_in_has_the_real_librarys_table(host):
 
 @pytest.mark.parametrize("dead", [{0}, {1}, {4}, {5}, {15}, {0, 5}, {1, 4, 9}])
 def test_a_dead_die_is_critical_under_its_own_name_and_no_other_chip_changes(host, dead):
-    before = survey(host)[1]
+    before = discover(host)[1]
     for die in dead:
         host.set(die, dead=1)
-    backend, after = survey(host)
+    backend, after = discover(host)
     assert identities(after) == identities(before)
     assert [each.uuid for each in after] == [
         None if each.physical_id in dead else each.uuid for each in before
@@ -44,9 +44,9 @@ def test_a_dead_die_is_critical_under_its_own_name_and_no_other_chip_changes(hos
 
 
 def test_a_dead_die_never_passes_on_a_flag_or_a_reset(host):
-    before = survey(host)[1]
+    before = discover(host)[1]
     host.set(5, dead=1)
-    backend, after = survey(host)
+    backend, after = discover(host)
     assert [each.physical_id for each in after if not each.reset_group] == [4, 5, 12, 13]
     assert (after[4].limit(Mode.SOFT).cause, after[4].limit(Mode.FULL)) == (LimitCause.CHIP, None)
     for die in (4, 5):
@@ -63,7 +63,7 @@ def test_a_dead_die_never_passes_on_a_flag_or_a_reset(host):
 
 
 def test_dies_that_vanish_together_are_not_called_dead(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     host.fail(None, -8008)
     with pytest.raises(HardwareError):
         backend.read(devices[0])
@@ -77,7 +77,7 @@ def test_a_die_that_a_container_cannot_see_is_not_called_dead(host):
 
 def test_npu_smi_follows_a_die_that_dies_between_two_runs(tmp_path):
     host = npu_smi.Host(tmp_path, "910C", range(4))
-    backend, before = test_npu_smi.survey(host)
+    backend, before = test_npu_smi.discover(host)
     host.set(3, dead=True)
     host.set(0, shared=True)
     readings = [(each.health, each.temperature_celsius) for each in map(backend.read, before)]
@@ -88,7 +88,7 @@ def test_npu_smi_follows_a_die_that_dies_between_two_runs(tmp_path):
     with pytest.raises(NotAttemptedError, match="npu-3 is dead"):
         backend.reset(before[0])
     assert (host.chip(0)["shared"], host.chip(0)["resets"]) == (True, 0)
-    after = test_npu_smi.survey(host)[1]
+    after = test_npu_smi.discover(host)[1]
     assert identities(after) == identities(before)
     assert (after[2].uuid, after[3].uuid) == (before[2].uuid, None)
     (host.root / "dev/davinci3").unlink()

@@ -9,7 +9,7 @@ from dra.vendors.ascend.smi import SmiBackend
 from tests.support import captures, hosts, npu_smi
 
 
-def survey(host):
+def discover(host):
     backend = SmiBackend(host.options)
     return backend, backend.connect([backend.describe(address) for address in backend.addresses()])
 
@@ -22,7 +22,7 @@ def host(tmp_path):
 @pytest.fixture
 def lone(tmp_path):
     host = npu_smi.Host(tmp_path, physical_ids=(4,))
-    backend, (device,) = survey(host)
+    backend, (device,) = discover(host)
     return host, backend, device
 
 
@@ -35,7 +35,7 @@ def lone(tmp_path):
     ],
 )
 def test_card_chip_logic_and_physical_ids_are_kept_apart(tmp_path, model, expected):
-    backend, devices = survey(npu_smi.Host(tmp_path, model, (5, 4)))
+    backend, devices = discover(npu_smi.Host(tmp_path, model, (5, 4)))
     readings = [backend.read(device) for device in devices]
     assert [
         (each.name, each.card_id, each.chip_id, each.hccs_group, each.sio_group, reading.card_power_watts)
@@ -56,7 +56,7 @@ def test_physical_ids_are_asked_for_even_without_device_nodes(host):
 def test_a_physical_id_that_nothing_tells_is_not_guessed(host):
     host.reply("npu-smi info -t phyid-remap", "Error parameter of -t", 215)
     with pytest.raises(HardwareError, match="tells the chip's physical id"):
-        survey(host)
+        discover(host)
 
 
 def test_a_real_table_is_enough_where_device_nodes_confirm_the_ids(tmp_path):
@@ -64,7 +64,7 @@ def test_a_real_table_is_enough_where_device_nodes_confirm_the_ids(tmp_path):
     host.reply("npu-smi info$", captures.read("info_310p3_25.5.1_2cards"))
     host.reply("npu-smi info -m", "NPU ID  Chip ID  Chip Logic ID  Chip Name\n4 0 0 310P3\n5 0 1 310P3")
     host.reply("npu-smi info -t", "Error parameter of -t", 215)
-    backend, (_, device) = survey(host)
+    backend, (_, device) = discover(host)
     assert (device.name, device.card_id, backend.read(device).memory_used_bytes) == ("npu-1", 5, 1849 * MIB)
 
 
@@ -95,7 +95,7 @@ def test_the_tool_gets_the_drivers_libraries(host, monkeypatch):
 
 
 def test_one_run_serves_a_round_and_no_row_is_served_twice(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     backend.table_lifetime = backend.unsliced_lifetime = 600
     for device in devices:
         backend.read(device)
@@ -119,7 +119,7 @@ def test_faults_and_processes_are_read(lone):
 
 
 def test_a_stuck_chip_does_not_cost_the_others_their_health(host):
-    backend, (stuck, other) = survey(host)
+    backend, (stuck, other) = discover(host)
     backend.table_seconds = 0.3
     host.set(4, hung=True)
     host.set(6, percent=40)
@@ -131,16 +131,16 @@ def test_a_stuck_chip_does_not_cost_the_others_their_health(host):
 
 
 def test_chips_are_described_one_by_one_when_the_table_fails(host):
-    expected = survey(host)[1]
+    expected = discover(host)[1]
     host.reply("npu-smi info$", "internal error", 1)
-    assert survey(host)[1] == expected
+    assert discover(host)[1] == expected
 
 
 def test_dual_die_mode_rules_a_910c_out(tmp_path):
     host = npu_smi.Host(tmp_path, "910C", (0,))
     with host.edit() as node:
         node["die_policy"] = "UNION_POLICY"
-    assert "dual-die mode is on" in survey(host)[1][0].limit(Mode.FULL).message
+    assert "dual-die mode is on" in discover(host)[1][0].limit(Mode.FULL).message
 
 
 def test_a_new_vnpus_id_is_found_by_comparing_lists(lone):
@@ -155,7 +155,7 @@ def test_a_new_vnpus_id_is_found_by_comparing_lists(lone):
     assert (len(found.vnpus), found.free_ai_cores, found.free_ai_cpus) == (2, 10, 5)
     with pytest.raises(HardwareError, match="not the id of one vNPU"):
         backend.destroy_vnpu(device, 65535)
-    assert survey(host)[1] == (device,)
+    assert discover(host)[1] == (device,)
 
 
 def test_readings_show_vnpus_whoever_made_them(lone):
@@ -186,11 +186,11 @@ def test_a_refusal_with_status_zero_is_a_failure(lone):
         backend.destroy_vnpu(device, 164)
     with pytest.raises(UnsupportedError, match="on a VM"):
         backend.partitions(device)
-    assert survey(host)[1][0].partitioning == device.partitioning
+    assert discover(host)[1][0].partitioning == device.partitioning
 
 
 def test_the_tools_questions_are_answered(host):
-    backend, (device, other) = survey(host)
+    backend, (device, other) = discover(host)
     backend.set_shared(device, True)
     assert (backend.is_shared(device), backend.is_shared(other)) == (True, False)
     with pytest.raises(HardwareError, match="User aborts"):  # it would hit more than we were told

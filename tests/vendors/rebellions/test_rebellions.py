@@ -17,7 +17,7 @@ from dra.vendors.rebellions.vendor import Rebellions
 from tests.support import hosts, rebellions
 
 
-def survey(host):
+def discover(host):
     backend = RblnBackend(host.options)
     return backend, backend.connect([backend.describe(address) for address in backend.addresses()])
 
@@ -29,7 +29,7 @@ def host(tmp_path):
 
 
 def test_chips_are_described_and_power_is_counted_once_a_card(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     found = [(each.name, each.card_id, each.chip_id, backend.read(each).card_power_watts) for each in devices]
     assert found == [
         ("rbln0", 0, 0, 17.5),
@@ -44,7 +44,7 @@ def test_chips_are_described_and_power_is_counted_once_a_card(host):
 
 
 def test_readings_are_joined_by_uuid_and_never_served_twice(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     assert backend.read(devices[2]).utilization_ratio == 0
     host.measured["rbln2"].update(percent=75, celsius=61.5, watts=80)
     host.set_processes([("rbln2", 9, "512MiB"), ("rbln2", 9, "1.5GiB"), ("rbln0", 8, "0B")])
@@ -76,7 +76,7 @@ def test_readings_are_joined_by_uuid_and_never_served_twice(host):
     ],
 )
 def test_the_kernel_driver_decides_health(host, status, daemon_status, health):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     host.set_status("rbln1", status)
     host.measured["rbln1"]["status"] = daemon_status
     reading = backend.read(devices[1])
@@ -95,7 +95,7 @@ def test_the_kernel_driver_decides_health(host, status, daemon_status, health):
     ],
 )
 def test_a_busy_or_starting_chip_is_withheld_but_never_evicts(host, status, driver, word, level):
-    backend, (device, *_) = survey(host)
+    backend, (device, *_) = discover(host)
     with host.edit() as node:
         node["devices"][0]["status"] = word
     host.set_status("rbln0", status)
@@ -105,7 +105,7 @@ def test_a_busy_or_starting_chip_is_withheld_but_never_evicts(host, status, driv
 
 
 def test_each_source_costs_only_its_own_values(host):
-    backend, (device, *_) = survey(host)
+    backend, (device, *_) = discover(host)
     host.daemon_fails = True
     with pytest.warns(UserWarning, match="give --rbln-daemon"):
         reading = backend.read(device)
@@ -133,7 +133,7 @@ def test_each_source_costs_only_its_own_values(host):
 def test_other_output_is_no_list_of_chips(host, text):
     host.reply("-j", text)
     with pytest.raises(HardwareError, match="printed no list of devices"):
-        survey(host)
+        discover(host)
 
 
 def test_an_unknown_product_is_not_offered(tmp_path):
@@ -141,7 +141,7 @@ def test_an_unknown_product_is_not_offered(tmp_path):
         rebellions.Host(tmp_path, 1, product="RBLN-XX01") as host,
         pytest.raises(UnsupportedError, match="XX01"),
     ):
-        survey(host)
+        discover(host)
 
 
 def test_groups_take_the_lowest_free_id_and_rbln_smis_own_numbers(host):
@@ -149,7 +149,7 @@ def test_groups_take_the_lowest_free_id_and_rbln_smis_own_numbers(host):
         for device in node["devices"]:
             device["npu"] = 10 - device["npu"]
         node["devices"][3]["group_id"] = "2"
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     assert [backend.create_group(devices[:2]), backend.create_group(devices[2:3])] == [1, 3]
     assert backend.groups() == host.groups() == {1: ("rbln0", "rbln1"), 2: ("rbln3",), 3: ("rbln2",)}
     backend.destroy_group(1)
@@ -158,7 +158,7 @@ def test_groups_take_the_lowest_free_id_and_rbln_smis_own_numbers(host):
 
 
 def test_another_group_and_the_default_group_are_never_touched(host):
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     backend.create_group(devices[:2])
     with pytest.raises(HardwareError, match="rbln1 is already in RSD group 1"):
         backend.create_group(devices[1:3])
@@ -169,7 +169,7 @@ def test_another_group_and_the_default_group_are_never_touched(host):
 
 def test_concurrent_workers_get_different_groups(host, monkeypatch):
     monkeypatch.setattr(Groups, "wait_seconds", 60)
-    devices = survey(host)[1]
+    devices = discover(host)[1]
     with ThreadPoolExecutor(4) as workers:
         ids = workers.map(lambda device: RblnBackend(host.options).create_group([device]), devices)
     assert sorted(ids) == [1, 2, 3, 4]
@@ -177,7 +177,7 @@ def test_concurrent_workers_get_different_groups(host, monkeypatch):
 
 def test_the_vendors_lock_is_respected_and_observing_needs_none(host, monkeypatch):
     monkeypatch.setattr(Groups, "wait_seconds", 0.05)
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     assert (backend.groups(), list((host.root / "run").iterdir())) == ({}, [])
     with open(host.root / "run/rbln-rsd-group.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -188,7 +188,7 @@ def test_the_vendors_lock_is_respected_and_observing_needs_none(host, monkeypatc
 
 def test_a_group_is_confirmed_and_removed_if_its_node_does_not_appear(host, monkeypatch):
     monkeypatch.setattr(Groups, "wait_seconds", 0.05)
-    backend, devices = survey(host)
+    backend, devices = discover(host)
     with host.edit() as node:
         node["node_directories"] = []
     with pytest.raises(HardwareError, match="rsd1 did not appear"):
@@ -200,7 +200,7 @@ def test_a_group_is_confirmed_and_removed_if_its_node_does_not_appear(host, monk
 
 
 def test_a_container_gets_its_chips_its_group_as_rsd0_and_the_toolkit(host):
-    conventions, devices = Rebellions(vendor.Host(host.root)), survey(host)[1]
+    conventions, devices = Rebellions(vendor.Host(host.root)), discover(host)[1]
     edits = (
         conventions.common_edits()
         + conventions.device_edits(devices[3])
@@ -213,7 +213,7 @@ def test_a_container_gets_its_chips_its_group_as_rsd0_and_the_toolkit(host):
 
 
 def test_kubernetes_names_are_the_vendors(host):
-    conventions, devices = Rebellions(vendor.Host(host.root)), survey(host)[1]
+    conventions, devices = Rebellions(vendor.Host(host.root)), discover(host)[1]
     assert (conventions.resource_name(devices[1]), conventions.plugin_id(devices[1])) == (
         "rebellions.ai/npu",
         "rbln1",
