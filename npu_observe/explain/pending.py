@@ -9,6 +9,7 @@ from dra.kube.objects.meta import condition
 from dra.kube.objects.pod import claim_names
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.wording import counted, some
+from dra.vendors import registry
 from npu_observe.cluster import snapshot
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling import extended_resources, node_filters
@@ -18,6 +19,10 @@ from npu_observe.explain import fit
 from npu_observe.explain.fit import Demand
 from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
 
+_NPU_PREFIXES = (
+    *(f"{each.conventions.resource_domain}/" for each in registry.VENDORS),
+    extended_resources.CLASS_PREFIX,
+)
 _DRIVER_EVENTS = "involvedObject.kind=Node,source=npu-observe"
 _WITHHOLDING = {
     "FeatureGateOff": Cause.FEATURE_GATE,
@@ -53,8 +58,7 @@ async def explain_pending(access: Access, pod: Json, explanation: Explanation) -
     needs.extended = {
         name: count
         for name, count in asked.items()
-        if name.startswith(extended_resources.NPU_PREFIXES)
-        or extended_resources.class_for(name, (classes or {}).values())
+        if name.startswith(_NPU_PREFIXES) or extended_resources.class_for(name, (classes or {}).values())
     }
     if not needs.extended and not claim_names(pod):
         explanation.verdict, explanation.summary = Verdict.NO_NPUS, "is Pending, but asks for no NPU"

@@ -9,7 +9,6 @@ from dra.kube.quantity import quantity
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
-NPU_PREFIXES = ("huawei.com/", "rebellions.ai/", CLASS_PREFIX)
 
 
 def _of_container(container: Json) -> Counter[str]:
