@@ -184,6 +184,14 @@ ALERTS = (
         f"{_NODE} still runs its last good configuration.",
     ),
     Alert(
+        "NpuHoldersUnknown",
+        "warning",
+        "15m",
+        one("node", "npu_node_unknown_holders", 'cause!="no-api-server"') + " > 0",
+        "Some chips may have holders that cannot be seen.",
+        f"Free and allocated figures of {_NODE} are absent, and its unknown holders are not charged.",
+    ),
+    Alert(
         "NpuChargebackNotSaved",
         "warning",
         "10m",

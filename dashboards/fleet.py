@@ -14,13 +14,25 @@ _IDLE = "Claims whose use is known and stayed below 5% of their core quota for 5
 
 
 def build() -> Dashboard:
-    headline = [
-        number("Chips", "Every chip once, however many claims share it.", f"count({_CHIPS})"),
+    allocation = [
         number(
             "Allocated", "Chips' worth held: the larger of each chip's cores and memory.", f"sum({ALLOCATED})"
         ),
+        number(
+            "Allocation unknown",
+            "Chips that may have a holder we cannot see. They count as neither allocated nor free.",
+            f"count({_CHIPS} unless {ALLOCATED}) or 0 * count({_CHIPS})",
+            bad_from=1,
+        ),
         number("Used", "AI core utilisation, summed over the chips that report it.", f"sum({USED})"),
-        number("Free whole chips", "Chips that a whole-card claim could get now.", f"sum({_FREE})"),
+        number(
+            "Free whole chips",
+            "Chips that a whole-card claim could get now, on the nodes whose holders are all known.",
+            f"sum({_FREE})",
+        ),
+    ]
+    health = [
+        number("Chips", "Every chip once, however many claims share it.", f"count({_CHIPS})"),
         number("Unhealthy", "Chips that we judge unhealthy.", f"sum(1 - {HEALTHY})", bad_from=1),
         number(
             "Silent",
@@ -107,7 +119,11 @@ def build() -> Dashboard:
         [
             Column("Chips", f"count by (node) ({_CHIPS})"),
             Column("Unhealthy", f"sum by (node) (1 - {HEALTHY})"),
-            Column("Allocated", f"avg by (node) ({ALLOCATED})", RATIO),
+            Column(
+                "Allocated",
+                f"avg by (node) ({ALLOCATED}) unless on (node) ({_CHIPS} unless {ALLOCATED})",
+                RATIO,
+            ),
             Column("Used", f"avg by (node) ({USED})", RATIO),
             Column("Free whole chips", _FREE),
             Column("Largest free group", _GROUP),
@@ -116,7 +132,8 @@ def build() -> Dashboard:
         largest_first="Unhealthy",
     )
     lines: list[Sequence[Panel]] = [
-        headline,
+        health,
+        allocation,
         [panel.no_value(NEEDS_RULES) for panel in history],
         trouble,
         fragmentation,

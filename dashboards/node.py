@@ -47,7 +47,10 @@ def build() -> Dashboard:
         number("Chips", "Those selected above.", f"count({_chips('npu_device_info')})"),
         number("Unhealthy", "By our verdict.", f"sum(1 - {_chips('npu_device_healthy')})", bad_from=1),
         number(
-            "Allocated", "The larger of each chip's cores and memory, averaged.", f"avg({allocated})", RATIO
+            "Allocated",
+            "The larger of each chip's cores and memory, averaged where known.",
+            f"avg({allocated})",
+            RATIO,
         ),
         number("Used", "Mean AI core utilisation.", f"avg({_chips('npu_device_utilization_ratio')})", RATIO),
         number("Power", "Of all the node's cards.", f"sum({power})", "watt"),

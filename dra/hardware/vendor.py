@@ -7,8 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, DeviceNode, Mount
 from dra.model.devices import Device, LimitCause, Mode, ModeLimit
+from dra.model.holders import HeldDevices, Holder
+from dra.model.pods import Pod
+from dra.util.wording import some
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,13 @@ class HostFiles:
     limits: tuple[ModeLimit, ...] = ()  # the modes whose files are missing
 
 
+def listed_devices(ids: Sequence[str], known: Mapping[str, Share]) -> HeldDevices:
+    """Take each device id at its word."""
+    unknown = [each for each in ids if each not in known]
+    problem = f"we do not understand the id {some(unknown, 2)}" if unknown else ""
+    return HeldDevices(tuple(ids), tuple(known[each] for each in ids if each in known), problem)
+
+
 class Vendor(ABC):
     """A vendor's names in Kubernetes, and what its containers need. It makes no vendor calls."""
 
@@ -69,6 +80,12 @@ class Vendor(ABC):
     def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
         """Return the id of a chip or vNPU under the device plugin API."""
         return device.name
+
+    def held_devices(
+        self, holder: Holder, pod: Pod | None, known: Mapping[str, Share], devices: Mapping[str, Device]
+    ) -> HeldDevices:
+        """Return what another device plugin gave a container. `known` has the share for each `plugin_id`."""
+        return listed_devices(sorted(holder.device_ids), known)
 
     def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
         """Yield the modes that the vendor's software rules out for this chip."""

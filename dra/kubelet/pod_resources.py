@@ -2,31 +2,20 @@
 
 import os
 from collections.abc import Container
-from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
 
 from dra.kubelet import sockets
 from dra.kubelet.protos import pod_resources_pb2 as pb
+from dra.model.holders import Holder
 from dra.util.errors import UserError
 
 _SERVICE = pb.DESCRIPTOR.services_by_name["PodResourcesLister"]
 
 
-@dataclass(frozen=True, slots=True)
-class Holder:
-    """One container, with the devices of one resource that kubelet gave it."""
-
-    namespace: str
-    pod: str
-    container: str
-    resource_name: str
-    device_ids: frozenset[str]
-
-
 class PodResources:
-    """A client of kubelet's PodResources service."""
+    """Calls kubelet's PodResources service."""
 
     def __init__(self, kubelet_dir: Path) -> None:
         self.path = kubelet_dir / "pod-resources" / "kubelet.sock"
@@ -35,7 +24,9 @@ class PodResources:
         return os.path.exists(self.path)  # unlike Path.exists, also False where we may not look
 
     async def holders(self, domains: Container[str]) -> list[Holder]:
-        """Of the resources in these domains, such as `huawei.com`."""
+        """List the holders of the resources in these domains, such as `example.com`."""
+        if not self.is_there():
+            raise UserError(f"cannot list pods' devices: {self.path} is missing, or this user may not see it")
         try:
             async with sockets.dial(self.path) as channel:
                 response = await sockets.caller(channel, _SERVICE, "List")(pb.ListRequest(), timeout=5)

@@ -84,6 +84,7 @@ class Allocation:
     # By name: the other claims that share a container with it, where that matters.
     neighbours: Mapping[str, tuple[AllocationResult, ...]] = field(default_factory=dict)
     config_error: str = ""
+    in_other_pools: tuple[str, ...] = ()  # `pool/device` of our driver's results in no pool of this node
 
 
 @dataclass(frozen=True, slots=True)

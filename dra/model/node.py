@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dra.model.claims import Claim
 from dra.model.devices import Device, Mode, Policy
+from dra.model.holders import UnknownHolder
 from dra.model.options import DriverMode
 from dra.model.pods import Pod
 from dra.model.readings import Links, Reading
@@ -39,9 +40,14 @@ class NodeState:
     searched: bool = False  # the first discovery has ended, whatever it found
     devices: tuple[DeviceState, ...] = ()
     claims: tuple[Claim, ...] = ()  # held now, ours and foreign; `pods` is current
+    unknown_holders: tuple[UnknownHolder, ...] = ()  # why `claims` may be incomplete or out of date
     pods: Mapping[str, Pod] = field(default_factory=dict)  # by UID; empty with no API server
     # Failed vendor calls since start, by (device, call). Calls that name no chip have device "".
     errors: Mapping[tuple[str, str], int] = field(default_factory=dict)
     config_ok: bool = True  # False while a broken edit is being ignored
     not_ready: tuple[str, ...] = ()  # why /readyz fails
     not_alive: tuple[str, ...] = ()  # why /healthz fails
+
+    def sees_claims(self, device: str | None = None) -> bool:
+        """Tell whether `claims` shows every holder of this chip, or of all chips."""
+        return not any(device is None or each.concerns(device) for each in self.unknown_holders)

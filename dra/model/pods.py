@@ -19,6 +19,7 @@ class Container:
     started_at: float | None = None  # of the current or last run
     finished_at: float | None = None  # None unless it is terminated now
     claims: tuple[ClaimUse, ...] = ()
+    resources: tuple[tuple[str, int], ...] = ()  # extended resources that no DRA claim serves, with counts
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,7 +35,10 @@ class Pod:
     claims: tuple[str, ...] = ()  # names of its ResourceClaims
     job: str | None = None
     traceparent: str | None = None  # the annotation, unchecked
-    real_devices: str | None = None  # Volcano's `huawei.com/AscendReal` annotation
+    annotations: tuple[tuple[str, str], ...] = ()  # only those in the domains of its extended resources
+
+    def annotation(self, name: str) -> str:
+        return dict(self.annotations).get(name, "")
 
     @property
     def finished(self) -> bool:

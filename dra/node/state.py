@@ -5,9 +5,12 @@ import dataclasses
 from dra.model.claims import Claim, PodRef
 from dra.model.conditions import ConditionType
 from dra.model.devices import Device, Mode
+from dra.model.holders import UnknownCause, UnknownHolder
 from dra.model.node import DeviceState, NodeState
 from dra.node.context import NodeContext
 from dra.node.drivers.base import Driver
+
+_NO_DRIVER = UnknownHolder(UnknownCause.STARTING, "claims are read once a chip has answered")
 
 
 def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
@@ -22,6 +25,7 @@ def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
         searched=node.sampler.inventory is not None,
         devices=tuple(_device_state(node, driver, device) for device in devices.values()),
         claims=tuple(_with_current_pods(driver, claim) for claim in node.store.claims()),
+        unknown_holders=driver.unknown_holders() if driver else (_NO_DRIVER,),
         pods=dict(driver.informers.pods.by_uid) if driver and driver.informers else {},
         errors=dict(node.sampler.errors),
         config_ok=node.config.ok,

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from dra.model.holders import UnknownCause
 from dra.model.node import DeviceState
 from dra.model.readings import Reading
 from npu_observe import __version__
@@ -10,12 +11,15 @@ from npu_observe.attribution import claims
 from npu_observe.attribution.snapshot import UsageSnapshot
 
 Document = dict[str, object]
+_EXPECTED = (UnknownCause.STARTING, UnknownCause.NO_API_SERVER)
+_MOST_SHOWN = 3
 
 
 def node_document(snapshot: UsageSnapshot) -> Document:
     state, by_device = snapshot.state, snapshot.by_device
-    sees_claims = claims.sees_claims(state, has_api=bool(state.pods))
     problems = [*state.not_alive, *state.not_ready]
+    faults = [each.message for each in state.unknown_holders if each.cause not in _EXPECTED]
+    problems += [f"allocation is unknown: {each}" for each in faults[:_MOST_SHOWN] if each not in problems]
     if not state.config_ok:
         problems.append("an edit of the configuration is broken, so the last good one is in force")
     return {
@@ -26,8 +30,15 @@ def node_document(snapshot: UsageSnapshot) -> Document:
         "time": round(time.time(), 3),
         "interval_seconds": state.interval,
         "problems": list(dict.fromkeys(problems)),
-        "claim_count": len(state.claims) if sees_claims else None,
-        "chips": [_chip(chip, by_device.get(chip.device.name, ()), sees_claims) for chip in state.devices],
+        "claim_count": len(state.claims) if state.sees_claims() else None,
+        "unknown_holders": [
+            {"cause": each.cause, "message": each.message, "chips": list(each.devices) or None}
+            for each in state.unknown_holders
+        ],
+        "chips": [
+            _chip(chip, by_device.get(chip.device.name, ()), state.sees_claims(chip.device.name))
+            for chip in state.devices
+        ],
     }
 
 

@@ -7,7 +7,6 @@ from enum import StrEnum
 from dra.model.claims import Api, Claim, Share
 from dra.model.devices import Device, Mode, Policy
 from dra.model.node import DeviceState, NodeState
-from dra.model.options import DriverMode
 from dra.model.pods import Container, Pod
 from dra.model.readings import Process, Reading, Vnpu
 
@@ -56,8 +55,8 @@ class ClaimUsage:
         if self.admin:
             return 0.0
         memory, total = self.memory_quota_bytes, device.memory_total_bytes
-        if self.mode is Mode.SOFT and self.core_quota_ratio is not None and memory and total:
-            return max(self.core_quota_ratio, memory / total)
+        if self.mode is Mode.SOFT and memory and total:
+            return max(self.core_quota_ratio or 0.0, memory / total)
         return self.core_quota_ratio
 
 
@@ -73,11 +72,6 @@ def attribute_usage(state: NodeState, work: Work | None = None) -> tuple[ClaimUs
             _read_vnpus(on_chip, chip.reading)
             _forget_earlier_use(on_chip, chip, state.taken_at + state.interval)
     return usages
-
-
-def sees_claims(state: NodeState, *, has_api: bool) -> bool:
-    """An observer that cannot see claims must not call the chips free."""
-    return state.driver != DriverMode.OBSERVE_ONLY or bool(state.claims) or (has_api and not state.not_ready)
 
 
 def quotas(claim: Claim) -> list[ClaimUsage]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dra.model.node import NodeState
 from dra.vendors import registry
-from npu_observe.attribution.claims import ClaimUsage, Work, attribute_usage, by_device, sees_claims
+from npu_observe.attribution.claims import ClaimUsage, Work, attribute_usage, by_device
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,14 +15,12 @@ class UsageSnapshot:
     state: NodeState
     usages: Sequence[ClaimUsage]
     by_device: Mapping[str, Sequence[ClaimUsage]]
-    sees_claims: bool
 
 
 class SnapshotCache:
     """Shares the snapshot of the latest round of samples among the daemon's observers."""
 
-    def __init__(self, *, has_api: bool) -> None:
-        self._has_api = has_api
+    def __init__(self) -> None:
         self._work: Work = {}
         self._round: UsageSnapshot | None = None
 
@@ -38,4 +36,4 @@ class SnapshotCache:
     def between_rounds(self, state: NodeState) -> UsageSnapshot:
         """Return a snapshot with the latest round's kernel statistics, so that a request reads no file."""
         usages = attribute_usage(state, self._work)
-        return UsageSnapshot(state, usages, by_device(usages), sees_claims(state, has_api=self._has_api))
+        return UsageSnapshot(state, usages, by_device(usages))

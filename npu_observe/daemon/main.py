@@ -31,7 +31,7 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         log.info(
             "npu-observe %s on %s, driver %s", __version__, settings.node.node_name, settings.node.driver
         )
-        snapshots = SnapshotCache(has_api=settings.node.use_api)
+        snapshots = SnapshotCache()
         tracer = TraceObserver(settings, snapshots=snapshots)
         exporter = Exporter(settings, node.state, revision=node.revision, snapshots=snapshots)
 

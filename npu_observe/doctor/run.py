@@ -25,6 +25,7 @@ from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
 from npu_observe.doctor.claim_checks import check_claims, read_checkpoint
 from npu_observe.doctor.cluster_checks import check_cluster
+from npu_observe.doctor.holder_checks import check_holders
 from npu_observe.doctor.result import Survey
 from npu_observe.settings import Settings
 
@@ -147,6 +148,7 @@ async def _survey(
 
 async def _compare(survey: Survey, client: Client | None) -> list[Check]:
     checks = list(survey.spec.checks(survey)) if survey.inventory.devices else []
+    checks += await check_holders(survey, client)
     return (
         checks
         if survey.options.driver == DriverMode.OBSERVE_ONLY

@@ -53,7 +53,7 @@ class Exporter:
         snapshots: SnapshotCache | None = None,
     ) -> None:
         self.tasks = Tasks()
-        self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
+        self._snapshots = snapshots or SnapshotCache()
         self._settings = settings
         self._state = state
         self._clock = clock = clock or Clock()

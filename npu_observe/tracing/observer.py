@@ -48,7 +48,7 @@ class TraceObserver:
         clock: Clock | None = None,
         snapshots: SnapshotCache | None = None,
     ) -> None:
-        self._snapshots = snapshots or SnapshotCache(has_api=settings.node.use_api)
+        self._snapshots = snapshots or SnapshotCache()
         self._settings = settings
         self._clock = clock or Clock()
         self._exporter: OtlpExporter | None = None

@@ -18,6 +18,7 @@ from npu_observe.cli.main import main
 from npu_observe.terminal import width
 from npu_observe.tracing import recent
 from tests.support import certificates, traced
+from tests.support.snapshots import NO_API_SERVER
 from tests.support.traced import GIB
 
 ESCAPES = "a\x1b]0;owned\x07\x1b[2J\r\n\u202eb"
@@ -51,7 +52,7 @@ def test_top_shows_use_against_quota_and_no_number_for_the_unknown(command):
 
 
 def test_an_observer_that_cannot_see_claims_does_not_call_the_chips_free(command, node):
-    node.state = traced.node(node.clock, driver="none")
+    node.state = traced.node(node.clock, driver="none", unknown_holders=NO_API_SERVER)
     shown = json.loads(command("top", "--json"))
     chip = shown["chips"][0]
     assert (shown["claim_count"], chip["core_allocated_ratio"], chip["memory_allocated_bytes"]) == (None,) * 3

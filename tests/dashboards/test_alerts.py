@@ -196,6 +196,12 @@ CASES = {
     "NpuConfigInvalid": Case(
         10, NODE, "a still runs its last good configuration.", *gauge("npu_observe_config_ok", NODE, 0, 1)
     ),
+    "NpuHoldersUnknown": Case(
+        15,
+        NODE,
+        "Free and allocated figures of a are absent, and its unknown holders are not charged.",
+        *gauge("npu_node_unknown_holders", NODE, 1, 0),
+    ),
     "NpuChargebackNotSaved": Case(
         10,
         NODE,

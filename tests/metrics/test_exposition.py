@@ -131,7 +131,11 @@ async def test_readings_come_out_in_base_units(rig):
 
 async def test_what_is_unknown_is_absent(tmp_path):
     chip = s.chip(reading=Reading(temperature_celsius=float("nan")), healthy=None, schedulable=None)
-    page = (await Rig(s.node([chip], driver="none"), tmp_path, use_api=False).start()).page()
+    page = (
+        await Rig(
+            s.node([chip], driver="none", unknown_holders=s.NO_API_SERVER), tmp_path, use_api=False
+        ).start()
+    ).page()
     assert {sample.name for sample in page.samples if "device" in sample.labels} == {
         "npu_device_info",
         "npu_device_topology_info",

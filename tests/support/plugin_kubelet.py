@@ -17,6 +17,7 @@ class Kubelet:
 
     def __init__(self, core):
         self.core, self.registered, self.holders = core, [], {}
+        self.resources = {}  # by pod
         self.directory = core.kubelet_dir / "device-plugins"
         registration = pb.DESCRIPTOR.services_by_name["Registration"], {"Register": self._register}
         lister = pod_resources_pb2.DESCRIPTOR.services_by_name["PodResourcesLister"], {"List": self._list}
@@ -40,7 +41,7 @@ class Kubelet:
         for name, ids in self.holders.items():
             container = response.pod_resources.add(name=name, namespace="default").containers.add(name="main")
             for each in ids:
-                container.devices.add(resource_name=WHOLE, device_ids=[each])
+                container.devices.add(resource_name=self.resources.get(name, WHOLE), device_ids=[each])
         return response
 
     async def call(self, method, request, resource=WHOLE):
@@ -60,8 +61,9 @@ class Kubelet:
         )
         return [each.name for each in response.containers[0].cdi_devices]
 
-    def run(self, name, *ids, **annotations):
+    def run(self, name, *ids, resource=WHOLE, **annotations):
         pod = objects.running(objects.pod(self.core.name, "default", name, {"main": []}))
         pod["metadata"]["annotations"] = annotations
-        self.holders[name] = ids
+        pod["spec"]["containers"][0]["resources"]["limits"] = {resource: str(len(ids))}
+        self.holders[name], self.resources[name] = ids, resource
         return self.core.api.put("pods", pod)

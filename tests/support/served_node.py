@@ -60,7 +60,7 @@ class Node:
                 web,
                 Exporter(self.settings, view),
                 view,
-                routes(view, self.tracer, SnapshotCache(has_api=True)),
+                routes(view, self.tracer, SnapshotCache()),
             )
             await self.server.start()
 

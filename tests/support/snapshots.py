@@ -7,6 +7,7 @@ import time
 
 from dra.model.claims import Claim, ClaimRef, PodRef, Share
 from dra.model.devices import Device, Mode, Partitioning, Policy, Template
+from dra.model.holders import UnknownCause, UnknownHolder
 from dra.model.node import DeviceState, NodeState
 from dra.model.pods import ClaimUse, Container, Pod
 from dra.model.readings import Ecc, HccsLink, Health, Links, Partitions, Process, Reading, Vnpu
@@ -16,6 +17,7 @@ GIB = 1024**3
 START = 1_700_000_000.0
 SMALL = Template("vir05_1c_8g", 5, 1, 8 * GIB)
 LARGE = Template("vir10_3c_16g", 10, 3, 16 * GIB)
+NO_API_SERVER = (UnknownHolder(UnknownCause.NO_API_SERVER, "there is no API server"),)
 ROCE_KEYS = [
     *(
         f"mac_{way}_{kind}_num"

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from tests.support.browser import Browser
+from tests.support.snapshots import NO_API_SERVER
 
 MARKUP = """"><img src=x onerror="document.title='owned'"><script>alert(1)</script>&amp;"""
 
@@ -102,7 +103,9 @@ def test_it_is_legible_in_either_scheme_and_fits_a_phone(browser, node, scheme):
 
 
 def test_an_observer_that_cannot_see_claims_says_so(browser, node):
-    node.state = dataclasses.replace(node.state, driver="none", claims=(), pods={})
+    node.state = dataclasses.replace(
+        node.state, driver="none", claims=(), pods={}, unknown_holders=NO_API_SERVER
+    )
     browser.open(node.url)
     browser.wait_for(".chip", "Claims are not visible")
     assert browser.texts("#totals dd")[1] == "– Claims are not visible"  # noqa: RUF001

@@ -1,10 +1,15 @@
 """Reads Pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dra.kube.client import Json
 from dra.kube.objects.meta import condition, timestamp
+from dra.kube.quantity import quantity
 from dra.model.pods import ClaimUse, Container, Pod
+
+_MOST_RESOURCES = 8  # of one container
+_MOST_ANNOTATIONS = 16
+_MOST_ANNOTATION_CHARACTERS = 4096
 
 
 def claim_names(pod: Json) -> dict[str, str | None]:
@@ -30,6 +35,7 @@ def parse_pod(pod: Json) -> Pod:
     names = {label: name for label, name in claim_names(pod).items() if name}
     scheduled = condition(pod, "PodScheduled")
     annotations = metadata.get("annotations") or {}
+    containers = tuple(_containers(spec, status, names))
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -40,13 +46,13 @@ def parse_pod(pod: Json) -> Pod:
         scheduled_at=timestamp(scheduled.get("lastTransitionTime"))
         if scheduled.get("status") == "True"
         else None,
-        containers=tuple(_containers(spec, status, names)),
+        containers=containers,
         claims=(*names.values(), *filter(None, [extended_claim_name(pod)])),
         job=next(
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),
         traceparent=annotations.get("traceparent", "")[:256] or None,
-        real_devices=annotations.get("huawei.com/AscendReal", "")[:1024] or None,
+        annotations=_device_annotations(annotations, containers),
     )
 
 
@@ -87,4 +93,35 @@ def _containers(spec: Json, status: Json, names: dict[str, str]) -> Iterator[Con
                 started_at=started_at or None,  # one that failed to start reports the epoch
                 finished_at=timestamp(state.get("terminated", {}).get("finishedAt")) or None,
                 claims=tuple(uses),
+                resources=_plugin_resources(container, extended),
             )
+
+
+def _plugin_resources(container: Json, extended: Json) -> tuple[tuple[str, int], ...]:
+    served = {
+        each.get("resourceName")
+        for each in extended.get("requestMappings", ())
+        if each["containerName"] == container["name"]
+    }
+    limits = container.get("resources", {}).get("limits", {})  # an extended resource always has a limit
+    names = [name for name in limits if "/" in name and name not in served][:_MOST_RESOURCES]
+    return tuple((name, count) for name in names if (count := _count(limits[name])))
+
+
+def _count(amount: str) -> int:
+    try:
+        return quantity(amount)
+    except ValueError:  # too large to read, which must not hide the pod
+        return 1
+
+
+def _device_annotations(annotations: Json, containers: Sequence[Container]) -> tuple[tuple[str, str], ...]:
+    """Keep, within limits, the annotations in which a scheduler may have recorded the pod's devices."""
+    domains = {name.partition("/")[0] for each in containers for name, _ in each.resources}
+    found = (each for each in annotations.items() if each[0].partition("/")[0] in domains)
+    kept, room = [], _MOST_ANNOTATION_CHARACTERS
+    for name, value in sorted(found, key=lambda each: len(each[1]))[:_MOST_ANNOTATIONS]:
+        room -= len(name) + len(value)
+        if room >= 0:
+            kept.append((name, value))
+    return tuple(kept)

@@ -50,7 +50,14 @@ def parse_claim(claim: Json, driver: str, node: str) -> Allocation:
             except InputError as error:
                 config_error = str(error)
             results.append(result)
-    return Allocation(claim=identity, results=tuple(results), config_error=config_error)
+    elsewhere = tuple(
+        f"{entry['pool']}/{entry['device']}"
+        for entry in devices.get("results", ())
+        if entry["driver"] == driver and entry["pool"] != node and not entry.get("adminAccess")
+    )
+    return Allocation(
+        claim=identity, results=tuple(results), config_error=config_error, in_other_pools=elsewhere
+    )
 
 
 def _allocated_at(claim: Json) -> float | None:

@@ -62,7 +62,7 @@ class AllocatingDriver(Driver, ABC):
     def start(self) -> None:
         node, options, tasks, informers = self.node, self.node.options, self.node.tasks, self.informers
         self._take_over()
-        self._follow_holders(self.pod_resources)
+        self._follow_holders()
         tasks.repeat("looking for other drivers", self._look_for_conflicts, max(options.interval, 1.0))
         tasks.repeat(
             "releasing claims", ClaimCollector(node, self.allocator, informers).sweep, options.interval

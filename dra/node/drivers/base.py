@@ -1,5 +1,6 @@
 """The interface of all drivers, which is also the whole of `--driver none`."""
 
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,10 +9,12 @@ from dra.kube.client import Client
 from dra.model.allocations import AllocatableDevice
 from dra.model.claims import Api, Claim
 from dra.model.devices import Device
+from dra.model.holders import UnknownHolder
 from dra.model.pods import Pod
 from dra.node.context import NodeContext
 from dra.node.controllers.foreign_claims import ForeignClaims
 from dra.node.controllers.pod_resources import PodResourcesController
+from dra.node.controllers.unknown_holders import UnknownHolders
 from dra.node.devices import NodeDevices
 from dra.node.kube.claims import Claims
 from dra.node.kube.informers import NodeInformers
@@ -29,6 +32,7 @@ class Driver:
         self.devices = NodeDevices(node, spec.conventions(host))
         self.informers = self._informers(client) if client else None
         self.foreign = ForeignClaims(node, self.devices, self.informers) if self.informers else None
+        self.pod_resources = PodResourcesController(node, self.devices, self.informers, None)
 
     def _informers(self, client: Client) -> NodeInformers:
         name = self.node.options.node_name
@@ -38,11 +42,14 @@ class Driver:
 
     def start(self) -> None:
         """Start the background loops. If it raises UserError, nothing has been started or changed."""
-        self._follow_holders(PodResourcesController(self.node, self.devices, self.informers, None))
+        self._follow_holders()
 
-    def _follow_holders(self, pod_resources: PodResourcesController) -> None:
+    def _follow_holders(self) -> None:
         self.refresh()
-        self.node.tasks.keep_running("following device holders", pod_resources.run())
+        self.node.tasks.keep_running("following device holders", self.pod_resources.run())
+        self.node.tasks.repeat(
+            "logging unknown holders", self._unknown_holders.log_changes, max(self.node.options.interval, 1.0)
+        )
         if self.informers and self.foreign:
             self.node.tasks.keep_running("watching pods", self.informers.pods.watch.run())
             self.node.tasks.keep_running("following foreign claims", self.foreign.run())
@@ -64,8 +71,16 @@ class Driver:
         """Let another driver start."""
 
     def problems(self) -> list[str]:
-        """Return the reasons why the driver is not ready."""
-        return []
+        """Return the reasons why the driver is not ready. An observer is of no use without the pods."""
+        problem = self.foreign.pod_list_problem() if self.foreign else None
+        return [problem.message] if problem else []
+
+    def unknown_holders(self) -> tuple[UnknownHolder, ...]:
+        return self._unknown_holders.find()
+
+    @functools.cached_property
+    def _unknown_holders(self) -> UnknownHolders:
+        return UnknownHolders(self.node, self.foreign, self.pod_resources, self.pods_of)
 
     def allocatable(self, name: str) -> AllocatableDevice | None:
         return None
@@ -90,4 +105,5 @@ class Driver:
     def _pod_changed(self, pod: Pod) -> None:
         if self.foreign:
             self.foreign.pod_changed(pod)
+        self.pod_resources.pod_changed(pod)
         self.node.report(pod)

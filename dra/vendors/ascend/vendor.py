@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from dra.hardware.vendor import HostFiles, Vendor
+from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
-from dra.vendors.ascend import driver_files, vcannrt
+from dra.model.holders import HeldDevices, Holder
+from dra.model.pods import Pod
+from dra.vendors.ascend import driver_files, foreign_ids, vcannrt
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
 _MEDIA_SUFFIXES = {"m": "dvpp", "nm": "ndvpp"}
@@ -74,6 +77,11 @@ class Ascend(Vendor):
     def plugin_id(self, device: Device, template: str | None = None, vnpu_id: int | None = None) -> str:
         kind = self.resource_name(device, template).partition("/")[2]
         return f"{kind}-{device.physical_id}" if vnpu_id is None else f"{kind}-{vnpu_id}-{device.physical_id}"
+
+    def held_devices(
+        self, holder: Holder, pod: Pod | None, known: Mapping[str, Share], devices: Mapping[str, Device]
+    ) -> HeldDevices:
+        return foreign_ids.held_devices(holder, pod, known, devices)
 
     def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
         if device.physical_id > vcannrt.LAST_PHYSICAL_ID:

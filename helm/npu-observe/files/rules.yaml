@@ -155,6 +155,16 @@ groups:
       summary: A broken configuration is being ignored.
       description: '{{ $labels.node }} still runs its last good configuration.'
       runbook: docs/runbook.md#npuconfiginvalid
+  - alert: NpuHoldersUnknown
+    expr: max by (node) (npu_node_unknown_holders{cause!="no-api-server"}) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Some chips may have holders that cannot be seen.
+      description: Free and allocated figures of {{ $labels.node }} are absent, and its unknown holders are not
+        charged.
+      runbook: docs/runbook.md#npuholdersunknown
   - alert: NpuChargebackNotSaved
     expr: max by (node) (npu_observe_chargeback_saved) == 0
     for: 10m

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dra.hardware.vendor import Host
 from dra.model.devices import Mode
+from dra.model.holders import UnknownCause
 from dra.model.node import DeviceState, NodeState
 from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
@@ -22,6 +23,7 @@ FREE_CORES = Family("npu_device_free_share_core_ratio", "AI cores of the largest
 FREE_MEMORY = Family("npu_device_free_share_memory_bytes", "Memory of the largest soft share that would fit.")
 FREE_DEVICES = Family("npu_node_free_devices", "Whole chips that a new claim could get.")
 FREE_GROUP = Family("npu_node_largest_free_hccs_group_devices", "Most free whole chips in one HCCS group.")
+UNKNOWN_HOLDERS = Family("npu_node_unknown_holders", "Reasons why free and allocated figures are absent.")
 RESOURCE_DEVICES = Family("npu_resource_devices", "Devices behind an extended resource name.")
 RESOURCE_HEALTHY = Family("npu_resource_healthy_devices", "Those of them that are healthy, held or not.")
 
@@ -49,11 +51,14 @@ def _whole(chip: DeviceState) -> bool:
 
 def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
     state = snapshot.state
-    if snapshot.sees_claims:
-        for chip in state.devices:
-            name = chip.device.name
+    for chip in state.devices:
+        if state.sees_claims(name := chip.device.name):
             _add_allocation(writer.about(device=name), chip, snapshot.by_device.get(name, ()), state.driver)
+    if state.sees_claims():
         _add_free_devices(writer, state, snapshot.by_device)
+    causes = Counter(each.cause for each in state.unknown_holders)
+    for cause in UnknownCause if state.devices else ():
+        writer.add(UNKNOWN_HOLDERS, causes[cause], cause=cause)
     _add_resources(writer, state)
 
 

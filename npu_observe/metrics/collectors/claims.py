@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from dra.model.holders import UnknownCause
 from dra.model.readings import Reading
 from npu_observe.attribution.claims import ClaimUsage
 from npu_observe.attribution.snapshot import UsageSnapshot
@@ -23,9 +24,11 @@ UNCLAIMED = Family("npu_device_unclaimed_process_memory_bytes", "Memory of proce
 
 def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
     _add_claims(writer, snapshot.usages)
+    # Processes that no claim explains are what these series are there to show.
+    unknown = [each for each in snapshot.state.unknown_holders if each.cause is not UnknownCause.PROCESSES]
     for chip in snapshot.state.devices:
-        if snapshot.sees_claims and chip.reading is not None:
-            name = chip.device.name
+        name = chip.device.name
+        if chip.reading is not None and not any(each.concerns(name) for each in unknown):
             _add_unattributed(writer.about(device=name), chip.reading, snapshot.by_device.get(name, ()))
 
 
