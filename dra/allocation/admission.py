@@ -28,6 +28,8 @@ from dra.util.errors import RefusedError
 Offers = Callable[[str], AllocatableDevice | None]
 _Holders = Sequence[tuple[Claim, Share]]
 _AGAIN = "delete the pod so that it is scheduled again"
+# A claim that is already on the chip may still succeed, and a refusal would only leave its pod stuck.
+_FOR_THE_SCHEDULER = (TaintReason.PREPARE_FAILING, TaintReason.STATE_UNWRITABLE, TaintReason.MODE_CHANGE)
 
 
 def offer_for(name: str, offers: Offers) -> AllocatableDevice:
@@ -57,7 +59,7 @@ def admit(
         excused = (offer.taint in (TaintReason.UNHEALTHY, TaintReason.SILENT) and result.tolerant) or (
             offer.taint is TaintReason.FOREIGN_CLAIMS and returning
         )
-        if offer.taint and not excused:
+        if offer.taint and offer.taint not in _FOR_THE_SCHEDULER and not excused:
             raise RefusedError(f"{result.device} takes no new claims: {offer.taint_message}")
         holders = [held for held in store.holders(result.device) if held[0].ref.uid != claim.ref.uid]
         own = [share for share in shares if share.device == result.device and not share.admin]
@@ -110,13 +112,14 @@ def _sharing(result: AllocationResult, offer: AllocatableDevice, holders: _Holde
     _refuse_if_held(result.device, [held for held in holders if held[1].mode is not result.mode])
     if result.vnpu_id is not None:
         return SharingMode(Mode.HARD)
-    candidates = [each for each in (offer.sharing, offer.former) if each and each.mode is result.mode]
+    candidates = [each for each in (offer.sharing, *offer.former) if each.mode is result.mode]
     if candidates:
         return next((each for each in candidates if each.policy is result.policy), candidates[0])
     if result.mode is Mode.FULL:
         raise RefusedError(
-            f"{result.device} is in {offer.sharing.mode} mode, but was allocated with no quota: enable the "
-            f"DRAConsumableCapacity feature gate on the API server and scheduler, then {_AGAIN}"
+            f"{result.device} is in {offer.sharing.mode} mode, but was allocated with no quota: either its "
+            "mode changed after the pod was scheduled, or the scheduler lacks the DRAConsumableCapacity "
+            f"feature gate; {_AGAIN}"
         )
     raise RefusedError(f"{result.device} is now in {offer.sharing.mode} mode, not {result.mode}; {_AGAIN}")
 

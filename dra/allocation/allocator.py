@@ -7,7 +7,7 @@ crash at any point, kubelet's next prepare finishes the work and its next unprep
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from dra.allocation import admission, records
 from dra.allocation.preparer import AllocationContext, DevicePreparer
@@ -40,7 +40,8 @@ class Allocator:
         async with self._claims.hold(uid):
             earlier = self._store.records.get(uid)
             if earlier and not earlier.releasing and earlier.fingerprint == _fingerprint(allocation.results):
-                return await self._repeat(earlier, allocation, operation)
+                with self._outcome(allocation):
+                    return await self._repeat(earlier, allocation, operation)
             if earlier:
                 await self._release_for_reuse(earlier, step)
             if not allocation.results:
@@ -49,12 +50,24 @@ class Allocator:
                 raise RefusedError(allocation.config_error)
             self._preparer.check(allocation, runtime_vnpus=self._context.options.runtime_vnpus)
             async with self._cards.hold_all(self._cards_named(self._preparer.devices_to_change(allocation))):
-                await self._reserve(allocation, operation)
-                try:
-                    return await self._build(uid, operation, is_stored=False)
-                except Exception:
-                    await self._roll_back(uid, step)
-                    raise
+                with self._outcome(allocation):
+                    await self._reserve(allocation, operation)
+                    try:
+                        return await self._build(uid, operation, is_stored=False)
+                    except Exception:
+                        await self._release_or_defer(uid, step)
+                        raise
+
+    @contextlib.contextmanager
+    def _outcome(self, allocation: Allocation) -> Iterator[None]:
+        names = list(dict.fromkeys(result.device for result in allocation.results if not result.admin))
+        try:
+            yield
+        except (HardwareError, OSError) as error:
+            blamed = error.device if isinstance(error, HardwareError) else None
+            self._context.on_outcome([blamed] if blamed else names, error)
+            raise
+        self._context.on_outcome(names, None)
 
     async def replay(self, uid: str, operation: Operation) -> list[PreparedDevice] | None:
         """Prepare a claim again from the checkpoint alone; None if it is not there."""
@@ -66,14 +79,14 @@ class Allocator:
         return not self._cdi.path(claim.ref.uid).exists() or not self._preparer.has_files(claim)
 
     async def unprepare(self, uid: str, operation: Operation) -> None:
-        """A chip that will not let go does not keep the pod terminating: `retry_release` goes on trying."""
+        """Never fail, so that the pod can end. If a chip or the disk refuses, `retry_release` goes on."""
         if not records.is_file_name(uid):
             return
         async with self._claims.hold(uid):
             record = self._store.records.get(uid)
             if record is None:
-                self._cdi.remove(uid)
-                self._preparer.remove_files(uid)
+                with contextlib.suppress(OSError):
+                    self._remove_files(uid)
                 return
             operation.claim = None if record.releasing else record.claim
             async with self._cards.hold_all(self._cards_of(record)):
@@ -174,12 +187,6 @@ class Allocator:
             for share, cdi_id, each in zip(shares, ids, edits, strict=True)
         ]
 
-    async def _roll_back(self, uid: str, step: Step) -> None:
-        try:
-            await self._release_or_defer(uid, step)
-        except OSError:  # the error that led here is the one to report; this is tried again later
-            self._store.put(dataclasses.replace(self._store.records[uid], releasing=True))
-
     async def _release_for_reuse(self, record: Record, step: Step) -> None:
         async with self._cards.hold_all(self._cards_of(record)):
             if record.vnpu_devices or record.grouped:
@@ -190,20 +197,27 @@ class Allocator:
     async def _release_or_defer(self, uid: str, step: Step) -> None:
         try:
             await self._release(uid, step)
-        except HardwareError as error:
+        except (HardwareError, OSError) as error:
             record = self._store.records[uid]
             if not record.releasing:
-                await self._store.save(uid, step, lambda now: dataclasses.replace(now, releasing=True))
-                message = f"claim {record.claim.ref} has ended, but {error}; trying again in the background"
+                self._store.put(dataclasses.replace(record, releasing=True))
+                with contextlib.suppress(OSError):  # after a restart the claim then counts as forgotten
+                    await self._store.save(uid, step)
+                cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+                message = f"claim {record.claim.ref} has ended, but {cause}; trying again in the background"
                 self._context.report(Event("ReleaseDeferred", message))
 
     async def _release(self, uid: str, step: Step) -> None:
-        record = self._store.records[uid]
-        with step.step("cdi.remove"):
+        try:
+            self._remove_files(uid, step)
+        finally:  # a disk that refuses must not keep the hardware
+            await self._preparer.release(self._store.records[uid], step)
+        await self._store.remove(uid, step)
+
+    def _remove_files(self, uid: str, step: Step | None = None) -> None:
+        with step.step("cdi.remove") if step else contextlib.nullcontext():
             self._cdi.remove(uid)
         self._preparer.remove_files(uid)
-        await self._preparer.release(record, step)
-        await self._store.remove(uid, step)
 
 
 def _all_use_whole_claim(allocation: Allocation) -> bool:

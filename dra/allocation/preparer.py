@@ -1,6 +1,6 @@
 """The interface for a vendor's own steps in a prepare and an unprepare."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +42,8 @@ class AllocationContext:
     store: ClaimStore
     cdi: CdiFiles
     report: Reporter
+    # Hears how each prepare of these chips ended, unless the claim itself was at fault.
+    on_outcome: Callable[[Sequence[str], HardwareError | OSError | None], None] = lambda *_: None
 
     def device(self, name: str) -> Device:
         if name not in self.devices.by_name:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,16 @@ class Record:
 
     def with_claim(self, **changes: Any) -> "Record":
         return dataclasses.replace(self, claim=dataclasses.replace(self.claim, **changes))
+
+
+def unshared_devices(records: Iterable[Record]) -> set[str]:
+    """Return the chips that these claims hold without the share flag."""
+    return {
+        share.device
+        for record in records
+        for share in record.claim.shares
+        if not (record.releasing or share.admin or share.device in record.shared_devices)
+    }
 
 
 def is_file_name(uid: str) -> bool:

@@ -1,6 +1,7 @@
 """Keeps the checkpoint's records in memory, together with the claims of other drivers."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -112,8 +113,9 @@ class ClaimStore:
 
     def load(self, cdi: CdiFiles) -> Iterable[Event]:
         """Read the checkpoint, and mend it from the copies in CDI files. Nothing is destroyed."""
-        self._checkpoint.remove_partial_writes()
-        cdi.remove_partial_writes()
+        with contextlib.suppress(OSError):  # on a read-only disk, claims must still be released
+            self._checkpoint.remove_partial_writes()
+            cdi.remove_partial_writes()
         copies = {record.uid: record for record in cdi.record_copies()}
         problems: dict[str, str] = {}
         for path, record in self._checkpoint.read():

@@ -92,6 +92,10 @@ class Vendor(ABC):
         for mode in (Mode.HARD, Mode.SOFT):
             yield ModeLimit(mode, LimitCause.CHIP, "these chips are handed out whole", "use mode full")
 
+    def card_limits(self, device: Device, unshared: Sequence[Device]) -> Iterator[ModeLimit]:
+        """Yield the modes that are ruled out while the `unshared` chips are held without a share flag."""
+        return iter(())
+
     def host_files(self, soft_mounts: Sequence[Mount], runtime_vnpus: bool) -> HostFiles:
         return HostFiles(self.common_edits())
 

@@ -32,9 +32,12 @@ class TaintReason(StrEnum):
 
     UNUSABLE = "unusable"  # its mode cannot work here
     UNHEALTHY = "unhealthy"
-    SILENT = "silent"  # its health has long been unknown, unlike its neighbours'
+    SILENT = "silent"  # it has never answered, or its health has long been unknown
     RESETTING = "resetting"
     FOREIGN_CLAIMS = "foreign-claims"
+    PREPARE_FAILING = "prepare-failing"
+    STATE_UNWRITABLE = "state-unwritable"
+    MODE_CHANGE = "mode-change"  # it is being emptied for its new mode
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +51,7 @@ class AllocatableDevice:
     taint: TaintReason | None = None
     taint_message: str = ""
     limit: ModeLimit | None = None  # the cause, if the taint is UNUSABLE
-    former: SharingMode | None = None  # while idle after a change: the scheduler may have acted on it
+    former: tuple[SharingMode, ...] = ()  # its recent modes, on which the scheduler may have acted
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,4 +11,6 @@ class ConditionType(StrEnum):
     SOLE_DRIVER = "SoleDriver"
     SHARING_SUPPORTED = "SharingSupported"
     POD_RESOURCES_READABLE = "PodResourcesReadable"
+    STATE_WRITABLE = "StateWritable"
     NO_RESET = "NoReset"  # of one chip
+    PREPARES_SUCCEED = "PreparesSucceed"  # of one chip

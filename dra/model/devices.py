@@ -31,6 +31,7 @@ class LimitCause(StrEnum):
     TEMPLATES = "templates"  # templates that the operator lists lift this limit
     UNMANAGED_VNPUS = "unmanaged-vnpus"
     FEATURE_GATE = "feature-gate"
+    CARD_IN_USE = "card-in-use"
     NOT_FOUND = "not-found"
 
 

@@ -38,6 +38,11 @@ class NodeOptions:
     label_node: bool = False
 
     @property
+    def devices_file(self) -> Path | None:
+        """The file in which a driver remembers why chips are withheld."""
+        return None if self.driver == DriverMode.OBSERVE_ONLY else self.state_dir / "devices.json"
+
+    @property
     def api(self) -> Api:
         return Api.DEVICE_PLUGIN if self.driver == DriverMode.DEVICE_PLUGIN else Api.DRA
 

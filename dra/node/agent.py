@@ -24,6 +24,7 @@ from dra.node.health_monitor import HealthMonitor
 from dra.node.sampler import Sampler
 from dra.node.state import node_state
 from dra.util.clock import Clock
+from dra.util.saved_state import SavedState
 from dra.util.tasks import Signal, Tasks
 from dra.vendors import registry
 from dra.vendors.spec import VendorSpec
@@ -31,6 +32,7 @@ from dra.vendors.spec import VendorSpec
 log = logging.getLogger(__name__)
 TICK_SECONDS = 0.5  # between looks at the configuration files
 _REFRESH_SECONDS = 10.0
+_FIRST_SAMPLE_SECONDS = 8.0  # a chip is withheld until it answers, so a slow one is worth a wait
 _SETTLE_SECONDS = 0.05  # lets a prepare finish first, and a burst of changes be published once
 
 
@@ -41,12 +43,14 @@ class NodeAgent:
         """Check every input and lock the state directory, so that a mistake changes nothing."""
         self._observers: Sequence[Observer] = ()
         self._broken_observers: set[int] = set()
+        self._config_problems: set[str] = set()
         self._host = registry.host(hardware)
         clock, tasks, changed = clock or Clock(), Tasks(), Signal()
-        config = ConfigWatcher(options, self._report, changed)
+        config = ConfigWatcher(options, changed)
         client = registry.hardware_client(hardware)
         self._allocates = options.driver != DriverMode.OBSERVE_ONLY
         self._lock = locks.lock(options.state_dir, "--state-dir") if self._allocates else None
+        saved = SavedState(options.devices_file)
         self.context = NodeContext(
             options=options,
             clock=clock,
@@ -57,8 +61,9 @@ class NodeAgent:
             config=config,
             hardware=client,
             sampler=Sampler(client, tasks, clock, options.interval, options.link_interval),
-            health=HealthMonitor(config, clock, self._health_changed),
+            health=HealthMonitor(config, saved, clock, self._health_changed),
             store=ClaimStore(Checkpoint(options.state_dir), clock, changed),
+            saved=saved,
         )
         self._client: Client | None = None
         self._events: EventRecorder | None = None
@@ -75,13 +80,15 @@ class NodeAgent:
             self._events = EventRecorder(self._client, options.node_name)
             tasks.keep_running("recording events", self._events.run())
         await node.sampler.discover()
-        await node.sampler.sample(node.health.observe)  # an unhealthy chip must not be offered even briefly
+        await node.sampler.sample(node.health.observe, _FIRST_SAMPLE_SECONDS)
         self._start_driver()
         self._report(self.state())
+        self._publish()
         if self.driver:
-            self.driver.reconcile()
             await self.driver.keep_sockets()  # at start-up, a socket that cannot be made is fatal
         tasks.keep_running("discovering", node.sampler.keep_discovering(self._refresh))
+        tasks.keep_running("saving the chips' state", node.saved.run())
+        tasks.keep_running("saving the configuration", node.config.last_good.run())
         tasks.keep_running("reconciling", self._reconcile())
         tasks.repeat("sampling", self._sample, options.interval, delay=options.interval)
         tasks.repeat("reloading the configuration", self._reload, TICK_SECONDS, delay=TICK_SECONDS)
@@ -95,6 +102,9 @@ class NodeAgent:
         if self.driver:
             await self.driver.stop()
         await self.context.tasks.close()
+        if self.driver:
+            await self.context.saved.flush()
+            await self.context.config.last_good.flush()
 
     async def close(self) -> None:
         """Call this last: the locks keep a successor out until every file has been written."""
@@ -140,8 +150,15 @@ class NodeAgent:
         while True:
             await self.context.changed.wait()
             await asyncio.sleep(_SETTLE_SECONDS)
-            if self.driver:
-                self.driver.reconcile()
+            self._publish()
+
+    def _publish(self) -> None:
+        problems = set(self.context.config.problems.values())
+        for message in sorted(problems - self._config_problems):
+            self._report(Event("ConfigInvalid", message))
+        self._config_problems = problems
+        if self.driver:
+            self.driver.reconcile()
 
     async def _reload(self) -> None:
         if await self.context.config.reload():

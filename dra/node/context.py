@@ -11,6 +11,7 @@ from dra.node.config_watcher import ConfigWatcher
 from dra.node.health_monitor import HealthMonitor
 from dra.node.sampler import Sampler
 from dra.util.clock import Clock
+from dra.util.saved_state import SavedState
 from dra.util.tasks import Signal, Tasks
 
 
@@ -29,3 +30,4 @@ class NodeContext:
     sampler: Sampler
     health: HealthMonitor
     store: ClaimStore
+    saved: SavedState  # what is known about the chips, for the next start

@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from dra.allocation.records import unshared_devices
 from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
 from dra.model.devices import Device
@@ -15,7 +16,7 @@ from dra.policy import allocatable as policy
 from dra.policy.vnpu_capacity import unmanaged_vnpus
 
 _FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
-_WITHOUT_OWN_EVENT = (TaintReason.UNUSABLE, TaintReason.SILENT, TaintReason.FOREIGN_CLAIMS)
+_NO_EVENT = (None, TaintReason.UNHEALTHY, TaintReason.RESETTING)  # the last two have Events of their own
 
 
 class NodeDevices:
@@ -24,7 +25,7 @@ class NodeDevices:
     def __init__(self, node: NodeContext, vendor: Vendor) -> None:
         self._node = node
         self._published: dict[str, AllocatableDevice] = {}
-        self._former: dict[str, tuple[SharingMode, float]] = {}
+        self._former: defaultdict[str, dict[SharingMode, float]] = defaultdict(dict)
         self._unmanaged: dict[str, tuple[Vnpu, ...]] = {}
         self._mistakes: set[str] = set()
         self.vendor = vendor
@@ -53,39 +54,44 @@ class NodeDevices:
             return None
         node, chip = self._node, self._facts(self.by_name[name])
         device = policy.allocatable(chip, node.options, node.config.current)
-        former, until = self._former.get(name, (None, 0.0))
-        if name in self._published and self._published[name].sharing != device.sharing:
-            former = self._published[name].sharing
-        elif node.clock.monotonic() > until:
-            former = None
-        if former and not chip.holders and not policy.mode_limit(chip, former.mode, node.options.api):
-            return dataclasses.replace(device, former=former)
-        return device
+        if chip.holders:
+            return device
+        recent = [each for each, until in self._former[name].items() if node.clock.monotonic() < until]
+        recent += [self._published[name].sharing] if name in self._published else []
+        usable = (each for each in recent[::-1] if not policy.mode_limit(chip, each.mode, node.options.api))
+        return dataclasses.replace(device, former=tuple(each for each in usable if each != device.sharing))
 
     def publish(self) -> list[AllocatableDevice]:
         """Return every chip as it is to be offered now, and report what has changed since the last call."""
         devices = [
-            dataclasses.replace(each, former=None)
-            for each in filter(None, map(self.allocatable, self.by_name))
+            dataclasses.replace(each, former=()) for each in filter(None, map(self.allocatable, self.by_name))
         ]
         for event in _changes(self._published, devices):
             self._node.report(event)
         for each in devices:
             name = each.device.name
             if (before := self._published.get(name)) and before.sharing != each.sharing:
-                self._former[name] = before.sharing, self._node.clock.monotonic() + _FORMER_SECONDS
+                self._former[name][before.sharing] = self._node.clock.monotonic() + _FORMER_SECONDS
             self._published[name] = each
         return devices
 
     def _facts(self, device: Device) -> policy.ChipFacts:
         node, name = self._node, device.name
         health = node.health.of(name)
+        card = [
+            each for each in self.by_name.values() if each.card_id == device.card_id and each is not device
+        ]
+        unshared = [each for each in card if each.name in unshared_devices(node.store.on(each.name))]
         return policy.ChipFacts(
             device=device,
             holders=list(node.store.holders(name)),
             vnpus=self.vnpus(name),
             unmanaged_vnpus=self._unmanaged_vnpus(name),
-            limits=(*self.host_files.limits, *self.vendor.mode_limits(device)),
+            limits=(
+                *self.host_files.limits,
+                *self.vendor.mode_limits(device),
+                *self.vendor.card_limits(device, unshared),
+            ),
             conditions=node.conditions.of(name),
             lost=node.sampler.is_lost(name),
             unhealthy=health.reason,
@@ -114,7 +120,12 @@ def _changes(before: Mapping[str, AllocatableDevice], now: Sequence[AllocatableD
         earlier = before.get(name)
         if earlier and earlier.sharing != each.sharing:
             yield Event("ModeChanged", f"{name} is now in {each.sharing} mode", warning=False, device=name)
-        if each.taint in _WITHOUT_OWN_EVENT and (not earlier or earlier.taint_message != each.taint_message):
+        if each.taint is TaintReason.MODE_CHANGE:
+            if not earlier or earlier.taint is not each.taint:
+                yield Event(
+                    "ModeChangeWaiting", f"{name} takes no new pods: {each.taint_message}", False, name
+                )
+        elif each.taint not in _NO_EVENT and (not earlier or earlier.taint_message != each.taint_message):
             withheld[each.taint_message].append(name)
     for message, names in withheld.items():
         yield Event("DeviceNotOffered", f"not offering {', '.join(names)}: {message}")

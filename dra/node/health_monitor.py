@@ -1,4 +1,4 @@
-"""Applies the health rule to each chip's samples."""
+"""Applies the health rule to each chip's samples, and remembers the result across restarts."""
 
 from collections.abc import Callable
 
@@ -6,29 +6,38 @@ from dra.model.readings import Reading
 from dra.node.config_watcher import ConfigWatcher
 from dra.policy.health import HealthTracker
 from dra.util.clock import Clock
+from dra.util.saved_state import SavedState
 from dra.vendors import registry
+
+
+def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
+    vendor, reason = registry.for_device(name), str(saved.get("unhealthy").get(name) or "")
+    return HealthTracker(vendor.fault_levels if vendor else {}, now, bool(reason), reason)
 
 
 class HealthMonitor:
     """Keeps a tracker for each chip, and calls `on_change` when a chip turns healthy or unhealthy."""
 
-    def __init__(self, config: ConfigWatcher, clock: Clock, on_change: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: ConfigWatcher, saved: SavedState, clock: Clock, on_change: Callable[[str], None]
+    ) -> None:
         self._config = config
+        self._saved = saved
         self._clock = clock
         self._on_change = on_change
         self.trackers: dict[str, HealthTracker] = {}
 
     def of(self, name: str) -> HealthTracker:
         if name not in self.trackers:
-            vendor = registry.for_device(name)
-            self.trackers[name] = HealthTracker(
-                vendor.fault_levels if vendor else {}, self._clock.monotonic()
-            )
+            self.trackers[name] = restored_tracker(name, self._saved, self._clock.monotonic())
         return self.trackers[name]
 
     def observe(self, name: str, reading: Reading | None) -> None:
         tracker = self.of(name)
-        before = tracker.unhealthy
+        was_unhealthy, reason = tracker.unhealthy, tracker.reason
         tracker.update(reading, self._config.current.config.health, self._clock.monotonic())
-        if tracker.unhealthy != before:
+        if tracker.reason != reason:
+            reasons = self._saved.get("unhealthy") | {name: tracker.reason}
+            self._saved.set("unhealthy", {chip: text for chip, text in reasons.items() if text})
+        if tracker.unhealthy != was_unhealthy:
             self._on_change(name)

@@ -16,7 +16,9 @@ def lock(directory: Path, option: str) -> int:
     path = directory / "npu-observe.lock"
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        # An existing file can be locked on a read-only disk too.
+        is_read_only = os.path.exists(path) and not os.access(path, os.W_OK)
+        descriptor = os.open(path, os.O_RDONLY if is_read_only else os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise InputError(f"{option}: cannot write in {directory}: {error.strerror}") from error
     try:

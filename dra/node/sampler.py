@@ -122,15 +122,15 @@ class Sampler:
         inventory = self.inventory
         return bool(inventory and inventory.devices and inventory.complete and not self._failing)
 
-    async def sample(self, on_sample: Callable[[str, Reading | None], None]) -> None:
-        """One round. A slow chip is not waited for: its reading counts whenever it comes."""
+    async def sample(self, on_sample: Callable[[str, Reading | None], None], seconds: float = 0) -> None:
+        """Read each chip once. A slow chip is not waited for long, and its reading counts when it comes."""
         due = [device for name, device in self.devices.items() if name not in self._busy]
         self._busy.update(device.name for device in due)
         tasks = [
             self._tasks.spawn(f"sampling {device.name}", self._read(device, on_sample)) for device in due
         ]
         if tasks:
-            await asyncio.wait(tasks, timeout=min(max(self._interval / 2, 0.5), 3.0))
+            await asyncio.wait(tasks, timeout=seconds or min(max(self._interval / 2, 0.5), 3.0))
 
     async def _read(self, device: Device, on_sample: Callable[[str, Reading | None], None]) -> None:
         name, began, reading = device.name, self._clock.monotonic(), None

@@ -28,7 +28,7 @@ def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
         unknown_holders=driver.unknown_holders() if driver else (_NO_DRIVER,),
         pods=dict(driver.informers.pods.by_uid) if driver and driver.informers else {},
         errors=dict(node.sampler.errors),
-        config_ok=node.config.ok,
+        config_ok=not node.config.problems,
         not_ready=tuple(_why_not_ready(node, driver)),
         not_alive=tuple(f"stopped {name}" for name in node.tasks.stopped),
     )

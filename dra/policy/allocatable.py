@@ -11,6 +11,7 @@ from dra.model.options import NodeOptions
 from dra.model.readings import Vnpu
 from dra.policy.config import Configuration, configured_sharing
 from dra.policy.vnpu_capacity import free_room
+from dra.util.wording import some
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,13 +43,13 @@ def wanted_sharing(chip: ChipFacts, options: NodeOptions, configuration: Configu
 
 
 def allocatable(chip: ChipFacts, options: NodeOptions, configuration: Configuration) -> AllocatableDevice:
-    sharing = wanted_sharing(chip, options, configuration)
+    sharing = wanted = wanted_sharing(chip, options, configuration)
     if chip.holders:  # a change of mode waits for the chip's release
         share = chip.holders[0][1]
         guessed = (sharing.policy or Policy.ELASTIC) if share.mode is Mode.SOFT else None
         sharing = SharingMode(share.mode, share.policy or guessed)
     limit = mode_limit(chip, sharing.mode, options.api)
-    taints = (each for each in _taints(chip, sharing, limit, options.api) if each[1])
+    taints = (each for each in _taints(chip, sharing, wanted, limit, options.api) if each[1])
     taint, message = next(taints, (None, ""))
     return AllocatableDevice(
         device=chip.device,
@@ -66,7 +67,7 @@ def _room(chip: ChipFacts) -> Partitioning | None:
 
 
 def _taints(
-    chip: ChipFacts, sharing: SharingMode, limit: ModeLimit | None, api: Api
+    chip: ChipFacts, sharing: SharingMode, wanted: SharingMode, limit: ModeLimit | None, api: Api
 ) -> Iterator[tuple[TaintReason, str]]:
     """Yield the reasons in their order of precedence. A reason with no message does not apply."""
     if limit:
@@ -82,6 +83,11 @@ def _taints(
             yield TaintReason.FOREIGN_CLAIMS, f"{claim.ref}, which is not in our checkpoint, holds it"
     yield TaintReason.UNHEALTHY, chip.unhealthy
     yield TaintReason.SILENT, chip.silent
+    yield TaintReason.STATE_UNWRITABLE, chip.conditions.get(ConditionType.STATE_WRITABLE, "")
+    yield TaintReason.PREPARE_FAILING, chip.conditions.get(ConditionType.PREPARES_SUCCEED, "")
+    if api is Api.DRA and sharing != wanted:  # a shared chip that went on taking claims might never empty
+        claims = sorted({str(claim.ref) for claim, _ in chip.holders})
+        yield TaintReason.MODE_CHANGE, f"it changes to {wanted} mode once these claims end: {some(claims, 3)}"
 
 
 def mode_limit(chip: ChipFacts, mode: Mode, api: Api) -> ModeLimit | None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from dra.model.allocations import SharingMode
 from dra.model.container_edits import Mount
 from dra.model.devices import MIB, Mode, Partitioning, Policy, Template
-from dra.model.options import NodeOptions
 from dra.model.readings import FaultLevel
-from dra.util.yaml_schema import Value, load_document, parse_document
+from dra.util.text import read_text
+from dra.util.yaml_schema import Value, parse_document
 
 MODE_LABEL = "vnpu-mode"
 POLICY_LABEL = "schedulingPolicy"
@@ -41,6 +41,7 @@ class Config:
     chips: Mapping[int, ChipEntry] = field(default_factory=dict)  # this node's, by physical id
     soft_mounts: tuple[Mount, ...] = ()
     health: HealthRules = HealthRules()
+    node_names: tuple[str, ...] = field(default=(), compare=False)  # all that have an entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,27 +76,29 @@ def read_labels(labels: Mapping[str, str]) -> LabelDefaults:
     )
 
 
-def _document(path: Path, config_map_key: str) -> Value:
-    """The file itself, or the same text inside a saved ConfigMap."""
-    document = load_document(path)
+def _document(text: str, source: str, config_map_key: str) -> Value:
+    """Return the file's content, also if it was saved as a whole ConfigMap."""
+    document = parse_document(text, source)
     top = document.entries()
     if "kind" in top and "data" in top and (inner := top["data"].entries().get(config_map_key)):
-        return parse_document(inner.text(), f"{path}[{config_map_key}]")
+        return parse_document(inner.text(), f"{source}[{config_map_key}]")
     return document
 
 
-def load_configuration(options: NodeOptions) -> Configuration:
-    config = load_config(options.config, options.node_name) if options.config else Config()
-    return Configuration(config, load_templates(options.templates) if options.templates else {})
-
-
 def load_config(path: Path, node: str) -> Config:
+    return parse_config(read_text(path), str(path), node)
+
+
+def parse_config(text: str, source: str, node: str) -> Config:
     """Every node's entry is checked, so that a mistake shows on the first node to read it."""
-    top = _document(path, "dra.config").fields("nodes", "softShareMounts", "health")
-    nodes = {name.lower(): _chips(value) for name, value in top["nodes"].entries().items()}
-    return Config(
-        nodes.get(node, {}), tuple(map(_mount, top["softShareMounts"].items())), _rules(top["health"])
-    )
+    top = _document(text, source, "dra.config").fields("nodes", "softShareMounts", "health")
+    nodes: dict[str, dict[int, ChipEntry]] = {}
+    for name, value in top["nodes"].entries().items():
+        if name.lower() in nodes:
+            value.fail(f"node {name.lower()} is listed twice, in different letter case; keep one entry")
+        nodes[name.lower()] = _chips(value)
+    mounts = tuple(map(_mount, top["softShareMounts"].items()))
+    return Config(nodes.get(node, {}), mounts, _rules(top["health"]), tuple(nodes))
 
 
 def _chips(value: Value) -> dict[int, ChipEntry]:
@@ -140,9 +143,13 @@ def _rules(value: Value) -> HealthRules:
 
 
 def load_templates(path: Path) -> dict[str, Partitioning]:
-    """By chip name, in lower case."""
+    return parse_templates(read_text(path), str(path))
+
+
+def parse_templates(text: str, source: str) -> dict[str, Partitioning]:
+    """Return the templates by chip name, in lower case."""
     chips: dict[str, Partitioning] = {}
-    for item in _document(path, "capabilities.yaml").fields("chips")["chips"].items():
+    for item in _document(text, source, "capabilities.yaml").fields("chips")["chips"].items():
         chip = item.fields("chipName", "totalAiCore", "totalAiCpu", "totalMemoryMi", "templates")
         name = chip["chipName"].text().lower()
         if name in chips:

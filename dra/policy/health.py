@@ -37,6 +37,7 @@ class HealthTracker:
     created_at: float
     unhealthy: bool = False
     reason: str = ""
+    answered: bool = False  # whether the chip has given any reading
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
     _contrary: int = 0  # samples in a row that disagree with `unhealthy`
@@ -46,6 +47,7 @@ class HealthTracker:
     def update(self, reading: Reading | None, rules: HealthRules, now: float) -> None:
         level = level_of(reading, rules, self.known_codes) if reading else None
         if reading:
+            self.answered = True
             self.known = level is not None
         self._failures = self._failures + 1 if level is FaultLevel.FAIL else 0
         self.failed = self._failures >= rules.unhealthy_after
@@ -53,10 +55,10 @@ class HealthTracker:
             if self.unhealthy:  # silence interrupts a recovery, but does not excuse a bad sample
                 self._contrary = 0
             return
-        is_first, self.known_at = self.known_at is None, now
+        is_first, self.known_at = self.known_at is None and not self.unhealthy, now
         is_bad = level is not FaultLevel.IGNORE
         self._contrary = self._contrary + 1 if is_bad != self.unhealthy else 0
-        # The first sample decides alone, or a restart would offer an unhealthy chip again.
+        # Without a history, the first sample decides alone.
         if is_first or self._contrary >= (rules.unhealthy_after if is_bad else rules.healthy_after):
             self.unhealthy, self._contrary = is_bad, 0
         if not self.unhealthy:
@@ -77,7 +79,9 @@ class HealthTracker:
         return True if fresh and self.known else None
 
     def silence(self, others: Iterable["HealthTracker"], interval: float) -> str:
-        """Say why the chip counts as silent. If every chip is, the fault is more likely the daemon's."""
+        """Say why the chip counts as silent. If no chip knows its health, the fault is likely ours."""
+        if not self.answered:
+            return "it has not answered since the daemon started"
         since = self.known_at or self.created_at
         if any((other.known_at or 0) - since > max(SILENCE_SECONDS, 3 * interval) for other in others):
             return "its health has long been unknown, while other chips answer"

@@ -10,7 +10,9 @@ class InputError(UserError):
 
 
 class HardwareError(UserError):
-    """A vendor call failed."""
+    """A vendor call failed. It may still have taken effect."""
+
+    device: str | None = None  # the chip that was asked, if it was one chip
 
 
 class NotAttemptedError(HardwareError):

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+_PROBE_BYTES = 64 * 1024  # more than the files of one claim
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o644) -> None:
@@ -40,6 +41,19 @@ def sync_directory(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def why_unwritable(directory: Path) -> str:
+    """Try a write that leaves nothing behind. Return its error, or nothing if it worked."""
+    import tempfile  # workers import this module, and are kept small
+
+    existing = next(path for path in (directory, *directory.absolute().parents) if os.path.exists(path))
+    try:
+        with tempfile.TemporaryFile(dir=existing) as file:
+            file.write(bytes(_PROBE_BYTES))
+    except OSError as error:
+        return f"cannot write in {directory}: {error.strerror}"
+    return ""
 
 
 def boot_id() -> str:

@@ -5,13 +5,11 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import yaml
 
 from dra.util.errors import InputError
-from dra.util.text import read_text
 
 MAX_DEPTH = 16
 MAX_VALUES = 200_000  # after aliases are expanded
@@ -177,7 +175,3 @@ def parse_document(text: str, source: str) -> Value:
     if len(documents) > 1:
         documents[1].fail("a second document starts here; keep one")
     return documents[0] if documents else Value(source, "", None)
-
-
-def load_document(path: Path) -> Value:
-    return parse_document(read_text(path), str(path))

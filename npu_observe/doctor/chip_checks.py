@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from dra.model.allocations import TaintReason
 from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.devices import LimitCause, Mode
 from dra.model.options import DriverMode
@@ -54,6 +55,9 @@ def _health(survey: Survey) -> Iterator[Check]:
             problems.append(
                 fail("health", f"cannot read {name}: {reading}", "reset the chip, or reboot the node")
             )
+        elif survey.health[name].unhealthy and reading.health is Health.OK and not reading.fault_codes:
+            message = f"{name} reports no fault now, but is withheld because {survey.health[name].reason}"
+            problems.append(warn("health", message, "wait for a few good samples"))
         elif reading.health is not Health.OK or reading.fault_codes:
             codes = "".join(f", fault {code:08X}" for code in reading.fault_codes or ())
             message = f"{name} reports {reading.health}{codes}"
@@ -91,5 +95,14 @@ def _modes(survey: Survey) -> Iterator[Check]:
     if not by_reason:
         counts = (f"{len(survey.in_mode(mode))} {mode}" for mode in Mode if survey.in_mode(mode))
         yield ok("modes", ", ".join(counts))
+    for name, each in survey.allocatable.items():
+        if each.taint is TaintReason.PREPARE_FAILING:
+            yield fail(
+                "prepares", f"{name} is withheld: {each.taint_message}", "look in `dmesg`, or reset the chip"
+            )
+        elif each.taint is TaintReason.MODE_CHANGE:
+            yield warn(
+                "modes", f"{name} takes no new pods: {each.taint_message}", "wait, or delete their pods"
+            )
     for message in configuration_mistakes(survey.inventory.devices, survey.options, survey.configuration):
         yield warn("modes", message, "correct the configuration")

@@ -2,34 +2,41 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import functools
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from dra.allocation.records import Record
+from dra.allocation.records import Record, unshared_devices
 from dra.hardware.workers.client import HardwareClient
-from dra.kube.client import CORE_API, Client, Json, object_path
-from dra.model.checks import Check, Status, fail, ok, skip
+from dra.kube.client import CORE_API, ApiError, Client, Json, object_path
+from dra.model.checks import Check, Status, fail, ok, skip, warn
+from dra.model.conditions import ConditionType
 from dra.model.devices import Device, Inventory
 from dra.model.options import DriverMode
 from dra.model.readings import Partitions, Reading
+from dra.node.config_watcher import ConfigWatcher
+from dra.node.controllers.config_nodes import unknown_nodes
+from dra.node.controllers.prepare_failures import saved_failures
+from dra.node.health_monitor import restored_tracker
 from dra.policy.allocatable import ChipFacts, allocatable, with_templates
-from dra.policy.config import Configuration, load_configuration, read_labels
-from dra.policy.health import HealthTracker
+from dra.policy.config import Configuration
 from dra.policy.vnpu_capacity import unmanaged_vnpus
 from dra.util.errors import HardwareError, InputError, UserError
+from dra.util.saved_state import SavedState
 from dra.vendors import registry
 from dra.vendors.spec import ChipAnswers
 from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
 from npu_observe.doctor.claim_checks import check_claims, read_checkpoint
 from npu_observe.doctor.cluster_checks import check_cluster
+from npu_observe.doctor.daemon_checks import check_daemon
 from npu_observe.doctor.holder_checks import check_holders
 from npu_observe.doctor.result import Survey
 from npu_observe.settings import Settings
 
 SETTLE_SECONDS = 2.0  # a prepare under way leaves its files in disagreement for a moment
+_MOST_NODE_NAMES = 100
 _Answer = TypeVar("_Answer")
 
 
@@ -39,12 +46,13 @@ async def examine(settings: Settings) -> list[Check]:
         stack.push_async_callback(hardware.close)
         checks: list[Check] = []
         client, node = await _connect(settings, stack, checks)
-        configuration = _configuration(settings, node, checks)
+        configuration = await _configuration(settings, client, node, checks)
         inventory = await hardware.discover()
         look = functools.partial(_survey, settings, hardware, inventory, configuration)
         survey = await look()
         runtime = node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion") or None
         checks += (*check_chips(survey), *host_checks.check_kubelet(survey))
+        checks += await asyncio.to_thread(check_daemon, settings)
         checks += host_checks.check_cdi(settings, runtime)
         if client and settings.node.driver == DriverMode.DRA:
             checks += await check_cluster(survey, client)
@@ -78,13 +86,23 @@ async def _connect(
     return client, node
 
 
-def _configuration(settings: Settings, node: Json, checks: list[Check]) -> Configuration:
+async def _configuration(
+    settings: Settings, client: Client | None, node: Json, checks: list[Check]
+) -> Configuration:
+    """Return the configuration that a daemon would run with if it started now."""
     try:
-        defaults = read_labels(node.get("metadata", {}).get("labels") or {})
-        return dataclasses.replace(load_configuration(settings.node), defaults=defaults)
+        watcher = ConfigWatcher(settings.node, lambda: None)
     except InputError as error:
         checks.append(fail("config", str(error), "correct it"))
         return Configuration()
+    if node:
+        watcher.use_labels(node["metadata"].get("labels") or {})
+    checks += (fail("config", problem, "correct it") for problem in watcher.problems.values())
+    with contextlib.suppress(ApiError):
+        config, name = watcher.current.config, settings.node.node_name
+        for message in await unknown_nodes(client, config, name, _MOST_NODE_NAMES, 0) if client else ():
+            checks.append(warn("config", message, "write the name as `kubectl get nodes` shows it"))
+    return watcher.current
 
 
 async def _or_error(call: Awaitable[_Answer]) -> _Answer | HardwareError:
@@ -115,10 +133,13 @@ async def _survey(
     spec = registry.for_node([*chips, *(share.device for _, share in shares)], settings.hardware)
     vendor = spec.conventions(registry.host(settings.hardware))
     files = vendor.host_files(configuration.config.soft_mounts, options.runtime_vnpus)
+    saved = SavedState(options.devices_file)
+    failures = {name: each.message(time.time()) for name, each in saved_failures(saved).items()}
+    unshared = [device for device in inventory.devices if device.name in unshared_devices(records)]
     health, offers = {}, {}
     for device in inventory.devices:
         name, answers = device.name, chips[device.name]
-        health[name] = HealthTracker(spec.fault_levels, 0.0)
+        health[name] = restored_tracker(name, saved, 0.0)
         reading = answers.reading if isinstance(answers.reading, Reading) else None
         health[name].update(reading, configuration.config.health, 0.0)
         vnpus = answers.partitions.vnpus if isinstance(answers.partitions, Partitions) else ()
@@ -128,7 +149,8 @@ async def _survey(
             holders=holders,
             vnpus=vnpus,
             unmanaged_vnpus=unmanaged_vnpus(vnpus, [share for _, share in holders]),
-            limits=(*files.limits, *vendor.mode_limits(device)),
+            limits=(*files.limits, *vendor.mode_limits(device), *vendor.card_limits(device, unshared)),
+            conditions={ConditionType.PREPARES_SUCCEED: failures.get(name, "")},
             unhealthy=health[name].reason,
         )
         offers[name] = allocatable(facts, options, configuration)

@@ -6,11 +6,14 @@ _ADVICE: dict[str, str] = {
     TaintReason.UNHEALTHY: (
         "`kubectl describe node` names the fault; the chip returns by itself once it is well"
     ),
-    TaintReason.SILENT: (
-        "its health has long been unknown: read `dmesg` there; reset the chip, or reboot the node"
-    ),
+    TaintReason.SILENT: ("its health is unknown: read `dmesg` there; reset the chip, or reboot the node"),
     TaintReason.RESETTING: "wait for the reset to end",
     TaintReason.FOREIGN_CLAIMS: "wait for the pods that got it from another driver or API to end",
+    TaintReason.PREPARE_FAILING: (
+        "`kubectl describe node` names the failing call; the chip is tried again within an hour"
+    ),
+    TaintReason.STATE_UNWRITABLE: "free some space in the node's state directory, or make it writable",
+    TaintReason.MODE_CHANGE: "wait for its pods to end, after which it is offered in its new mode",
 }
 
 

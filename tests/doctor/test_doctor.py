@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ from tests.support.daemon import Daemon
 from tests.support.node_env import hard, soft
 from tests.support.real_node import until
 
+NO_PORT = "skip: its port is chosen when it starts"
 CRI = '[plugins."io.containerd.grpc.v1.cri"]\n'
 
 
@@ -35,7 +38,13 @@ def doctor(tmp_path, monkeypatch, capsys):
         (tmp_path / "config").write_text(json.dumps({"nodes": {"n": chips}}))
         places = [f"--{name}={tmp_path}" for name in ("host-root", "state-dir", "kubelet-dir", "cdi-dir")]
         simulate = simulation.write_scenario(tmp_path / "scenario", **scenario)
-        usual = ["--json", "--node-name=n", f"--config={tmp_path}/config", f"--simulate={simulate}"]
+        usual = [
+            "--json",
+            "--listen=127.0.0.1:0",
+            "--node-name=n",
+            f"--config={tmp_path}/config",
+            f"--simulate={simulate}",
+        ]
         status = main(["doctor", *usual, *places, *flags])
         checks = json.loads(capsys.readouterr().out)
         assert all(check["fix"] for check in checks if check["status"] in ("warn", "fail"))
@@ -45,7 +54,7 @@ def doctor(tmp_path, monkeypatch, capsys):
 
 
 def test_warnings_fail_only_a_strict_run(doctor):
-    assert doctor("--driver=none") == (0, {"chips": "warn: they are simulated"})
+    assert doctor("--driver=none") == (0, {"chips": "warn: they are simulated", "daemon": NO_PORT})
     assert doctor("--driver=none", "--strict")[0] == 1
 
 
@@ -168,7 +177,9 @@ def test_dcmi_passes_when_it_answers_and_its_error_shows_when_it_does_not(tmp_pa
     host = dcmi.Host(tmp_path / "host", "910B4", 2)
 
     def run():
-        status = main(["doctor", "--json", "--driver=none", *map(str, host.arguments)])
+        status = main(
+            ["doctor", "--json", "--driver=none", "--listen=127.0.0.1:0", *map(str, host.arguments)]
+        )
         return status, {check["check"]: check for check in json.loads(capsys.readouterr().out)}
 
     status, checks = run()
@@ -177,3 +188,56 @@ def test_dcmi_passes_when_it_answers_and_its_error_shows_when_it_does_not(tmp_pa
     status, checks = run()
     assert status == 1
     assert "dcmi: libdcmi.so is not at" in checks["chips"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("health", "code", "status"),
+    [("alarm", "81078605", "warn"), ("warning", "80E18402", "fail"), ("alarm", "12345678", "fail")],
+)
+def test_a_fault_fails_exactly_when_the_daemon_withholds_the_chip(doctor, health, code, status):
+    _, problems = doctor("--driver=none", count=1, chips={0: {"health": health, "faultCodes": [code]}})
+    assert problems["health"].startswith(f"{status}: npu-0 reports {health}, fault {code}")
+
+
+def test_a_hard_chip_without_templates_fails(doctor, tmp_path):
+    chips = [{"chipName": "910B4", "totalAiCore": 20, "totalAiCpu": 7, "templates": []}]
+    (tmp_path / "templates").write_text(json.dumps({"chips": chips}))
+    _, problems = doctor(f"--templates={tmp_path}/templates", count=1, modes={0: "hard"})
+    assert problems["modes"] == "fail: npu-0 in hard mode: no vNPU templates are known for 910B4"
+
+
+def test_it_sees_what_the_running_daemon_withholds_and_why(monkeypatch, capsys):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(examination, "SETTLE_SECONDS", 0)
+
+    def findings():
+        flags = (*node.flags, f"--host-root={node.site.root}", f"--listen={node.address}")
+        main(["doctor", "--json", *map(str, flags)])
+        return [f"{c['check']} {c['status']}: {c['message']}" for c in json.loads(capsys.readouterr().out)]
+
+    refusing = {"1": {"calls": {"set_shared": "error"}}}
+    with Daemon(modes={0: "soft", 1: "soft"}, count=2, chips=refusing) as node:
+        (node.site.root / "proc/1").mkdir(parents=True)
+        assert not node.prepare(node.site.tenant("a", 0, **soft())).error
+        claim = node.site.tenant("b", 1, **soft())
+        assert all(node.prepare(claim).error for _ in range(2))
+        node.site.configure({}, nodes={"node-1": [{"physicalId": 1, "vnpuMode": "soft"}], "node2": []})
+        until(lambda: (node.site.state_dir / "devices.json").exists(), "the saved failures")
+        found = "\n".join(findings())
+        assert "daemon ok" in found
+        assert "prepares fail: npu-1 is withheld: its prepares keep failing" in found
+        assert "modes warn: npu-0 takes no new pods: it changes to full mode once these claims end" in found
+        assert "config warn: the config has an entry for node2, but the cluster has no such node" in found
+
+
+def test_a_dead_loop_fails(doctor):
+    class Dead(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(503)
+            self.end_headers()
+            self.wfile.write(b"stopped publishing slices\n")
+
+    with HTTPServer(("127.0.0.1", 0), Dead) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        status, problems = doctor("--driver=none", f"--listen=127.0.0.1:{server.server_port}", count=1)
+    assert (status, problems["daemon"]) == (1, "fail: /healthz fails: stopped publishing slices")

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from dra.kubelet import sockets
 from dra.kubelet.protos import health_pb2
 from dra.node.controllers import reset
@@ -122,21 +124,22 @@ async def test_a_hung_chip_costs_only_itself(start):
     await core.hold("again", 0, **soft(100))
 
 
-async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start, monkeypatch):
-    monkeypatch.setattr("dra.policy.health.SILENCE_SECONDS", 1)
+async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start):
     core = await start(evict_from_failed=True)
     core.run(await core.hold("a", 0))
     core.simulate(chips={"all": {"health": "unknown"}})
-    await asyncio.sleep(1.5)
+    await eventually(lambda: all(core.chip(n).healthy is None for n in range(8)))
+    core.clock.skip(61)
+    await core.sampled(3)
     assert not any(map(core.taint, range(8)))
     core.simulate(chips={"0": {"health": "unknown"}})
     await eventually(lambda: [core.taint(n) for n in range(8)] == ["silent", *[None] * 7])
     assert (core.chip(0).healthy, core.operations("evict")) == (None, [])
 
 
-async def test_a_chip_that_is_silent_from_the_start_is_withheld_too(start, monkeypatch):
-    monkeypatch.setattr("dra.policy.health.SILENCE_SECONDS", 0.5)
-    core = await start(scenario={"chips": {"0": {"calls": {"read": "error"}}}})
+async def test_a_chip_whose_health_is_unknown_from_the_start_is_withheld_too(start):
+    core = await start(scenario={"chips": {"0": {"health": "unknown"}}})
+    core.clock.skip(61)
     await eventually(lambda: core.taint(0) == "silent")
     assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]
 
@@ -154,3 +157,46 @@ async def test_what_a_failed_chip_will_not_release_does_not_block_its_reset(star
     core.simulate(chips={"0": {**FAILED, "resetCures": True, "calls": {"destroy_vnpu": "error"}}})
     await core.unprepare(claim)
     await eventually(lambda: simulation.resets(core.state_dir) and core.traces_left() == [])
+
+
+async def test_a_chip_that_has_never_answered_is_not_offered_on_trust(start):
+    core = await start(scenario={"chips": {"0": {"calls": {"read": "error"}}}})
+    assert [core.taint(0), core.taint(1)] == ["silent", None]
+    assert "it has not answered since the daemon started" in await core.refusal("a", 0)
+    core.simulate(chips={})
+    await eventually(lambda: core.taint(0) is None)
+
+
+@pytest.mark.parametrize("then", [{"calls": {"read": "error"}}, {"health": "unknown"}])
+async def test_a_restart_remembers_an_unhealthy_chip_until_it_is_well(start, then):
+    core = await start(scenario={"chips": {"0": FAILED}})
+    await core.stop()
+    core.simulate(chips={"0": then})
+    await core.start()
+    assert (core.taint(0), core.chip(0).healthy) == ("unhealthy", False)
+    assert "80E18402" in await core.refusal("a", 0)
+    core.simulate(chips={})
+    await eventually(lambda: core.taint(0) is None)
+    await core.stop()
+    await core.start(interval=60)
+    assert core.chip(0).healthy
+
+
+async def test_one_good_sample_after_a_restart_does_not_end_a_fault(start):
+    core = await start(scenario={"chips": {"0": FAILED}})
+    await core.stop()
+    core.simulate(chips={})
+    await core.start(interval=60)
+    assert core.taint(0) == "unhealthy"
+
+
+async def test_a_reset_that_never_reached_the_chip_uses_up_no_attempt(start, monkeypatch):
+    monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.1)
+    chip = {**FAILED, "resetCures": True, "calls": {"reset": "unsupported"}}
+    core = await start(reset_failed=True, scenario={"model": "310P3", "chips": {"0": chip}}, interval=0.05)
+    for tries in range(1, 6):
+        await eventually(lambda n=tries: core.clock.skip(1) or len(core.operations("reset")) >= n)
+    assert {each.work.attributes["npu.reset.attempt"] for each in core.operations("reset")} == {1}
+    core.simulate(chips={"0": {**FAILED, "resetCures": True}})
+    await eventually(lambda: core.clock.skip(1) or simulation.resets(core.state_dir))
+    assert not core.notices("ResetsExhausted")

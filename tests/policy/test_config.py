@@ -123,3 +123,8 @@ def test_templates_are_read_by_chip_name(tmp_path):
 def test_a_bad_template_is_refused(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
         load_templates(saved(tmp_path, TEMPLATES.replace(old, new)))
+
+
+def test_two_entries_for_one_node_are_refused(tmp_path):
+    with pytest.raises(InputError, match="node node-a is listed twice"):
+        load_config(saved(tmp_path, "nodes: {node-a: [], Node-A: []}"), "node-b")

@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from dra.hardware.backend import HardwareOptions
+from dra.model.node import NodeState
 from dra.model.options import NodeOptions
 from dra.model.reports import Event, Operation, RpcCall
 from dra.node.agent import NodeAgent
@@ -62,6 +63,15 @@ class Core(Site):
         return [
             each for group in nested for each in group if isinstance(each, Operation) and each.kind == kind
         ]
+
+    async def sampled(self, rounds):
+        """Wait for that many more rounds of samples."""
+
+        def count():
+            return sum(isinstance(each, NodeState) for each in self.reports)
+
+        wanted = count() + rounds
+        await eventually(lambda: count() >= wanted)
 
     def chip(self, number):
         return next(each for each in self.node.state().devices if each.device.physical_id == number)

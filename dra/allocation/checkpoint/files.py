@@ -38,7 +38,11 @@ class Checkpoint:
         return [record for _, record in self.read() if isinstance(record, Record)]
 
     def set_aside(self, path: Path) -> Path:
-        return path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        """Return where the file is now. On a read-only disk it stays where it was."""
+        try:
+            return path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns()}"))
+        except OSError:
+            return path
 
     def remove_partial_writes(self) -> None:
         for path in self.directory.glob(f"*{PARTIAL_SUFFIX}"):

@@ -137,8 +137,12 @@ class HardwareClient:
             raise NotAttemptedError(self._stuck[device.name])
 
     async def _ask_chip(self, method: str, device: Device, *more: object, lane: Lane = Lane.CONTROL) -> Any:
-        self._check_not_stuck(device)
-        return await self._run(self._chosen(), lane, device.name, method, device, *more)
+        try:
+            self._check_not_stuck(device)
+            return await self._run(self._chosen(), lane, device.name, method, device, *more)
+        except HardwareError as error:
+            error.device = device.name
+            raise
 
     async def _ask_node(self, method: str, *arguments: object) -> Any:
         return await self._run(self._chosen(), Lane.CONTROL, _GROUPS, method, *arguments)

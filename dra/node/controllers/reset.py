@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from dra.model.reports import Event, Operation, OperationKind, Step
 from dra.node.context import NodeContext
 from dra.node.devices import NodeDevices
 from dra.util.clock import Clock
-from dra.util.errors import UserError
+from dra.util.errors import NotAttemptedError, UserError
 from dra.util.files import write_atomically
 
 log = logging.getLogger(__name__)
 MAX_RESETS = 3  # for a reset group, within RESET_WINDOW_SECONDS
 RESET_WINDOW_SECONDS = 24 * 3600.0
 LEAST_NOTICE_SECONDS = 2.0
+_MOST_DOUBLINGS = 7  # of the pause between tries: about an hour at the default interval
 
 
 class ResetHistory:
@@ -42,8 +44,14 @@ class ResetHistory:
         return [at for at in self._times.get(key, ()) if self._clock.time() - at < RESET_WINDOW_SECONDS]
 
     def add(self, key: str) -> None:
-        self._times[key] = [*self.recent(key), self._clock.time()]
-        write_atomically(self._path, json.dumps(self._times).encode(), durable=True)
+        self._save(key, [*self.recent(key), self._clock.time()])
+
+    def take_back(self, key: str) -> None:
+        self._save(key, self.recent(key)[:-1])
+
+    def _save(self, key: str, times: list[float]) -> None:
+        write_atomically(self._path, json.dumps(self._times | {key: times}).encode(), durable=True)
+        self._times[key] = times
 
 
 class ResetController:
@@ -55,6 +63,7 @@ class ResetController:
         self._is_withheld = is_withheld
         self._attempts = ResetHistory(node.options.state_dir, node.clock)
         self._not_before: dict[str, float] = {}
+        self._unreached: Counter[str] = Counter()  # tries in a row that never reached the chip
         self._exhausted: set[str] = set()
 
     async def sweep(self) -> None:
@@ -104,15 +113,21 @@ class ResetController:
                 await self._reset(device, key)
         finally:
             self._mark(group, "")
-            self._not_before[key] = self._node.clock.monotonic() + self._node.options.interval * 6 * 2 ** len(
-                self._attempts.recent(key)
-            )
+            tries = min(len(self._attempts.recent(key)) + self._unreached[key], _MOST_DOUBLINGS)
+            self._not_before[key] = self._node.clock.monotonic() + self._node.options.interval * 6 * 2**tries
 
     async def _reset(self, device: Device, key: str) -> None:
         step = Step("reset", attributes={"npu.reset.attempt": len(self._attempts.recent(key)) + 1})
         with contextlib.suppress(UserError, OSError), step.timed():
             self._attempts.add(key)
-            await self._node.hardware.reset(device)
+            try:
+                await self._node.hardware.reset(device)
+            except NotAttemptedError:
+                with contextlib.suppress(OSError):
+                    self._attempts.take_back(key)
+                raise
+        unreached = isinstance(step.error, NotAttemptedError | OSError)
+        self._unreached[key] = self._unreached[key] + 1 if unreached else 0
         self._node.report(Operation(OperationKind.RESET, step, devices=device.reset_group))
         outcome = f"failed: {step.error}" if step.error else "is done"
         message = f"the reset of {', '.join(device.reset_group)} for {device.name} {outcome}"

@@ -19,12 +19,13 @@ from dra.node.controllers.claim_gc import ClaimCollector
 from dra.node.controllers.claim_repair import ClaimRepair
 from dra.node.controllers.eviction import EvictionController
 from dra.node.controllers.pod_resources import PodResourcesController
+from dra.node.controllers.prepare_failures import PrepareFailureController
 from dra.node.controllers.reset import ResetController
 from dra.node.drivers.base import Driver
 from dra.util.errors import InputError, UserError
 from dra.vendors.spec import VendorSpec
 
-_READINESS = (ConditionType.SOCKETS_READY, ConditionType.SOLE_DRIVER)
+_READINESS = (ConditionType.SOCKETS_READY, ConditionType.SOLE_DRIVER, ConditionType.STATE_WRITABLE)
 
 
 class AllocatingDriver(Driver, ABC):
@@ -33,6 +34,7 @@ class AllocatingDriver(Driver, ABC):
     def __init__(self, node: NodeContext, spec: VendorSpec, host: Host, client: Client | None) -> None:
         super().__init__(node, spec, host, client)
         self._cdi = CdiFiles(node.options.cdi_dir, self.devices.vendor.driver_name)
+        self._failures = PrepareFailureController(node, self.devices)
         context = AllocationContext(
             options=node.options,
             clock=node.clock,
@@ -41,6 +43,7 @@ class AllocatingDriver(Driver, ABC):
             store=node.store,
             cdi=self._cdi,
             report=node.report,
+            on_outcome=self._failures.note,
         )
         self._preparer = spec.preparer(context)
         self._lock: int | None = None
@@ -63,6 +66,7 @@ class AllocatingDriver(Driver, ABC):
         node, options, tasks, informers = self.node, self.node.options, self.node.tasks, self.informers
         self._take_over()
         self._follow_holders()
+        tasks.keep_running("following failed prepares", self._failures.run())
         tasks.repeat("looking for other drivers", self._look_for_conflicts, max(options.interval, 1.0))
         tasks.repeat(
             "releasing claims", ClaimCollector(node, self.allocator, informers).sweep, options.interval

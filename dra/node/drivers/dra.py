@@ -14,6 +14,7 @@ from dra.model.claims import Claim, ClaimRef
 from dra.model.conditions import ConditionType
 from dra.model.reports import Operation
 from dra.node.context import NodeContext
+from dra.node.controllers.config_nodes import ConfigNodesController
 from dra.node.controllers.foreign_claims import ForeignClaims
 from dra.node.drivers.allocating import AllocatingDriver
 from dra.node.kube.informers import NodeInformers
@@ -76,6 +77,7 @@ class DraDriver(AllocatingDriver):
         self._slices = SlicePublisher(
             self.informers.client, self._own_node, vendor, options.placeholders, node.report
         )
+        self._config_nodes = ConfigNodesController(node, self.informers.client)
         self._node_problem = "the node has not been read yet"
 
     def socket_directory(self) -> Path:
@@ -86,6 +88,7 @@ class DraDriver(AllocatingDriver):
         self.node.tasks.keep_running("watching the node", self._own_node.watch.run())
         self.node.tasks.keep_running("watching slices", self._slices.watch.run())
         self.node.tasks.keep_running("publishing slices", self._slices.run())
+        self.node.tasks.repeat("checking node names", self._config_nodes.sweep, self.node.options.interval)
         self.node.tasks.spawn("reading the node", self._read_node())
 
     async def _read_node(self) -> None:

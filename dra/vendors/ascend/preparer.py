@@ -13,7 +13,7 @@ from dra.model.devices import Device, Mode
 from dra.model.readings import Partitions
 from dra.model.reports import Event, Step
 from dra.util.errors import HardwareError, UnsupportedError
-from dra.vendors.ascend import container_rules
+from dra.vendors.ascend import container_rules, share_flag
 from dra.vendors.ascend.share_flag import ShareFlags
 from dra.vendors.ascend.vcannrt import SoftFiles
 from dra.vendors.ascend.vnpus import Vnpus
@@ -38,13 +38,24 @@ class AscendPreparer(DevicePreparer):
 
     def devices_to_change(self, allocation: Allocation) -> Iterable[str]:
         hard = [result.device for result in allocation.results if result.mode is Mode.HARD]
-        return [*hard, *container_rules.devices_to_share(allocation)]
+        return [*hard, *self._devices_to_share(allocation)]
 
     async def partitions(self, device: Device, step: Step) -> Partitions:
         return await self._vnpus.settle(device, step)
 
     def plan(self, record: Record, allocation: Allocation) -> Record:
-        return dataclasses.replace(record, shared_devices=container_rules.devices_to_share(allocation))
+        return dataclasses.replace(record, shared_devices=self._devices_to_share(allocation))
+
+    def _devices_to_share(self, allocation: Allocation) -> tuple[str, ...]:
+        """A whole die beside a soft one gets the flag too, which could not be set once its container runs."""
+        names, devices = set(container_rules.devices_to_share(allocation)), self.context.devices
+        for result in allocation.results:
+            if result.mode is Mode.FULL and not result.admin and result.device in devices.by_name:
+                card = share_flag.scope(devices.by_name[result.device], devices.by_name.values())
+                others = (devices.allocatable(each.name) for each in card if each.name != result.device)
+                if any(other and other.sharing.mode is Mode.SOFT for other in others):
+                    names.add(result.device)
+        return tuple(sorted(names))
 
     async def intend(self, record: Record) -> Record:
         own = set(record.own_flags)

@@ -9,6 +9,13 @@ from dra.model.devices import Device
 from dra.model.reports import Step
 
 
+def scope(device: Device, devices: Iterable[Device]) -> list[Device]:
+    """Return those of the devices whose flag changes with this one's. A 910C has one flag for each card."""
+    if device.series == "910C":
+        return [other for other in devices if other.card_id == device.card_id]
+    return [other for other in devices if other.name == device.name]
+
+
 class ShareFlags:
     """We turn a flag on for its first user and off after its last, unless it was on before we came."""
 
@@ -37,11 +44,12 @@ class ShareFlags:
             for name in self._scope(device)
             for other in self._store.on(name)
         )
-        if not needed and await self._hardware.is_shared(device):
+        # A crash in the middle of a change can leave the two dies of a card with different flags.
+        if not needed and any(
+            [await self._hardware.is_shared(each) for each in scope(device, self._devices())]
+        ):
             with step.step("share_flag.clear"):
                 await self._hardware.set_shared(device, False)
 
     def _scope(self, device: Device) -> list[str]:
-        if device.series != "910C":
-            return [device.name]
-        return [other.name for other in self._devices() if other.card_id == device.card_id]  # one flag a card
+        return [other.name for other in scope(device, self._devices())]

@@ -28,6 +28,10 @@ _910_BY_CORES_AND_GIB = {
 _ORDER = tuple(row[0] for rows in (_310P, *_910_BY_CORES_AND_GIB.values()) for row in rows)
 
 
+def is_documented(name: str) -> bool:
+    return name in _ORDER
+
+
 def built_in(series: str, ai_cores: int | None, memory_bytes: int | None) -> Partitioning | None:
     """Choose by core count and memory: a model's name does not tell them."""
     if ai_cores is None or not memory_bytes:

@@ -9,7 +9,7 @@ from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
 from dra.model.holders import HeldDevices, Holder
 from dra.model.pods import Pod
-from dra.vendors.ascend import driver_files, foreign_ids, vcannrt
+from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
 _MEDIA_SUFFIXES = {"m": "dvpp", "nm": "ndvpp"}
@@ -87,6 +87,14 @@ class Ascend(Vendor):
         if device.physical_id > vcannrt.LAST_PHYSICAL_ID:
             message = f"vCANN-RT takes physical ids up to {vcannrt.LAST_PHYSICAL_ID}"
             yield ModeLimit(Mode.SOFT, LimitCause.CHIP, message, "use another mode")
+
+    def card_limits(self, device: Device, unshared: Sequence[Device]) -> Iterator[ModeLimit]:
+        for other in share_flag.scope(device, unshared):
+            if other.name != device.name:
+                message = (
+                    f"{other.name} on the same card is held whole, so the card's share flag cannot be set"
+                )
+                yield ModeLimit(Mode.SOFT, LimitCause.CARD_IN_USE, message, "wait for that claim to end")
 
     def host_files(self, soft_mounts: Sequence[Mount], runtime_vnpus: bool) -> HostFiles:
         soft, missing = vcannrt.runtime_files(self.host, soft_mounts)

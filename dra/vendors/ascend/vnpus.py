@@ -1,5 +1,6 @@
 """Hard vNPUs: record the intent, ask the chip, record the id. Callers hold the card's lock."""
 
+import contextlib
 import dataclasses
 import functools
 
@@ -10,7 +11,20 @@ from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import Device
 from dra.model.readings import Partitions
 from dra.model.reports import Step
-from dra.util.errors import HardwareError, NoAnswerError
+from dra.util.errors import HardwareError, NoAnswerError, RefusedError
+from dra.vendors.ascend import templates
+
+_FIRST_ID, _IDS_PER_CHIP = 100, 16  # the driver gives a new vNPU the chip's lowest free id
+
+
+def _why_not_the_chip(template: str, partitions: Partitions) -> str:
+    """Say why a healthy chip could refuse this template, although its AI cores and CPUs are free."""
+    if not templates.is_documented(template):
+        return f"the chip may not know the template {template}"
+    together = [template, *(vnpu.template for vnpu in partitions.vnpus)]
+    if partitions.vnpus and any(name.endswith(("_dvpp", "_m")) for name in together):
+        return "one vNPU takes all of the chip's media engines, so the others need a template without any"
+    return ""
 
 
 class Vnpus:
@@ -35,7 +49,7 @@ class Vnpus:
     def _settled(self, record: Record, device: Device, partitions: Partitions) -> Record:
         if device.name not in record.vnpu_devices:
             return record
-        templates = {vnpu.id: vnpu.template for vnpu in partitions.vnpus}
+        present = {vnpu.id: vnpu.template for vnpu in partitions.vnpus}
         for index, share in enumerate(record.claim.shares):
             if share.device != device.name:
                 continue
@@ -51,7 +65,7 @@ class Vnpus:
                 ]
                 # With two candidates someone else made one too, and neither may be destroyed.
                 record = record.with_vnpu(index, new[0] if len(new) == 1 else None)
-            elif share.vnpu_id is not None and templates.get(share.vnpu_id) != share.template:
+            elif share.vnpu_id is not None and present.get(share.vnpu_id) != share.template:
                 record = record.with_vnpu(index, None)
         return record
 
@@ -66,12 +80,28 @@ class Vnpus:
             try:
                 vnpu_id = await self._hardware.create_vnpu(device, share.template)
             except HardwareError as error:
-                if not isinstance(error, NoAnswerError):  # nothing was made, so a new vNPU is someone else's
-                    self._store.put(self._store.records[uid].with_vnpu(index, None))
-                    await self._store.save(uid, step)
+                # A call that fails may still have made the vNPU. If the chip cannot tell now, the record
+                # keeps the intent until it can.
+                if not isinstance(error, NoAnswerError):
+                    with contextlib.suppress(HardwareError):
+                        await self._settle_failure(uid, index, device, pending, step)
+                    if excuse := _why_not_the_chip(share.template, partitions):
+                        raise RefusedError(f"{error}; {excuse}") from error
                 raise
             creation.attributes["npu.vnpu.id"] = vnpu_id
         await self._store.save(uid, step, lambda record: record.with_vnpu(index, vnpu_id))
+
+    async def _settle_failure(
+        self, uid: str, index: int, device: Device, pending: PendingVnpu, step: Step
+    ) -> None:
+        """After an error, a new vNPU counts as ours only if it has the id that our call would have got."""
+        now = await self._hardware.partitions(device)
+        taken = {(each - _FIRST_ID) % _IDS_PER_CHIP for each in pending.others}
+        next_slot = min(set(range(_IDS_PER_CHIP + 1)) - taken)
+        vnpu_id = self._settled(self._store.records[uid], device, now).claim.shares[index].vnpu_id
+        is_ours = vnpu_id is not None and (vnpu_id - _FIRST_ID) % _IDS_PER_CHIP == next_slot
+        self._store.put(self._store.records[uid].with_vnpu(index, vnpu_id if is_ours else None))
+        await self._store.save(uid, step)
 
     async def destroy(self, record: Record, device: Device, step: Step) -> None:
         """Writes nothing, so that it works on a full disk."""

@@ -6,7 +6,7 @@ from dra.allocation.preparer import DevicePreparer
 from dra.allocation.records import Record
 from dra.model.allocations import Allocation
 from dra.model.reports import Step
-from dra.util.errors import RefusedError
+from dra.util.errors import HardwareError
 
 
 def _members(record: Record) -> list[str]:
@@ -31,7 +31,7 @@ class RsdPreparer(DevicePreparer):
             if names == wanted:
                 return number
             if not names <= wanted:
-                raise RefusedError(
+                raise HardwareError(
                     f"RSD group {number} also holds {', '.join(sorted(names - wanted))}, and is not ours; "
                     f"once it is idle, run `rbln-smi group -d {number}`"
                 )

@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from dra.vendors import registry
+from npu_observe.cli.main import main
+from npu_observe.demo import objects
+from tests.support.node_harness import Core, eventually
+from tests.support.tiny_vendor import TINY
+
+
+@pytest.fixture
+def chips(tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "VENDORS", [*registry.VENDORS, TINY])  # the one line that a vendor adds
+    for name in ("tiny0", "tiny1"):
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["gpu-0", "npu-x", "rbln0a", "tiny0", ""])
+def test_an_unknown_device_is_nobodys(name):
+    assert registry.for_device(name) is None
+
+
+async def test_a_new_vendors_chips_are_offered_prepared_and_judged(chips, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("tests.support.node_harness.DRIVER", "npu.tiny.example")
+    monkeypatch.setattr(objects, "DRIVER", "npu.tiny.example")
+    core = Core()
+    await core.api.start(core.kubeconfig)
+    try:
+        await core.start(hardware={"backend": "tiny", "vendor_flags": {"tiny-dir": str(chips)}})
+        assert core.published()["tiny1"]["attributes"]["model"] == {"string": "T1"}
+        claim = core.claim("a", [core.pod("a", {"main": ["a"]})], [objects.result("node-1", "tiny1", "npu")])
+        given = core.given(await core.prepare(claim))
+        assert (given["env"], list(given["nodes"])) == ({"TINY_CHIP": "tiny1"}, ["/dev/tiny1"])
+        assert await core.unprepare(claim) == ""
+        (chips / "tiny0").write_text("7")
+        await eventually(lambda: core.published()["tiny0"].get("taints"))
+        core.configure({1: "soft"})
+        await eventually(lambda: "handed out whole" in core.chip(1).withheld_reason)
+    finally:
+        await core.stop()
+        await core.api.stop()
+        core.remove()
+
+
+def test_a_new_vendor_has_its_flags_and_checks(chips, capsys):
+    main(
+        ["doctor", "--json", "--driver=none", "--listen=127.0.0.1:0", "--backend=tiny", f"--tiny-dir={chips}"]
+    )
+    checks = {check["check"]: check["message"] for check in json.loads(capsys.readouterr().out)}
+    assert (checks["chips"], checks["tiny"]) == ("2 of T1, through the tiny backend", "2 tiny chips")
