@@ -185,7 +185,10 @@ def _hard(
         wanted = f"aiCore={result.consumed[AI_CORE_CAPACITY]}" + (f" aiCPU={cpus}" if cpus else "")
         known = ", ".join(f"{t.name} (aiCore={t.ai_cores} aiCPU={t.ai_cpus})" for t in chip.templates)
         named = f" template={result.template}" if result.template else ""
-        raise RefusedError(f"no hard vNPU template matches {wanted}{named} on {device.model}; it has {known}")
+        raise RefusedError(
+            f"no hard vNPU template matches {wanted}{named} on {device.model}; it has {known}; "
+            "ask for the aiCore and aiCPU of one of them, or leave aiCPU out"
+        )
     room = free_room(chip, [share for _, share in holders], now.vnpus)
     cores, cpus = (room.ai_cores, room.ai_cpus) if room else (0, 0)
     if now.vnpus and now.free_ai_cores is not None and now.free_ai_cpus is not None:

@@ -1,9 +1,12 @@
-"""The one adapter over the Kubernetes client. Plain JSON only: the typed models cost 25 MiB."""
+"""Sends requests to the API server, for any resource and any scope.
+
+This is the one adapter over the Kubernetes library. It uses plain JSON: the typed models cost 25 MiB.
+"""
 
 import asyncio
-import json
+import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -11,20 +14,33 @@ from urllib.request import getproxies_environment
 
 import aiohttp
 
+from dra.kube import kubeconfig
+from dra.kube.credentials import Credential, Credentials
+from dra.kube.decoding import Json as Json
+from dra.kube.decoding import decode
+from dra.util.clock import Clock
 from dra.util.errors import InputError, UserError
-from dra.util.text import read_text
 
-Json = dict[str, Any]
 CORE_API = "/api/v1"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
 REQUEST_SECONDS = 10.0
+RETRY_SECONDS = 15.0  # the most that one request waits for Retry-After in all; kubelet's call must not expire
 PAGE_SIZE = 500
+_MOST_RETRIES = 10
+_LONGEST_RETRY_AFTER = 300.0
 
 
 class ApiError(UserError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    """A request failed, or its answer was of no use."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = status  # None when the server did not answer
+        self.retry_after = retry_after  # the seconds for which the server asked to be left alone
+
+    def pause(self, at_least: float) -> float:
+        """The seconds that a loop should wait before it tries again."""
+        return max(at_least, self.retry_after or 0)
 
 
 def object_path(prefix: str, resource: str, name: str, namespace: str | None = None) -> str:
@@ -35,46 +51,50 @@ def object_path(prefix: str, resource: str, name: str, namespace: str | None = N
 def _segment(name: str) -> str:
     if name in ("", ".", ".."):
         raise InputError(f"{name!r} is not the name of a Kubernetes object")
-    return quote(name, safe="")
-
-
-@contextmanager
-def _translated(method: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except (aiohttp.ClientError, OSError, ValueError) as error:  # a time-out is an OSError
-        cause = str(error) or "no answer in time"
-        raise ApiError(f"cannot reach the API server for {method} {path}: {cause}") from error
+    return quote(name, safe="", errors="replace")
 
 
 class Client:
-    def __init__(self, api: Any) -> None:
-        self._api = api
+    """Talks to one API server, with credentials that it keeps fresh."""
+
+    def __init__(self, configuration: Any, credentials: Credentials, namespace: str) -> None:
+        self._configuration = configuration
+        self._credentials = credentials
+        self._certificate = ""
+        self._api: Any = None
+        self.namespace = namespace  # the context's, or the pod's
 
     @classmethod
-    async def connect(cls, kubeconfig: Path | None, context: str | None = None) -> "Client":
-        """Load credentials from `kubeconfig`, else from the pod's service account. Sends nothing."""
-        if kubeconfig is not None:
-            read_text(kubeconfig)  # the loader would only call a missing file "invalid"
-        from kubernetes.aio import client, config  # 10 MiB that a node without an API server is spared
+    async def connect(
+        cls, given: Path | None, context: str | None = None, *, clock: Clock | None = None
+    ) -> "Client":
+        """Loads credentials from the kubeconfig `given`, else as kubectl finds them. Sends nothing."""
+        chosen = kubeconfig.load(given, context)
+        from kubernetes.aio import client, config  # 18 MiB that a node without an API server is spared
 
         configuration = client.Configuration()
         # Trusting the environment costs every request two trips to a thread, so only where it names a proxy.
         has_proxy = bool({"http", "https"} & getproxies_environment().keys())
         configuration.client_session_kwargs = {"trust_env": has_proxy}
+        # Unlike Go, Python 3.13 would refuse an older cluster's authority, which has no key identifier.
+        configuration.disable_strict_ssl_verification = True
+        renewed = ("exec", "tokenFile", "token") if "tokenFile" in chosen.user else ("exec",)
+        static = {key: value for key, value in chosen.user.items() if key not in renewed}
+        document = {
+            "current-context": "it",
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "clusters": [{"name": "it", "cluster": chosen.cluster}],
+            "users": [{"name": "it", "user": static}],
+        }
+        made = cls(configuration, Credentials(chosen, clock or Clock()), chosen.namespace)
         try:
-            if kubeconfig is None:
-                config.load_incluster_config(client_configuration=configuration)
-            else:
-                await config.load_kube_config(
-                    str(kubeconfig), context, client_configuration=configuration, persist_config=False
-                )
-            return cls(client.ApiClient(configuration))
-        except Exception as error:  # the loader lets YAML, TLS, type and key errors through
-            cause = " ".join(str(error).split())
-            if kubeconfig is None:
-                raise InputError(f"not in a cluster ({cause}); give --kubeconfig FILE") from error
-            raise InputError(f"{kubeconfig}: not a usable kubeconfig: {cause}") from error
+            await config.load_kube_config_from_dict(document, client_configuration=configuration)
+            await made._credential()
+        except InputError:
+            raise
+        except Exception as error:  # the library lets TLS, type and key errors through
+            raise kubeconfig.unusable(chosen.source, error) from error
+        return made
 
     async def close(self) -> None:
         await self._api.close()
@@ -97,59 +117,153 @@ class Client:
                 return None
             raise
 
-    async def items(self, path: str, **query: str) -> list[Json]:
-        items: list[Json] = []
+    async def pages(self, path: str, **query: str) -> AsyncIterator[Json]:
+        """Yields a list in parts. The query may hold a `fieldSelector` and a `labelSelector`."""
         query["limit"] = str(PAGE_SIZE)
         while True:
             page = await self.get(path, query)
-            items += page.get("items") or ()
+            yield page
             if not (token := page.get("metadata", {}).get("continue")):
-                return items
+                return
             query["continue"] = token
 
+    async def items(self, path: str, **query: str) -> list[Json]:
+        try:
+            return [item async for page in self.pages(path, **query) for item in page.get("items", ())]
+        except ApiError as error:
+            if error.status != 410:
+                raise
+        return list((await self.get(path, query)).get("items", ()))  # the first page has expired
+
     async def request(
-        self, method: str, path: str, body: Json | None = None, *, query: Mapping[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        retry: bool = True,
     ) -> Json:
-        """PATCH is a JSON merge patch."""
-        with _translated(method, path):
-            async with asyncio.timeout(REQUEST_SECONDS):
-                async with await self._open(method, path, body, query, REQUEST_SECONDS) as response:
-                    answer: Json = json.loads(await response.read())
-                    return answer
+        """PATCH is a JSON merge patch. With `retry`, a short Retry-After is waited out."""
+        waited, retries = 0.0, 0
+        while True:
+            try:
+                async with self._response(method, path, body, query, REQUEST_SECONDS) as response:
+                    return _decoded(await response.read(), path)
+            except ApiError as error:
+                if not retry or error.retry_after is None:
+                    raise
+                waited, retries = waited + error.retry_after, retries + 1
+                if waited > RETRY_SECONDS or retries > _MOST_RETRIES:
+                    raise
+                await asyncio.sleep(error.retry_after)
 
-    async def watch(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncIterator[Json]:
-        """Yield events until the server ends the watch, which it is asked to do after `seconds`."""
+    @asynccontextmanager
+    async def watch(
+        self, path: str, query: Mapping[str, str], seconds: int
+    ) -> AsyncIterator[AsyncIterator[Json]]:
+        """Opens a watch, which the server is asked to end after `seconds`, and gives its events."""
         query = {**query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-        with _translated("WATCH", path):
-            async with await self._open("GET", path, None, query, seconds + REQUEST_SECONDS) as response:
-                pending = b""
-                async for chunk in response.content.iter_any():  # readline() refuses a large pod
-                    *lines, pending = (pending + chunk).split(b"\n")
-                    for event in map(json.loads, filter(None, lines)):
-                        if event["type"] == "ERROR":
-                            raise ApiError(event["object"].get("message", ""), event["object"].get("code"))
-                        yield event
+        async with self._response("GET", path, None, query, seconds + REQUEST_SECONDS) as response:
+            yield _events(response, path)
 
-    async def _open(
+    @asynccontextmanager
+    async def _response(
         self, method: str, path: str, body: Json | None, query: Mapping[str, str] | None, seconds: float
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = f"{path}?{urlencode(query)}" if query else path
+        with _translated(method, path):
+            credential = await self._credential()
+            response = await self._send(method, url, body, credential, seconds)
+            if response.status == 401 and (credential.token or credential.certificate):
+                response.close()
+                self._credentials.discard(credential)
+                response = await self._send(method, url, body, await self._credential(), seconds)
+            async with response:
+                if response.status >= 300:
+                    raise _refusal(f"{method} {path}", response, await response.read())
+                yield response
+
+    async def _credential(self) -> Credential:
+        """A new client certificate needs new connections, so the open ones are closed."""
+        credential = await self._credentials.current()
+        if self._api is None or credential.certificate != self._certificate:
+            replaced, self._api = self._api, _library_client(self._configuration, credential.certificate)
+            self._certificate = credential.certificate
+            if replaced:
+                await replaced.close()
+        return credential
+
+    async def _send(
+        self, method: str, url: str, body: Json | None, credential: Credential, seconds: float
     ) -> aiohttp.ClientResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Accept": "application/json", "Content-Type": content_type}
+        if credential.token:
+            headers["Authorization"] = f"Bearer {credential.token}"
         request = await self._api.param_serialize(
-            method,
-            f"{path}?{urlencode(query)}" if query else path,
-            header_params={"Accept": "application/json", "Content-Type": content_type},
-            body=body,
-            auth_settings=["BearerToken"],
+            method, url, header_params=headers, body=body, auth_settings=["BearerToken"]
         )
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=REQUEST_SECONDS)
         reply = await self._api.call_api(*request, _request_timeout=timeout)
         response: aiohttp.ClientResponse = reply.response
-        if response.status < 300:
-            return response
-        async with response:
-            text = await response.text(errors="replace")
+        return response
+
+
+def _library_client(configuration: Any, certificate: str) -> Any:
+    from kubernetes.aio.client import ApiClient
+
+    if not certificate:
+        return ApiClient(configuration)
+    with tempfile.NamedTemporaryFile("w") as file:  # the ssl module reads a key only from a file
+        file.write(certificate)
+        file.flush()
+        configuration.cert_file = file.name
         try:
-            message = json.loads(text)["message"]
-        except (ValueError, KeyError, TypeError):
-            message = " ".join(text.split())[:200]
-        raise ApiError(f"{method} {path}: {response.status} {message}", response.status)
+            return ApiClient(configuration)
+        finally:
+            configuration.cert_file = None
+
+
+@contextmanager
+def _translated(method: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (aiohttp.ClientError, OSError, ValueError, InputError) as error:  # a time-out is an OSError
+        cause = str(error) or "no answer in time"
+        raise ApiError(f"cannot reach the API server for {method} {path}: {cause}") from error
+
+
+def _decoded(data: bytes, path: str) -> Json:
+    try:
+        return decode(data)
+    except ValueError as error:
+        raise ApiError(f"the answer for {path} is not the API server's JSON: {error}", 502) from error
+
+
+async def _events(response: aiohttp.ClientResponse, path: str) -> AsyncIterator[Json]:
+    pending = b""
+    async for chunk in response.content.iter_any():  # readline() refuses a large pod
+        *lines, pending = (pending + chunk).split(b"\n")
+        for line in filter(None, lines):
+            event = _decoded(line, path)
+            if event.get("type") == "ERROR" or "object" not in event:
+                status = event.get("object", event)
+                seconds = _seconds(status.get("details", {}).get("retryAfterSeconds"))
+                raise ApiError(f"WATCH {path}: {status.get('message')}", status.get("code", 502), seconds)
+            yield event
+
+
+def _refusal(request: str, response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+    try:
+        message = decode(body)["message"]
+    except (ValueError, KeyError):
+        message = " ".join(body.decode(errors="replace").split())[:200]
+    status = response.status
+    seconds = _seconds(response.headers.get("Retry-After")) if status == 429 or status >= 500 else None
+    return ApiError(f"{request}: {status} {message}", status, seconds)
+
+
+def _seconds(retry_after: object) -> float | None:
+    """The API server sends whole seconds, never a date."""
+    return min(float(str(retry_after)), _LONGEST_RETRY_AFTER) if str(retry_after).isdecimal() else None

@@ -6,6 +6,7 @@ import logging
 from datetime import UTC, datetime
 
 from dra.kube.client import ApiError, Client, Json
+from dra.kube.objects.event import DEVICE_ANNOTATION
 from dra.model.reports import Event
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ class EventRecorder:
                 "metadata": {
                     "generateName": "npu-observe-",
                     "namespace": subject.get("namespace", "default"),
+                    "annotations": {DEVICE_ANNOTATION: report.device} if report.device else {},
                 },
                 "involvedObject": {"apiVersion": "v1", **subject},
                 "reason": report.reason,
@@ -58,3 +60,4 @@ class EventRecorder:
                 if not failing:
                     log.warning("cannot record Events: %s", error)
                 failing = True
+                await asyncio.sleep(error.pause(0))

@@ -1,9 +1,12 @@
 """Finds out what an API server supports: its version, and the feature gates of DRA."""
 
 import re
+from collections.abc import Container, Iterable
 
 from dra.kube.client import Client, Json
 from dra.kube.objects import resourceslice
+from dra.model.allocations import AllocatableDevice
+from dra.model.devices import Mode
 
 SHARING_GATE = "DRAConsumableCapacity"
 TAINT_GATE = "DRADeviceTaints"
@@ -37,3 +40,8 @@ def dropped_gates(sent: Json, stored: Json) -> set[str]:
         return any(device.get(field) for device in item["spec"].get("devices", ()))
 
     return {gate for gate, field in GATED_FIELDS.items() if has(sent, field) and not has(stored, field)}
+
+
+def supported(devices: Iterable[AllocatableDevice], disabled: Container[str]) -> list[AllocatableDevice]:
+    """Without the sharing gate a shared chip would be handed out whole, so it is left out."""
+    return [each for each in devices if SHARING_GATE not in disabled or each.sharing.mode is Mode.FULL]

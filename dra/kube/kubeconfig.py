@@ -1,39 +1,113 @@
-"""Finds the kubeconfig."""
+"""Finds and merges kubeconfig files by kubectl's rules, for the daemon and for every command."""
 
 import contextlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from dra.kube.client import Json
+from dra.kube.decoding import Json
+from dra.util.errors import InputError
+from dra.util.text import read_text
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
-def find_kubeconfig(given: Path | None, context: str | None = None) -> Path | None:
-    """None means the pod's service account. Of several in KUBECONFIG, the one that defines the context."""
+@dataclass(frozen=True, slots=True, repr=False)
+class Context:
+    """The chosen context's cluster and user entries, with every file's path made absolute."""
+
+    source: str  # where it came from, for messages
+    cluster: Json
+    user: Json
+    namespace: str
+
+
+def in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def find_files(given: Path | None) -> list[Path]:
+    """The given file, else those in KUBECONFIG, else ~/.kube/config. No file means the pod's account."""
     if given:
-        return given
+        return [given]
     listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
-    if not listed:
-        usual = Path(os.path.expanduser("~/.kube/config"))
-        return usual if os.path.exists(usual) else None
-    return next((path for path in listed if _context(path, context) is not None), listed[0])
+    candidates = listed or [Path(os.path.expanduser("~/.kube/config"))]
+    existing = [path for path in candidates if os.path.exists(path)]
+    return existing or ([] if in_pod() else listed[:1])  # reading a missing file names it in the error
 
 
-def _context(kubeconfig: Path, name: str | None) -> Json | None:
+def is_available(given: Path | None) -> bool:
+    return in_pod() or bool(find_files(given))
+
+
+def load(given: Path | None, context: str | None = None) -> Context:
+    if files := find_files(given):
+        return _merged(files, context)
+    if context:
+        raise InputError(f"there is no kubeconfig to hold the context {context}; give --kubeconfig FILE")
+    return _service_account()
+
+
+def unusable(source: object, cause: object) -> InputError:
+    return InputError(f"{source}: not a usable kubeconfig: {' '.join(str(cause).split())}")
+
+
+def _service_account() -> Context:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    token = SERVICE_ACCOUNT / "token"
+    if not (host and port and os.path.exists(token)):
+        cause = f"{token} is missing" if host and port else "KUBERNETES_SERVICE_HOST or its port is not set"
+        raise InputError(f"not in a cluster ({cause}); give --kubeconfig FILE")
+    namespace = ""
+    with contextlib.suppress(InputError):
+        namespace = read_text(SERVICE_ACCOUNT / "namespace").strip()
+    cluster = {
+        "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt"),
+    }
+    return Context(str(SERVICE_ACCOUNT), cluster, {"tokenFile": str(token)}, namespace or "default")
+
+
+def _merged(files: list[Path], name: str | None) -> Context:
+    """The first file to set the current context, or to define a name, wins. Entries are never mixed."""
+    entries: dict[tuple[str, str], Json] = {}
+    for path in files:
+        try:
+            config = _read(path)
+            name = name or str(config.get("current-context") or "")
+            for kind in ("context", "cluster", "user"):
+                for each in config.get(f"{kind}s") or ():
+                    entries.setdefault((kind, str(each["name"])), _resolved(each.get(kind) or {}, path))
+        except (LookupError, TypeError, AttributeError) as error:
+            raise unusable(path, "it needs lists of named contexts, clusters and users") from error
+    source = os.pathsep.join(map(str, files))
+    if not name:
+        raise unusable(source, "no current context is set; run `kubectl config use-context NAME`")
+    if (context := entries.get(("context", name))) is None:
+        raise unusable(source, f"it has no context {name}; see `kubectl config get-contexts`")
+    cluster = entries.get(("cluster", str(context.get("cluster"))), {})
+    if not cluster.get("server"):
+        raise unusable(source, f"the context {name} names no cluster that has a server")
+    user = entries.get(("user", str(context.get("user"))), {})
+    return Context(source, cluster, user, str(context.get("namespace", "default")))
+
+
+def _read(path: Path) -> Json:
     try:
-        config = yaml.safe_load(kubeconfig.read_bytes())
-        wanted = name or config["current-context"]
-        return next((dict(each["context"]) for each in config["contexts"] if each["name"] == wanted), None)
-    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError):  # connecting reports it
-        return None
+        return yaml.safe_load(read_text(path)) or {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # their text would quote the secrets
+        mark = getattr(error, "problem_mark", None)
+        raise unusable(path, "not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from error
 
 
-def default_namespace(kubeconfig: Path | None, context: str | None) -> str:
-    if kubeconfig is not None:
-        return str((_context(kubeconfig, context) or {}).get("namespace") or "default")
-    with contextlib.suppress(OSError):
-        return _OWN_NAMESPACE.read_text().strip()
-    return "default"
+def _resolved(entry: Json, path: Path) -> Json:
+    """Drops empty fields, and reads a relative path from the directory of the file that holds it."""
+    directory = path.absolute().parent
+    entry = {key: value for key, value in entry.items() if value not in (None, "")}
+    entry |= {key: str(directory / entry[key]) for key in _FILE_FIELDS if key in entry}
+    if os.sep in (command := entry.get("exec", {}).get("command", "")):
+        entry["exec"] = entry["exec"] | {"command": str(directory / command)}
+    return entry

@@ -4,16 +4,26 @@ import math
 import re
 from decimal import Decimal
 
+LARGEST = 2**63 - 1
 _SCALES: dict[str, Decimal | int] = {
     **{suffix: Decimal(10) ** (3 * power) for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"), -3)},
     **{f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)},
 }
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([a-zA-Z]*)")
+_QUANTITY = re.compile(r"([+-]?(?:\d++\.?\d*+|\.\d+))(?:[eE]([+-]?\d+)|([a-zA-Z]*))", re.ASCII)
+_LARGEST_EXPONENT = 400
+
+
+def exact_quantity(text: str | int) -> Decimal:
+    """The API accepts any exponent. Those far beyond every real amount are treated alike."""
+    match = _QUANTITY.fullmatch(str(text))
+    if not match or (match[3] or "") not in _SCALES:
+        raise ValueError(f"{str(text)[:40]!r} is not a quantity")
+    number = Decimal(match[1])
+    exponent = number.adjusted() + float(match[2] or 0)
+    bounded = int(max(-_LARGEST_EXPONENT, min(exponent, _LARGEST_EXPONENT)))
+    return number.scaleb(bounded - number.adjusted()) * _SCALES[match[3] or ""]
 
 
 def quantity(text: str | int) -> int:
-    """Rounded up, as the scheduler does."""
-    match = _QUANTITY.fullmatch(str(text))
-    if not match or match[2] not in _SCALES:
-        raise ValueError(f"{text!r} is not a quantity")
-    return math.ceil(Decimal(match[1]) * _SCALES[match[2]])
+    """Rounds up, as the scheduler does, and stops at the range of a 64-bit integer."""
+    return max(-LARGEST, min(math.ceil(exact_quantity(text)), LARGEST))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from dra.kubelet.protos import dra_pb2, health_pb2
+from dra.kubelet.protos import dra_pb2, health_pb2, health_v1_pb2
 from dra.kubelet.registration import Registration
 from dra.kubelet.rpc import Broadcast, RpcRunner
 from dra.kubelet.sockets import Context, SocketServer
@@ -15,7 +15,7 @@ from dra.model.reports import Operation, OperationKind, RpcCall, Step
 from dra.util.errors import UserError
 
 _DRA = dra_pb2.DESCRIPTOR.services_by_name["DRAPlugin"]
-_HEALTH = health_pb2.DESCRIPTOR.services_by_name["DRAResourceHealth"]
+_HEALTH = [each.DESCRIPTOR.services_by_name["DRAResourceHealth"] for each in (health_v1_pb2, health_pb2)]
 _STATUS = {True: health_pb2.HEALTHY, False: health_pb2.UNHEALTHY, None: health_pb2.UNKNOWN}
 _RESEND_SECONDS = 10.0  # kubelet forgets health after 30
 
@@ -47,10 +47,10 @@ class DraPlugin:
             socket_path(kubelet_dir, driver),
             [
                 (_DRA, {"NodePrepareResources": self._prepare, "NodeUnprepareResources": self._unprepare}),
-                (_HEALTH, {"NodeWatchResources": self._watch_health}),
+                *((service, {"NodeWatchResources": self._watch_health}) for service in _HEALTH),
             ],
         )
-        versions = ["v1.DRAPlugin", "v1alpha1.DRAResourceHealth"]
+        versions = ["v1.DRAPlugin", *(service.full_name for service in _HEALTH)]
         self.registration = Registration(kubelet_dir, driver, self._listener.path, versions)
 
     async def keep(self) -> None:

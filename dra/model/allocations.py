@@ -88,6 +88,7 @@ class Allocation:
     neighbours: Mapping[str, tuple[AllocationResult, ...]] = field(default_factory=dict)
     config_error: str = ""
     in_other_pools: tuple[str, ...] = ()  # `pool/device` of our driver's results in no pool of this node
+    reserved: bool = False  # for a pod or a group of pods, so it is still wanted
 
 
 @dataclass(frozen=True, slots=True)

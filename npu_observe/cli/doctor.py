@@ -9,7 +9,7 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 
-from dra.kube.kubeconfig import find_kubeconfig
+from dra.kube import kubeconfig
 from dra.model.checks import Check, Status
 from dra.model.options import DriverMode
 from npu_observe.cli import options
@@ -27,11 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Unlike the daemon, it is of use on a machine that is in no cluster yet.
     args.node_name = args.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
-    if args.driver != DriverMode.OBSERVE_ONLY:
-        args.kubeconfig = find_kubeconfig(args.kubeconfig)
     settings = options.settings(args)
-    if settings.node.kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-        settings = dataclasses.replace(settings, node=dataclasses.replace(settings.node, use_api=False))
+    is_wanted = settings.node.use_api or args.driver != DriverMode.OBSERVE_ONLY
+    use_api = is_wanted and kubeconfig.is_available(args.kubeconfig)
+    settings = dataclasses.replace(settings, node=dataclasses.replace(settings.node, use_api=use_api))
     checks = asyncio.run(examine(settings))
     print(json.dumps(list(map(dataclasses.asdict, checks)), indent=2) if args.json else _text(checks))
     failing = (Status.FAIL, Status.WARN) if args.strict else (Status.FAIL,)

@@ -6,7 +6,6 @@ import dataclasses
 import json
 
 from dra.kube.client import Client
-from dra.kube.kubeconfig import default_namespace, find_kubeconfig
 from npu_observe.cli.values import add_option, path
 from npu_observe.explain import render
 from npu_observe.explain.result import Explanation, Verdict
@@ -34,10 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def _explain(args: argparse.Namespace) -> Explanation:
-    kubeconfig = find_kubeconfig(args.kubeconfig, args.context)
-    namespace = args.namespace or default_namespace(kubeconfig, args.context)
-    async with await Client.connect(kubeconfig, args.context) as api:
-        return await explain(api, args.kind, namespace, args.name)
+    async with await Client.connect(args.kubeconfig, args.context) as client:
+        return await explain(client, args.kind, args.namespace or client.namespace, args.name)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,10 +4,10 @@ import argparse
 import dataclasses
 import os
 import socket
-from pathlib import Path
 from typing import Any
 
 from dra.hardware.backend import HardwareOptions
+from dra.kube import kubeconfig
 from dra.model.options import DriverMode, NodeOptions
 from dra.util.errors import InputError
 from dra.vendors import registry
@@ -52,7 +52,9 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("driver")
     add_choice(group, "--driver", tuple(map(str, DriverMode)), "dra", "none only observes")
     add_option(group, "--node-name", "NAME", values.node_name, None, "this node; else NODE_NAME")
-    add_option(group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, else the pod's service account")
+    add_option(
+        group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
+    )
     add_option(group, "--config", "FILE", path, None, "modes by chip, soft-share mounts, fault levels")
     add_option(group, "--templates", "FILE", path, None, "vNPU templates; else the chip's, else built in")
     add_option(group, "--share-count", "N", values.whole_number(1, 63), _NODE.share_count, "shares a chip")
@@ -95,9 +97,8 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
         name = args.node_name or (os.environ.get("NODE_NAME") and values.node_name(os.environ["NODE_NAME"]))
     except argparse.ArgumentTypeError as error:
         raise InputError(f"NODE_NAME: {error}") from error
-    listed = [Path(part) for part in os.environ.get("KUBECONFIG", "").split(os.pathsep) if part]
-    kubeconfig = args.kubeconfig or next((file for file in listed if file.exists()), next(iter(listed), None))
-    is_given = kubeconfig is not None or "KUBERNETES_SERVICE_HOST" in os.environ
+    # A kubeconfig in the home directory alone does not make an observer or a device plugin use a cluster.
+    is_given = bool(os.environ.get("KUBECONFIG")) or kubeconfig.in_pod()
     use_api = args.driver == DriverMode.DRA or args.kubeconfig is not None or (is_given and bool(name))
     if use_api and not name:
         alone = "leave out --kubeconfig" if args.driver != DriverMode.DRA else "use --driver none"
@@ -107,7 +108,7 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
             raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")
         if vars(args)[flag] and not use_api and flag != "reset_failed":
             raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
-    derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower(), "kubeconfig": kubeconfig}
+    derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower()}
     derived["driver"] = DriverMode(args.driver)
     return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
 

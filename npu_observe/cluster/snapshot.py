@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from dra.kube import features
 from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json
 from dra.kube.objects.meta import full_name
-from dra.kube.objects.resourceclaim import allocation_results
-from dra.kube.objects.resourceslice import SliceDevice
+from dra.kube.objects.resourceclaim import allocation_results, reserved_pods
+from dra.kube.objects.resourceslice import SliceDevice, newest_generation
 from dra.kube.quantity import quantity
 from npu_observe.cluster.access import Access
 
@@ -25,9 +25,7 @@ class DeviceIndex:
 
 
 def holder_name(claim: Json) -> str:
-    pods = [
-        user["name"] for user in claim.get("status", {}).get("reservedFor", ()) if user["resource"] == "pods"
-    ]
+    pods = [pod.name for pod in reserved_pods(claim)]
     namespace = claim["metadata"]["namespace"]
     return f"pod {namespace}/{'+'.join(pods)}" if pods else f"claim {full_name(claim)}"
 
@@ -39,8 +37,7 @@ def index_devices(slices: Iterable[Json], claims: Iterable[Json]) -> DeviceIndex
     devices = DeviceIndex(defaultdict(list), defaultdict(set), set())
     by_id: dict[tuple[str, str, str], SliceDevice] = {}
     for (driver, pool), specs in pools.items():
-        newest = max(spec["pool"].get("generation", 0) for spec in specs)
-        current = [spec for spec in specs if spec["pool"].get("generation", 0) == newest]
+        current, is_complete = newest_generation(specs)
         for spec in current:
             node = spec.get("nodeName")
             entries: list[SliceDevice] = []
@@ -48,7 +45,7 @@ def index_devices(slices: Iterable[Json], claims: Iterable[Json]) -> DeviceIndex
             by_id |= {(driver, pool, entry.name): entry for entry in entries}
             devices.by_node[node] += entries
             devices.drivers[node].add(driver)
-            if len(current) != spec["pool"]["resourceSliceCount"]:
+            if not is_complete:
                 devices.incomplete.add(node)
     for claim in claims:
         _charge(claim, by_id)

@@ -1,13 +1,15 @@
 """Checks the cluster's feature gates and DeviceClasses, and this node's ResourceSlices."""
 
+import asyncio
 from collections.abc import Iterator
 
 from dra.kube import features
 from dra.kube.client import RESOURCE_API, ApiError, Client, Json
-from dra.kube.features import SHARING_GATE
+from dra.kube.features import SHARING_GATE, TAINT_GATE
 from dra.kube.objects import resourceslice
+from dra.kube.objects.resourceslice import SliceDevice
 from dra.model.allocations import AllocatableDevice, SharingMode
-from dra.model.checks import Check, fail, ok, skip, warn
+from dra.model.checks import Check, Status, fail, ok, skip, warn
 from dra.model.devices import Mode, Policy
 from dra.util.wording import counted, some
 from npu_observe.cluster import snapshot
@@ -16,6 +18,9 @@ from npu_observe.cluster.scheduling.node_filters import untolerated
 from npu_observe.cluster.scheduling.requests import unmet_selector
 from npu_observe.doctor.result import Survey
 from npu_observe.explain import taint_advice
+
+SETTLE_SECONDS = 2.0
+_REPUBLISH = "see the daemon's /readyz and its log, then restart it"
 
 
 async def check_cluster(survey: Survey, client: Client) -> list[Check]:
@@ -45,27 +50,33 @@ async def _gates(survey: Survey, client: Client) -> list[Check]:
 
 
 async def _slices(survey: Survey, client: Client) -> list[Check]:
+    """The daemon takes a moment to publish a change, so a fault counts only if a second look finds it too."""
+    try:
+        disabled = await features.disabled_gates(
+            client, survey.vendor.driver_name, survey.settings.node.node_name
+        )
+    except ApiError:  # the check of the gates reports this
+        disabled = None
+    checks = await _compare_slices(survey, client, disabled)
+    if any(check.status is Status.FAIL for check in checks):
+        await asyncio.sleep(SETTLE_SECONDS)
+        return await _compare_slices(survey, client, disabled)
+    return checks
+
+
+async def _compare_slices(survey: Survey, client: Client, disabled: set[str] | None) -> list[Check]:
     node = survey.settings.node.node_name
     slices = await client.items(
         resourceslice.PATH, fieldSelector=resourceslice.selector(survey.vendor.driver_name, node)
     )
     if not slices:
         return [fail("slices", f"{node} has no ResourceSlice", "start `npu-observe serve`, or read its log")]
-    entries = snapshot.index_devices(slices, ()).by_node[node]
+    index = snapshot.index_devices(slices, ())
+    entries = index.by_node[node]
     offered = {entry.name: entry for entry in entries if not entry.is_placeholder}
-    checks = []
-    for name, mode in survey.modes.items():
-        entry = offered.get(name)
-        if entry is None:
-            fix = f"see the other findings, or the reason under the table of `npu-observe top` on {node}"
-            checks.append(warn("slices", f"{name} is not offered", fix))
-        elif taint := untolerated(entry.spec.get("taints", ()), ()):
-            checks.append(warn("slices", f"{name} is tainted {taint}", taint_advice.advice(taint)))
-        elif entry.text("vnpuMode") not in (None, mode):
-            message = f"{name} is offered in {entry.text('vnpuMode')} mode, but set to {mode}"
-            checks.append(
-                warn("slices", message, "wait for its claims to end, or give doctor the daemon's --config")
-            )
+    checks = list(_judge_devices(survey, offered, disabled))
+    if node in index.incomplete:
+        checks.append(fail("slices", "some of the node's ResourceSlices are missing or doubled", _REPUBLISH))
     is_exposed = any(entry.shareable for entry in entries) and len(offered) == len(entries) > 1
     if is_exposed and features.has_scheduler_bugs(await features.minor_version(client)):
         message = (
@@ -73,6 +84,35 @@ async def _slices(survey: Survey, client: Client) -> list[Check]:
         )
         checks.append(warn("slices", message, "use --placeholders auto, or upgrade to Kubernetes 1.35"))
     return checks or [ok("slices", f"{counted(len(offered), 'chip')} offered")]
+
+
+def _judge_devices(
+    survey: Survey, offered: dict[str, SliceDevice], disabled: set[str] | None
+) -> Iterator[Check]:
+    """`disabled` is None if the feature gates are unknown."""
+    supported = features.supported(survey.allocatable.values(), disabled or ())
+    layout = resourceslice.slices(supported, survey.vendor, taints=True, placeholders=False)
+    wanted = {device["name"]: device for devices in layout for device in devices}
+    differences = resourceslice.differences(wanted.values(), (entry.spec for entry in offered.values()))
+    # Without taints, a chip also leaves the slice for reasons that only the daemon knows, such as a reset.
+    must_list_all = not offered or (disabled is not None and TAINT_GATE not in disabled)
+    for name in {**survey.allocatable, **offered}:
+        entry, is_usable = offered.get(name), name in wanted and "taints" not in wanted[name]
+        if entry is None and is_usable and must_list_all:
+            yield fail("slices", f"{name} can be used, but is not offered", _REPUBLISH)
+        elif entry is None:
+            fix = "see the other findings, or the reason under the table of `npu-observe top` on this node"
+            yield warn("slices", f"{name} is not offered", fix)
+        elif taint := untolerated(entry.spec.get("taints", ()), ()):
+            yield warn("slices", f"{name} is tainted {taint}", taint_advice.advice(taint))
+        elif name in survey.modes and entry.text("vnpuMode") not in (None, survey.modes[name]):
+            message = f"{name} is offered in {entry.text('vnpuMode')} mode, but set to {survey.modes[name]}"
+            yield warn("slices", message, "wait for its claims to end, or give doctor the daemon's --config")
+        elif not is_usable:
+            yield fail("slices", f"{name} cannot be used, but is still offered", _REPUBLISH)
+        elif name in differences:
+            message = f"{name} is offered with other attributes or capacities than it should have"
+            yield warn("slices", message, f"give doctor the daemon's options; if it has them, {_REPUBLISH}")
 
 
 async def _classes(survey: Survey, client: Client) -> list[Check]:
@@ -87,7 +127,7 @@ async def _classes(survey: Survey, client: Client) -> list[Check]:
 
 
 def judge_classes(survey: Survey, classes: list[Json], has_placeholders: bool) -> Iterator[Check]:
-    """Against this node's chip in every mode, as a change of mode must not spring a surprise."""
+    """Tries each class on this node's chip in every mode, so that a change of mode brings no surprise."""
     settings = (SharingMode(), SharingMode(Mode.HARD), *(SharingMode(Mode.SOFT, policy) for policy in Policy))
     chip, driver = survey.inventory.devices[0], survey.vendor.driver_name
     offers = [AllocatableDevice(device=chip, sharing=setting, share_count=2) for setting in settings]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from dra.kube.client import CORE_API, RESOURCE_API, Json, object_path
-from dra.kube.objects.event import event_time
-from dra.kube.objects.meta import condition
+from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json, object_path
+from dra.kube.objects.event import event_device, event_time
+from dra.kube.objects.meta import condition, reading
 from dra.kube.objects.pod import claim_names
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.wording import counted, some
@@ -74,6 +74,8 @@ async def explain_pending(access: Access, pod: Json, explanation: Explanation) -
         )
     if needs.findings:
         explanation.verdict, explanation.summary = Verdict.BLOCKED, "is Pending: no node can take it"
+        if all(finding.cause is Cause.UNKNOWN for finding in needs.findings):
+            explanation.verdict, explanation.summary = Verdict.CANNOT_TELL, "is Pending: cannot tell why"
         explanation.findings += needs.findings
         return
     classes = classes or {}
@@ -112,6 +114,14 @@ def conclude(explanation: Explanation) -> None:
 
 
 def judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSnapshot) -> NodeVerdict:
+    try:
+        with reading("objects of node", {"metadata": {"name": name}}):
+            return _judge_node(name, pod, needs, cluster)
+    except ApiError as error:  # the other nodes still get their answer
+        return NodeVerdict(name, Verdict.CANNOT_TELL, [Finding(Cause.UNKNOWN, str(error))])
+
+
+def _judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSnapshot) -> NodeVerdict:
     node = cluster.nodes[name]
     if node and (obstacle := node_filters.node_obstacle(pod, node) or _tied_elsewhere(node, needs)):
         return NodeVerdict(name, Verdict.BLOCKED, [obstacle])
@@ -171,7 +181,9 @@ async def _read_claims(access: Access, pod: Json, classes: Mapping[str, Json], n
     }
     seen: set[str] = set()
     for label, name in claim_names(pod).items():
-        if name is None:
+        if name is None and not templates[label]:
+            needs.findings.append(_too_new(f"the source of the claim {label}"))
+        elif name is None:
             path = object_path(RESOURCE_API, "resourceclaimtemplates", templates[label], namespace)
             needs.findings.append(
                 await _unmade(access, pod, templates[label], await access.client.find(path) is not None)
@@ -199,16 +211,24 @@ async def _unmade(access: Access, pod: Json, template: str, exists: bool) -> Fin
     return Finding(Cause.CLAIM, f"no claim has been made from the template {template}{why}")
 
 
+def _too_new(part: str) -> Finding:
+    return Finding(
+        Cause.UNKNOWN, f"{part} is of a kind that this version does not know", "upgrade npu-observe"
+    )
+
+
 def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json]) -> None:
     if claim.get("status", {}).get("allocation"):
         needs.allocated.append(claim)
         return
-    devices = claim["spec"].get("devices", {})
+    devices = claim.get("spec", {}).get("devices", {})
     for request in devices.get("requests", ()):
         options = {f"{request['name']}/{each['name']}": each for each in request.get("firstAvailable", ())}
         alternatives = []
-        for name, spec in (options or {request["name"]: request["exactly"]}).items():
-            if device_class := classes.get(spec["deviceClassName"]):
+        for name, spec in (options or {request["name"]: request.get("exactly")}).items():
+            if not spec or spec.get("allocationMode", "ExactCount") not in ("ExactCount", "All"):
+                needs.findings.append(_too_new(f"the request {label}/{name}"))
+            elif device_class := classes.get(spec["deviceClassName"]):
                 alternatives.append(DeviceRequest(label, name, spec, device_class))
             else:
                 message = f"DeviceClass {spec['deviceClassName']} does not exist"
@@ -219,6 +239,8 @@ def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json]
         needs.demand.requests.append(alternatives)
     for each in devices.get("constraints", ()):
         attribute = each.get("matchAttribute") or each.get("distinctAttribute", "")
+        if not attribute:
+            needs.findings.append(_too_new(f"a constraint of the claim {label}"))
         needs.demand.constraints.append(
             Constraint(label, each.get("requests", ()), attribute, "distinctAttribute" in each)
         )
@@ -235,8 +257,8 @@ async def _add_driver_warnings(access: Access, nodes: list[NodeVerdict]) -> None
     latest: dict[tuple[str, str], Json] = {}
     for event in sorted(events or (), key=event_time):
         is_health = event.get("reason") in ("DeviceUnhealthy", "DeviceRecovered")
-        topic = event.get("message", "").partition(" ")[0] if is_health else event.get("reason", "")
-        latest[event["involvedObject"]["name"], topic] = event
+        topic = f"health {event_device(event)}" if is_health else event.get("reason", "")
+        latest[event["involvedObject"].get("name"), topic] = event
     for (node, _), event in latest.items():
         if node in short and event.get("type") == "Warning" and event.get("reason") in _WITHHOLDING:
             message = f"the driver reported at {event.get('lastTimestamp')}: {event.get('message')}"

@@ -1,7 +1,7 @@
 """Explains a pod or a Job, whatever stage it is at."""
 
 from dra.kube.client import CORE_API, RESOURCE_API, Client, Json, object_path
-from dra.kube.objects.meta import condition
+from dra.kube.objects.meta import condition, reading
 from dra.kube.objects.pod import claim_names, extended_claim_name
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.errors import UserError
@@ -13,8 +13,8 @@ from npu_observe.explain.pending import explain_pending
 from npu_observe.explain.result import Explanation, Verdict
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+# Signs in what kubelet and the container runtime say. The driver's own refusals name their fix themselves.
 _FIXES = {
-    "no hard vNPU template matches": "ask for the aiCore and aiCPU of a listed template, or leave aiCPU out",
     "is not registered": "start the driver on this node",
     "unresolvable CDI devices": "the runtime does not find the CDI file; run `npu-observe doctor` there",
     "libboundscheck.so": "install vCANN-RT's files on the node, or correct softShareMounts",
@@ -28,7 +28,8 @@ async def explain(client: Client, kind: str, namespace: str, name: str) -> Expla
     found = await access.client.find(object_path(api, f"{kind}s", name, namespace))
     if found is None:
         raise UserError(f"there is no {kind} {name} in the namespace {namespace}; choose another with -n")
-    explanation = await (_pod if kind == "pod" else _job)(access, found)
+    with reading(kind, found):
+        explanation = await (_pod if kind == "pod" else _job)(access, found)
     if access.forbidden:
         explanation.notes.append(f"You may not {', or '.join(access.forbidden)}; this is what shows without.")
     return explanation
@@ -69,16 +70,16 @@ async def _placed(access: Access, pod: Json, node: str) -> Explanation:
     findings = []
     for container in containers:
         waiting, ended = (
-            container["state"].get("waiting"),
+            container.get("state", {}).get("waiting"),
             container.get("lastState", {}).get("terminated", {}),
         )
-        ended = container["state"].get("terminated", ended)
-        if "running" not in container["state"] and ended.get("reason") == "StartError":
+        ended = container.get("state", {}).get("terminated", ended)
+        if "running" not in container.get("state", {}) and ended.get("reason") == "StartError":
             findings.append(_failure(Cause.CONTAINER, f"{container['name']}: {ended.get('message')}"))
         elif waiting and waiting.get("reason") not in _ORDINARY_WAITS:
             message = f"{container['name']}: {waiting.get('reason')}: {waiting.get('message', '')}"
             findings.append(_failure(Cause.CONTAINER, message))
-    has_begun = findings or any("waiting" not in container["state"] for container in containers)
+    has_begun = findings or any("waiting" not in container.get("state", {}) for container in containers)
     if not has_begun and condition(pod, "PodReadyToStartContainers").get("status") != "True":
         findings += _from_events(await access.events(pod))
     if findings:

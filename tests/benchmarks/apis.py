@@ -70,7 +70,7 @@ class RealApi:
 
 
 class StandInApi:
-    """It ignores selectors, so each daemon needs its own."""
+    """The fake API server, in the benchmark's own process."""
 
     def __init__(self, kubeconfig):
         self.kubeconfig = kubeconfig

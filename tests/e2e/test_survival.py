@@ -87,22 +87,23 @@ def test_pods_in_every_mode_outlive_each_outage(cluster):
 # Runs the daemon with its first watches set to resume from long ago, so that the real server expires them.
 EXPIRING = """
 import sys
-from dra.kube.watching import Watch
+from dra.kube.informer import Informer
 from npu_observe.cli.main import main
 
-follow, expired = Watch._follow, set()
+follow, expired = Informer._follow, set()
 
-async def from_long_ago(self, version, backoff):
+async def from_long_ago(self, backoff):
     if self in expired:
-        return await follow(self, version, backoff)
+        return await follow(self, backoff)
     expired.add(self)
+    self._version = "1"
     try:
-        await follow(self, "1", backoff)
+        await follow(self, backoff)
     except Exception as error:
         print("watch ended with", error.status, flush=True)
         raise
 
-Watch._follow = from_long_ago
+Informer._follow = from_long_ago
 sys.exit(main(sys.argv[1:]))
 """
 

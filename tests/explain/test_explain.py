@@ -3,7 +3,7 @@
 import pytest
 
 from dra.hardware.vendor import Host
-from dra.kube import features, kubeconfig
+from dra.kube import features
 from dra.kube.client import ApiError, Client
 from dra.kube.objects import resourceslice
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
@@ -260,12 +260,46 @@ async def test_a_container_that_cannot_start_shows_its_error_as_plain_text(api):
     assert "fix: install vCANN-RT" in text
 
 
-def test_credentials_and_namespace_come_from_the_kubeconfig_that_has_the_context(tmp_path, monkeypatch):
-    config = tmp_path / "second"
-    config.write_text("current-context: c\ncontexts: [{name: c, context: {namespace: team-a}}]")
-    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{config}")
-    assert kubeconfig.find_kubeconfig(None) == config
-    assert kubeconfig.default_namespace(config, None) == "team-a"
+async def test_a_chips_latest_event_is_found_by_its_annotation_and_not_by_its_words(api):
+    api.node("a", SharingMode())
+    reports = [("DeviceUnhealthy", "npu-1"), ("DeviceUnhealthy", "npu-2"), ("DeviceRecovered", "npu-1")]
+    for second, (reason, device) in enumerate(reports):
+        event = {
+            "type": "Warning",
+            "reason": reason,
+            "message": f"chip {device}",
+            "involvedObject": {"name": "a"},
+        }
+        event["metadata"] = {"annotations": {"npu-observe.io/device": device}}
+        api.objects["events"].append({**event, "lastTimestamp": f"2026-01-01T00:00:0{second}Z"})
+    findings = (await api.explain(whole(count=3))).nodes[0].findings
+    assert [each.message for each in findings if each.cause == "withheld"] == [
+        "the driver reported at 2026-01-01T00:00:01Z: chip npu-2"
+    ]
+
+
+async def test_a_huge_quantity_is_refused_in_the_users_own_words(api):
+    api.node("a", SOFT)
+    (finding,) = (await api.explain(share(memory="1e102"))).nodes[0].findings
+    assert finding.message == "memCapacity 1e102 is more than one device gives (it has 32Gi)"
+
+
+@pytest.mark.parametrize(
+    ("asked", "constraints"),
+    [(whole(allocationMode="Some"), []), (whole(selectors=[{"rego": {}}]), []), (whole(), [{"nearTo": "x"}])],
+)
+async def test_what_a_newer_release_added_to_a_claim_is_not_guessed_at(api, asked, constraints):
+    api.node("a", SharingMode())
+    explanation = await api.explain(asked, constraints=constraints)
+    assert explanation.verdict == "cannot-tell"
+    assert "this version does not know" in render.as_text(explanation)
+
+
+async def test_a_slice_that_cannot_be_read_costs_only_its_node(api):
+    api.node("a", SOFT)
+    api.node("b", SOFT)["devices"][0]["capacity"]["coreCapacity"] = {"values": ["1", "2"]}
+    explanation = await api.explain(share())
+    assert [node.verdict for node in explanation.nodes] == ["fits", "cannot-tell"]
 
 
 def test_an_unusable_kubeconfig_gets_one_line(tmp_path, capsys):

@@ -1,12 +1,32 @@
 """Reads the fields that Kubernetes objects of every kind share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
-from dra.kube.client import Json
+from dra.kube.client import ApiError, Json
+
+_LATEST = 2**63 / 1e9  # later times do not fit a span's nanoseconds
+
+
+@contextmanager
+def reading(kind: str, found: Json) -> Iterator[None]:
+    """Turns a shape that we do not expect into an error that names the object."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise ApiError(
+            f"cannot read the {kind} {found.get('metadata', {}).get('name')}: {error!r}"
+        ) from error
 
 
 def timestamp(text: str | None) -> float | None:
-    return datetime.fromisoformat(text).timestamp() if text else None
+    """Returns Unix seconds. Tenants can write some times, so one that cannot be real counts as absent."""
+    try:
+        seconds = datetime.fromisoformat(text or "").timestamp()
+    except (ValueError, OverflowError):
+        return None
+    return seconds if 0 <= seconds < _LATEST else None
 
 
 def full_name(found: Json) -> str:
@@ -15,5 +35,5 @@ def full_name(found: Json) -> str:
 
 def condition(found: Json, kind: str) -> Json:
     return next(
-        (each for each in found.get("status", {}).get("conditions") or () if each["type"] == kind), {}
+        (each for each in found.get("status", {}).get("conditions") or () if each.get("type") == kind), {}
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dra.kube.client import Json
-from dra.kube.objects.meta import condition, timestamp
+from dra.kube.objects.meta import condition, reading, timestamp
 from dra.kube.quantity import quantity
 from dra.model.pods import ClaimUse, Container, Pod
 
@@ -21,7 +21,8 @@ def claim_names(pod: Json) -> dict[str, str | None]:
     return {
         each["name"]: each.get("resourceClaimName") or made.get(each["name"])
         for each in pod.get("spec", {}).get("resourceClaims", ())
-        if made.get(each["name"], "unmade") is not None  # a null name means that no claim is needed
+        if made.get(each["name"], "unmade")
+        is not None  # a status without a name means that no claim is needed
     }
 
 
@@ -31,6 +32,11 @@ def extended_claim_name(pod: Json) -> str | None:
 
 
 def parse_pod(pod: Json) -> Pod:
+    with reading("pod", pod):
+        return _pod(pod)
+
+
+def _pod(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod.get("spec", {}), pod.get("status", {})
     names = {label: name for label, name in claim_names(pod).items() if name}
     scheduled = condition(pod, "PodScheduled")

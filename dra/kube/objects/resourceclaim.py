@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 
 from dra.kube.client import Json
-from dra.kube.objects.meta import timestamp
+from dra.kube.objects.meta import reading, timestamp
 from dra.kube.objects.resourceslice import taint_key
 from dra.kube.quantity import quantity
 from dra.model.allocations import Allocation, AllocationResult
@@ -19,18 +19,18 @@ _CLASS_POLICIES = {"elastic": Policy.ELASTIC, "fixed": Policy.FIXED_SHARE, "best
 
 
 def parse_claim(claim: Json, driver: str, node: str) -> Allocation:
+    with reading("claim", claim):
+        return _allocation(claim, driver, node)
+
+
+def _allocation(claim: Json, driver: str, node: str) -> Allocation:
     metadata, status = claim["metadata"], claim.get("status", {})
-    pods = tuple(
-        PodRef(user["name"], user["uid"])
-        for user in status.get("reservedFor", ())
-        if user["resource"] == "pods"
-    )
+    pods, consumers = reserved_pods(claim), status.get("reservedFor", ())
+    first_uid = pods[0].uid if pods else consumers[0]["uid"] if consumers else ""
     owned = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences", ()))
     from_template = owned or any(key in (metadata.get("annotations") or {}) for key in _GENERATED)
     ref = ClaimRef(metadata["namespace"], metadata["name"], metadata["uid"])
-    trace_id = trace_id_for(
-        ref.uid, from_template=from_template, node=node, first_pod_uid=pods[0].uid if pods else ""
-    )
+    trace_id = trace_id_for(ref.uid, from_template=from_template, node=node, first_pod_uid=first_uid)
     identity = Claim(
         ref=ref,
         trace_id=trace_id,
@@ -56,8 +56,26 @@ def parse_claim(claim: Json, driver: str, node: str) -> Allocation:
         if entry["driver"] == driver and entry["pool"] != node and not entry.get("adminAccess")
     )
     return Allocation(
-        claim=identity, results=tuple(results), config_error=config_error, in_other_pools=elsewhere
+        claim=identity,
+        results=tuple(results),
+        config_error=config_error,
+        in_other_pools=elsewhere,
+        reserved=bool(consumers),
     )
+
+
+def reserved_pods(claim: Json) -> tuple[PodRef, ...]:
+    consumers = claim.get("status", {}).get("reservedFor", ())
+    return tuple(PodRef(each["name"], each["uid"]) for each in consumers if _is_pod(each))
+
+
+def is_reserved_for_group(claim: Json) -> bool:
+    """The claim of a PodGroup lists the group in place of its pods."""
+    return not all(map(_is_pod, claim.get("status", {}).get("reservedFor", ())))
+
+
+def _is_pod(consumer: Json) -> bool:
+    return consumer["resource"] == "pods" and not consumer.get("apiGroup")
 
 
 def _allocated_at(claim: Json) -> float | None:
@@ -102,9 +120,10 @@ def _configured(result: AllocationResult, request: str, configs: list[Json], dri
         opaque, scope = config.get("opaque", {}), config.get("requests")
         if opaque.get("driver") != driver or (scope and not {request, result.request} & set(scope)):
             continue
-        document = parse_document(
-            json.dumps(opaque.get("parameters"), ensure_ascii=False), "the claim's config"
-        )
+        text = json.dumps(opaque.get("parameters"), ensure_ascii=False)
+        if "\ufffd" in text:  # decoding puts it in place of what is not Unicode
+            raise InputError("the claim's config: holds text that is not valid Unicode; correct it")
+        document = parse_document(text, "the claim's config")
         fields = document.fields("apiVersion", "kind", "template", "shared")
         if not fields["template"].absent and result.mode is Mode.HARD:
             result = dataclasses.replace(result, template=fields["template"].text())

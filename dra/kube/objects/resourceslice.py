@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import Protocol
 
@@ -24,8 +25,17 @@ PATH = f"{RESOURCE_API}/resourceslices"
 # The 1.34 scheduler checks a request's k-th device against the slice's k-th entry, and a claim
 # holds at most 32 devices. Entries that always have room make that check pass.
 PLACEHOLDERS = 32
-CHIPS_PER_SLICE = 64
+DEVICES_PER_SLICE = 64  # the limit from 1.35 once any device has a taint; placeholders count too
 _LONGEST_TEXT = 64
+# A newer server may give defaults to fields that we do not know, so only these are compared.
+_DEVICE_FIELDS = (
+    "name",
+    "attributes",
+    "allowMultipleAllocations",
+    "consumesCounters",
+    "bindingConditions",
+    "bindsToNode",
+)
 
 
 class DeviceDescriber(Protocol):
@@ -95,7 +105,7 @@ class SliceDevice:
         return [
             (row[0], int(row[1]), int(row[2]))
             for row in rows
-            if len(row) == 3 and "".join(row[1:]).isdecimal()
+            if len(row) == 3 and row[1].isdecimal() and row[2].isdecimal()
         ]
 
 
@@ -125,10 +135,11 @@ def slices(
     listed = [device for offer, device in usable if taints or not offer.taint]
     is_shared = any(offer.sharing.mode is not Mode.FULL for offer, _ in usable)
     lead = _placeholders([device for _, device in usable]) if placeholders and is_shared else []
-    starts = range(0, len(listed), CHIPS_PER_SLICE)
-    return [
-        _renumbered(lead, part) + listed[start : start + CHIPS_PER_SLICE] for part, start in enumerate(starts)
-    ] or [[]]
+    room = DEVICES_PER_SLICE - len(lead)
+    starts = range(0, len(listed), room)
+    return [_renumbered(lead, part) + listed[start : start + room] for part, start in enumerate(starts)] or [
+        []
+    ]
 
 
 def _device(offer: AllocatableDevice, vendor: DeviceDescriber) -> Json:
@@ -193,16 +204,60 @@ def _renumbered(placeholders: Sequence[Json], part: int) -> list[Json]:
     return [{"name": f"{PLACEHOLDER_PREFIX}{number:02}", **entry} for number, entry in numbered]
 
 
-def comparable(devices: Sequence[Json]) -> list[Json]:
-    """The server rewrites quantities and stamps taints."""
-    return [
+class Difference(StrEnum):
+    """How a stored device differs from what it should be."""
+
+    MISSING = "missing"
+    EXTRA = "extra"
+    TAINTS = "taints"
+    DESCRIPTION = "description"  # its attributes or capacities
+
+
+def newest_generation(specs: Sequence[Json]) -> tuple[list[Json], bool]:
+    """Returns those of a pool's slice specs that the scheduler uses, and whether they are all there."""
+    newest = max((spec["pool"].get("generation", 0) for spec in specs), default=0)
+    current = [spec for spec in specs if spec["pool"].get("generation", 0) == newest]
+    return current, {spec["pool"].get("resourceSliceCount") for spec in current} == {len(current)}
+
+
+def differences(wanted: Iterable[Json], stored: Iterable[Json]) -> dict[str, Difference]:
+    """Compares two lists of devices by name, and leaves out the placeholders."""
+    ours, theirs = (
         {
-            **device,
-            "capacity": _by_value(device.get("capacity", {})),
-            "taints": [(t["key"], t.get("value"), t["effect"]) for t in device.get("taints", ())],
+            each["name"]: comparable(each)
+            for each in devices
+            if not each["name"].startswith(PLACEHOLDER_PREFIX)
         }
-        for device in devices
-    ]
+        for devices in (wanted, stored)
+    )
+    found = {}
+    for name, device in ours.items():
+        if name not in theirs:
+            found[name] = Difference.MISSING
+        elif device["taints"] != theirs[name]["taints"]:
+            found[name] = Difference.TAINTS
+        elif device != theirs[name]:
+            found[name] = Difference.DESCRIPTION
+    return found | {name: Difference.EXTRA for name in theirs if name not in ours}
+
+
+def comparable(device: Json) -> Json:
+    """Leaves out what the server changes: it rewrites quantities, and stamps taints with a time."""
+    capacities = {
+        name: [each.get("value", 0), *_policy(each.get("requestPolicy", {}))]
+        for name, each in device.get("capacity", {}).items()
+    }
+    return {key: device.get(key) or None for key in _DEVICE_FIELDS} | {
+        "capacity": _by_value(capacities),
+        "taints": [(each["key"], each.get("value"), each.get("effect")) for each in device.get("taints", ())],
+    }
+
+
+def _policy(policy: Json) -> list[object]:
+    limits = {
+        key: each for key, each in policy.get("validRange", {}).items() if key in ("min", "max", "step")
+    }
+    return [policy.get("default", []), policy.get("validValues", []), limits]
 
 
 def _by_value(part: object) -> object:

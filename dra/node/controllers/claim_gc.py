@@ -69,7 +69,7 @@ class ClaimCollector:
                 found = await informers.claims.find(claim.ref.namespace, claim.ref.name)
                 self._due[uid] = now + _RECHECK_SECONDS
                 record = self._node.store.records.get(uid)
-                is_wanted = found and found.claim.ref.uid == uid and found.results and found.claim.pods
+                is_wanted = found and found.claim.ref.uid == uid and found.results and found.reserved
                 if record and record.claim is claim and not is_wanted:
                     message = f"claim {claim.ref} has ended, but kubelet never released it; releasing it"
                     self._node.report(Event("ClaimForgotten", message))

@@ -75,7 +75,7 @@ class DraDriver(AllocatingDriver):
             options.kubelet_dir, vendor.driver_name, options.node_name, self._claims, calls
         )
         self._slices = SlicePublisher(
-            self.informers.client, self._own_node, vendor, options.placeholders, node.report
+            self.informers.client, self._own_node, vendor, options.placeholders, node.report, node.clock
         )
         self._config_nodes = ConfigNodesController(node, self.informers.client)
         self._node_problem = "the node has not been read yet"

@@ -3,13 +3,19 @@
 import dataclasses
 
 from dra.kube.client import RESOURCE_API, Client, Json, object_path
-from dra.kube.objects.resourceclaim import parse_claim
+from dra.kube.objects.resourceclaim import allocation_results, is_reserved_for_group, parse_claim
 from dra.model.allocations import Allocation, AllocationResult
-from dra.model.claims import Claim, ClaimRef
+from dra.model.claims import Claim, ClaimRef, PodRef
 from dra.model.devices import Mode
 from dra.model.pods import Pod
 from dra.node.kube.pods import Pods
 from dra.util.errors import RefusedError
+
+
+def _with_members(allocation: Allocation, members: list[Pod]) -> Allocation:
+    """Adds to a group's claim those of this node's pods that name it."""
+    pods = dict.fromkeys((*allocation.claim.pods, *(PodRef(pod.name, pod.uid) for pod in members)))
+    return dataclasses.replace(allocation, claim=dataclasses.replace(allocation.claim, pods=tuple(pods)))
 
 
 class Claims:
@@ -23,7 +29,11 @@ class Claims:
 
     async def find(self, namespace: str, name: str) -> Allocation | None:
         claim = await self._get(namespace, name)
-        return parse_claim(claim, self._driver, self._node) if claim else None
+        if claim is None:
+            return None
+        allocation = parse_claim(claim, self._driver, self._node)
+        is_grouped = is_reserved_for_group(claim)
+        return _with_members(allocation, self._pods.using((namespace, name))) if is_grouped else allocation
 
     async def _get(self, namespace: str, name: str) -> Json | None:
         return await self._client.find(object_path(RESOURCE_API, "resourceclaims", name, namespace))
@@ -37,16 +47,21 @@ class Claims:
             raise RefusedError(
                 f"claim {ref} was replaced: its UID is {claim['metadata']['uid']}, not {ref.uid}"
             )
-        allocated = claim.get("status", {}).get("allocation")
-        if allocated is None:
+        allocation = parse_claim(claim, self._driver, self._node)
+        if "allocation" not in claim.get("status", {}):
             raise RefusedError(f"claim {ref} is not allocated")
-        for entry in allocated.get("devices", {}).get("results", ()):
+        for entry in allocation_results(claim):
             if entry["driver"] == self._driver and entry["pool"] != self._node:
                 raise RefusedError(f"claim {ref} was given a device of {entry['pool']}, not of {self._node}")
-        allocation = parse_claim(claim, self._driver, self._node)
         is_sliced = any(result.mode is not Mode.FULL for result in allocation.results)
         must_know = is_sliced or len({result.request for result in allocation.results}) > 1
         pods = await self._pods_of(allocation.claim, must_know)
+        if is_reserved_for_group(claim):
+            members = self._pods.using((ref.namespace, ref.name))
+            if must_know and not members:
+                members = await self._pods.fetch_using((ref.namespace, ref.name))
+            allocation = _with_members(allocation, members)
+            pods = tuple({pod.uid: pod for pod in (*pods, *members)}.values())
         neighbours = await self._neighbours(ref, pods) if is_sliced else {}
         return dataclasses.replace(allocation, pods=pods, neighbours=neighbours)
 

@@ -4,11 +4,16 @@ import logging
 from collections.abc import Callable, Mapping
 
 from dra.kube.client import ApiError, Client, Json, object_path
-from dra.kube.informer import Reflector
+from dra.kube.informer import Informer
 from dra.util.backoff import Backoff
 from dra.util.tasks import Signal
 
 log = logging.getLogger(__name__)
+_Metadata = tuple[str, Mapping[str, str]]  # UID and labels
+
+
+def _metadata(node: Json) -> _Metadata:
+    return node["metadata"]["uid"], node["metadata"].get("labels", {})
 
 
 class OwnNode:
@@ -24,7 +29,9 @@ class OwnNode:
         self._wanted: Mapping[str, str] = {}
         self._written: Mapping[str, str] = {}
         self._wake = Signal()
-        self.watch = Reflector(client, "/api/v1/nodes", f"metadata.name={name}", self._listed, self._changed)
+        self.watch = Informer(
+            client, "/api/v1/nodes", _metadata, self._changed, field_selector=f"metadata.name={name}"
+        )
 
     @property
     def known(self) -> bool:
@@ -36,19 +43,15 @@ class OwnNode:
         return self._uid
 
     async def read(self) -> None:
-        """For when the watch has not delivered: another driver's RBAC may allow only `get`."""
+        """Reads the Node once, for when the watch has not delivered: RBAC may allow only `get`."""
         node = await self._client.find(self._path)
         if node is None:
             raise ApiError(f"there is no node {self.name}; check --node-name")
-        self._changed(node, False)
+        self._changed(None, _metadata(node), False)
 
-    def _listed(self, items: list[Json]) -> None:
-        for item in items:
-            self._changed(item, False)
-
-    def _changed(self, item: Json, deleted: bool) -> None:
-        self._uid = "" if deleted else item["metadata"]["uid"]
-        labels = item["metadata"].get("labels") or {}
+    def _changed(self, _: _Metadata | None, node: _Metadata, deleted: bool) -> None:
+        uid, labels = node
+        self._uid = "" if deleted else uid
         if labels != self._labels:
             self._labels = labels
             self._on_labels(labels)
@@ -75,6 +78,7 @@ class OwnNode:
                 if changes:
                     await self._client.request("PATCH", self._path, {"metadata": {"labels": changes}})
                 self._written, retry_in = wanted, None
+                backoff.reset()
             except ApiError as error:
                 log.warning("cannot label the node: %s", error)
-                retry_in = backoff.pause()
+                retry_in = error.pause(backoff.pause())

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
-from dra.kube.client import Client, Json, object_path
-from dra.kube.informer import Reflector
-from dra.kube.objects.pod import parse_pod
+from dra.kube.client import Client, object_path
+from dra.kube.informer import Informer
+from dra.kube.objects.pod import claim_names, parse_pod
 from dra.model.pods import Pod
 
 ClaimName = tuple[str, str]  # namespace and name
@@ -19,11 +19,12 @@ class Pods:
         self._client = client
         self._on_change = on_change
         self._by_claim: dict[ClaimName, dict[str, Pod]] = {}
-        self.by_uid: dict[str, Pod] = {}
-        self.watch = Reflector(client, "/api/v1/pods", f"spec.nodeName={node}", self._listed, self._changed)
+        self._selector = f"spec.nodeName={node}"
+        self.watch = Informer(client, "/api/v1/pods", parse_pod, self._changed, field_selector=self._selector)
+        self.by_uid = self.watch.cache
 
     def using(self, claim: ClaimName) -> list[Pod]:
-        """Those that have not finished."""
+        """Returns the pods that name the claim and have not finished."""
         return list(self._by_claim.get(claim, {}).values())
 
     def named(self, namespace: str, name: str) -> Pod | None:
@@ -33,8 +34,16 @@ class Pods:
         pod = await self._client.find(object_path("/api/v1", "pods", name, namespace))
         return parse_pod(pod) if pod else None
 
+    async def fetch_using(self, claim: ClaimName) -> list[Pod]:
+        """Like `using`, but asks the server, as the watch may lag behind kubelet's."""
+        namespace, name = claim
+        path = object_path("/api/v1", "namespaces", namespace) + "/pods"
+        items = await self._client.items(path, fieldSelector=self._selector)
+        pods = (parse_pod(item) for item in items if name in claim_names(item).values())
+        return [pod for pod in pods if not pod.finished]
+
     async def evict(self, pod: Pod) -> None:
-        """Through the Eviction API, which honours disruption budgets."""
+        """Asks the Eviction API once. A disruption budget refuses with 429, and the caller tries again."""
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -42,33 +51,15 @@ class Pods:
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
         await self._client.request(
-            "POST", object_path("/api/v1", "pods", pod.name, pod.namespace) + "/eviction", body
+            "POST", object_path("/api/v1", "pods", pod.name, pod.namespace) + "/eviction", body, retry=False
         )
 
-    def _listed(self, items: list[Json]) -> None:
-        pods = list(map(parse_pod, items))
-        for uid in self.by_uid.keys() - {pod.uid for pod in pods}:
-            self._store(self.by_uid[uid], deleted=True)
-        for pod in pods:
-            self._store(pod, deleted=False)
-
-    def _changed(self, item: Json, deleted: bool) -> None:
-        self._store(parse_pod(item), deleted)
-
-    def _store(self, pod: Pod, deleted: bool) -> None:
-        before = self.by_uid.get(pod.uid)
-        if before == pod and not deleted:
-            return
+    def _changed(self, before: Pod | None, pod: Pod, deleted: bool) -> None:
         for name in before.claims if before else ():
             users = self._by_claim.get((pod.namespace, name), {})
             users.pop(pod.uid, None)
             if not users:
                 self._by_claim.pop((pod.namespace, name), None)
-        if deleted:
-            self.by_uid.pop(pod.uid, None)
-            self._on_change(dataclasses.replace(pod, terminating=True))
-            return
-        self.by_uid[pod.uid] = pod
-        for name in () if pod.finished else pod.claims:
+        for name in () if deleted or pod.finished else pod.claims:
             self._by_claim.setdefault((pod.namespace, name), {})[pod.uid] = pod
-        self._on_change(pod)
+        self._on_change(dataclasses.replace(pod, terminating=True) if deleted else pod)

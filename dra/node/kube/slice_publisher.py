@@ -4,20 +4,30 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from dra.kube import features
 from dra.kube.client import RESOURCE_API, ApiError, Client, Json, object_path
 from dra.kube.features import SHARING_GATE, TAINT_GATE
-from dra.kube.informer import Reflector
+from dra.kube.informer import Informer
 from dra.kube.objects import resourceslice
+from dra.kube.objects.resourceslice import Difference
 from dra.model.allocations import AllocatableDevice, TaintReason
 from dra.model.devices import Mode
 from dra.model.reports import Event
 from dra.node.kube.own_node import OwnNode
 from dra.util.backoff import Backoff
+from dra.util.clock import Clock
 from dra.util.tasks import Signal
 
 log = logging.getLogger(__name__)
+SETTLE_SECONDS = 15.0  # a slice that differs for longer makes the node not ready
+_DIFFERENCES = {
+    Difference.MISSING: "is missing",
+    Difference.EXTRA: "should not be listed",
+    Difference.TAINTS: "has the wrong taints",
+    Difference.DESCRIPTION: "has the wrong attributes or capacities",
+}
 _CONSEQUENCES = {
     SHARING_GATE: "chips in hard or soft mode are not offered; enable it on every Kubernetes component",
     TAINT_GATE: "a withheld chip leaves the slice instead of being tainted",
@@ -34,7 +44,9 @@ class SlicePublisher:
         vendor: resourceslice.DeviceDescriber,
         placeholders: str,
         notify: Callable[[Event], None],
+        clock: Clock | None = None,
     ) -> None:
+        self._clock = clock or Clock()
         self._client = client
         self._node = node
         self._vendor = vendor
@@ -42,32 +54,79 @@ class SlicePublisher:
         self._notify = notify
         self._selector = resourceslice.selector(vendor.driver_name, node.name)
         self._wanted: Sequence[AllocatableDevice] | None = None
-        self._stored: Sequence[AllocatableDevice] | None = None
+        self._published: Sequence[AllocatableDevice] = ()
+        self._stored: dict[str, Json] = {}  # the slices as last seen, by name
         self._versions: dict[str, str] = {}  # of the slices as we left them
         self._is_old_server: bool | None = None
         self._probed = False
         self._wake = Signal()
+        self._failure = "the ResourceSlice is not published yet"
+        self._difference = ""
+        self._differs_since = 0.0
         self.gates_off: set[str] = set()
-        self.problem = "the ResourceSlice is not published yet"
-        self.watch = Reflector(client, resourceslice.PATH, self._selector, self._listed, self._changed)
+        self.watch = Informer(
+            client,
+            resourceslice.PATH,
+            dict,
+            self._changed,
+            field_selector=self._selector,
+            on_connect=self._connected,
+        )
+
+    @property
+    def problem(self) -> str:
+        """Why the scheduler may not see this node as it is. It does not depend on `run` being alive."""
+        is_lasting = self._difference and self._clock.monotonic() - self._differs_since > SETTLE_SECONDS
+        lasting = (
+            f"the stored ResourceSlice is not what it should be: {self._difference}" if is_lasting else ""
+        )
+        return self._failure or lasting
 
     def want(self, offers: Sequence[AllocatableDevice]) -> None:
         if offers != self._wanted:
             self._wanted = offers
+            self._compare()
             self._wake()
 
     def withholds(self, name: str) -> bool:
         """Whether the scheduler has been told to keep new pods off the chip."""
-        return any(offer.device.name == name and offer.taint for offer in self._stored or ())
+        entries = (each for item in self._stored.values() for each in item["spec"].get("devices", ()))
+        is_open = any(each["name"] == name and not each.get("taints") for each in entries)
+        return not is_open and any(offer.device.name == name and offer.taint for offer in self._published)
 
-    def _listed(self, _: list[Json]) -> None:
+    def _connected(self) -> None:
         self._is_old_server, self._probed = None, False  # a restarted server may be newer, or gated otherwise
         self._wake()
 
-    def _changed(self, item: Json, deleted: bool) -> None:
-        known = self._versions.get(item["metadata"]["name"])
+    def _changed(self, _: Json | None, item: Json, deleted: bool) -> None:
+        name = item["metadata"]["name"]
+        known = self._versions.get(name)
         if known is not None if deleted else known != item["metadata"]["resourceVersion"]:
             self._wake()
+        if deleted:
+            self._stored.pop(name, None)
+        else:
+            self._stored[name] = item
+        self._compare()
+
+    def _compare(self) -> None:
+        if self._wanted is None:
+            return
+        if not self._difference:
+            self._differs_since = self._clock.monotonic()
+        specs, is_complete = resourceslice.newest_generation([item["spec"] for item in self._stored.values()])
+        differences = resourceslice.differences(
+            chain.from_iterable(self._slices(self._wanted, placeholders=False)),
+            (device for spec in specs for device in spec.get("devices", ())),
+        )
+        listed = [f"{name} {_DIFFERENCES[kind]}" for name, kind in differences.items()]
+        more = f", and {len(listed) - 3} more chips differ" if len(listed) > 3 else ""
+        self._difference = ", ".join(listed[:3]) + more or ("" if is_complete else "its pool is incomplete")
+
+    def _slices(self, offers: Sequence[AllocatableDevice], *, placeholders: bool) -> list[list[Json]]:
+        offers = features.supported(offers, self.gates_off)
+        taints = TAINT_GATE not in self.gates_off
+        return resourceslice.slices(offers, self._vendor, taints=taints, placeholders=placeholders)
 
     async def run(self) -> None:
         backoff = Backoff()
@@ -79,17 +138,25 @@ class SlicePublisher:
             try:
                 await self._publish(offers)
             except ApiError as error:
-                problem = f"cannot publish the ResourceSlice: {error}"
-                if error.status == 404:
-                    problem += "; DRA needs Kubernetes 1.34, so on older clusters use --driver device-plugin"
-                if error.status != 409 and problem != self.problem:
-                    log.warning("%s", problem)
-                    self.problem = problem
+                self._failed(error)
+                self._compare()
                 retry_in = backoff.pause()
+                await asyncio.sleep(error.pause(0))
             else:
-                self._stored, self.problem, retry_in = offers, "", None
-                backoff.reset()
+                self._published, self._failure = offers, ""
+                self._compare()
+                retry_in = backoff.pause() if self._difference else None  # a webhook may have changed it
+                if not self._difference:
+                    backoff.reset()
                 await asyncio.sleep(0.1)  # never a tight loop against another writer
+
+    def _failed(self, error: ApiError) -> None:
+        failure = f"cannot publish the ResourceSlice: {error}"
+        if error.status == 404:
+            failure += "; DRA needs Kubernetes 1.34, so on older clusters use --driver device-plugin"
+        if error.status != 409 and failure != self._failure:  # a conflict matters only if it lasts
+            log.warning("%s", failure)
+            self._failure = failure
 
     async def _publish(self, offers: Sequence[AllocatableDevice]) -> None:
         is_shared = any(offer.sharing.mode is not Mode.FULL for offer in offers)
@@ -100,13 +167,9 @@ class SlicePublisher:
                 await features.disabled_gates(self._client, self._vendor.driver_name, self._node.name)
             )
             self._probed = True
-        if SHARING_GATE in self.gates_off:
-            offers = [offer for offer in offers if offer.sharing.mode is Mode.FULL]
-        placeholders = is_shared and await self._needs_placeholders()
-        wanted = resourceslice.slices(
-            offers, self._vendor, taints=TAINT_GATE not in self.gates_off, placeholders=placeholders
-        )
+        wanted = self._slices(offers, placeholders=is_shared and await self._needs_placeholders())
         items = await self._client.items(resourceslice.PATH, fieldSelector=self._selector)
+        self._stored = {item["metadata"]["name"]: item for item in items}
         await self._reconcile(wanted, items, await self._node.uid())
 
     async def _reconcile(self, wanted: list[list[Json]], items: list[Json], node_uid: str) -> None:
@@ -136,6 +199,7 @@ class SlicePublisher:
             )
         else:
             stored = await self._client.request("POST", resourceslice.PATH, body)
+        self._stored[stored["metadata"]["name"]] = stored
         self._versions[stored["metadata"]["name"]] = stored["metadata"]["resourceVersion"]
         if stripped := features.dropped_gates(
             body, stored
@@ -152,6 +216,7 @@ class SlicePublisher:
         except ApiError as error:
             if error.status != 404:
                 raise
+        self._stored.pop(metadata["name"], None)
 
     def _body(self, devices: list[Json], generation: int, count: int, node_uid: str) -> Json:
         body = resourceslice.body(self._vendor.driver_name, self._node.name, devices, generation, count)
@@ -197,8 +262,8 @@ async def withdraw(client: Client, driver: str, node: str) -> None:
 
 def _same(body: Json, item: Json) -> bool:
     return bool(
-        body["spec"]["pool"] == item["spec"]["pool"]
+        body["spec"]["pool"].items() <= item["spec"]["pool"].items()
         and body["metadata"]["ownerReferences"] == item["metadata"].get("ownerReferences")
-        and resourceslice.comparable(body["spec"]["devices"])
-        == resourceslice.comparable(item["spec"].get("devices", []))
+        and list(map(resourceslice.comparable, body["spec"]["devices"]))
+        == list(map(resourceslice.comparable, item["spec"].get("devices", ())))
     )

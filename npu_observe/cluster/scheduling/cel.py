@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from dra.kube.client import Json
-from dra.kube.quantity import quantity
+from dra.kube.quantity import exact_quantity
 
 _QUANTITY, _VERSION = b"quantity:", b"semver:"
 _SEMVER = re.compile(r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
@@ -30,9 +30,7 @@ def _pack(number: Decimal) -> bytes:
 
 
 def _quantity(text: str) -> bytes:
-    quantity(text)  # checks it, but rounds up
-    suffix = re.sub(r".*[\d.]", "", text)
-    return _pack(Decimal(text.removesuffix(suffix)) * quantity(f"1e9{suffix}") / 10**9)
+    return _pack(exact_quantity(text))
 
 
 def _number(value: bytes | int) -> Decimal:

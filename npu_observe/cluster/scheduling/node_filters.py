@@ -9,7 +9,7 @@ from npu_observe.cluster.scheduling.findings import Cause, Finding
 def untolerated(taints: Iterable[Json], tolerations: Iterable[Json]) -> str | None:
     """The first taint that keeps a pod off, as kubectl writes it."""
     for taint in taints:
-        if taint["effect"] in ("NoSchedule", "NoExecute") and not any(
+        if taint.get("effect") in ("NoSchedule", "NoExecute") and not any(
             _tolerates(t, taint) for t in tolerations
         ):
             value = f"={taint['value']}" if taint.get("value") else ""

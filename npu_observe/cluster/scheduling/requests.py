@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dra.kube.client import Json
 from dra.kube.objects.resourceslice import SliceDevice
-from dra.kube.quantity import quantity
+from dra.kube.quantity import LARGEST, quantity
 from dra.model import allocations
 from dra.model.devices import MIB
 from npu_observe.cluster.scheduling import cel
@@ -93,8 +93,12 @@ def amount(capacity: str, value: int) -> str:
 
 def unmet_selector(holder: Json, driver: str, device: Json) -> str | None:
     """The first selector of a class's or request's spec that is false."""
-    expressions = (each["cel"]["expression"] for each in holder.get("selectors", ()) if "cel" in each)
-    return next((each for each in expressions if not cel.selects(each, driver, device)), None)
+    for selector in holder.get("selectors", ()):
+        if "cel" not in selector:
+            raise cel.CannotTellError("it is of a kind that this version does not know")
+        if not cel.selects(expression := str(selector["cel"]["expression"]), driver, device):
+            return expression
+    return None
 
 
 def _rounded(asked: int | None, capacity: Json) -> int | None:
@@ -105,7 +109,7 @@ def _rounded(asked: int | None, capacity: Json) -> int | None:
     if "validValues" in policy:
         return min((value for value in map(quantity, policy["validValues"]) if value >= asked), default=None)
     if limits := policy.get("validRange"):
-        least, step = quantity(limits["min"]), quantity(limits.get("step", 1))
+        least, step = quantity(limits.get("min", 0)), max(1, quantity(limits.get("step", 1)))
         asked = least + max(0, -(-(asked - least) // step)) * step
         if "max" in limits and asked > quantity(limits["max"]):
             return None
@@ -125,7 +129,9 @@ def consumption(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int
         if needed is not None and needed <= device.totals[name]:
             taken[name] = needed
             continue
-        wanted = f"{name} {amount(name, asked.get(name, 0))}"
+        is_huge = asked.get(name) == LARGEST
+        size = request.spec["capacity"]["requests"][name] if is_huge else amount(name, asked.get(name, 0))
+        wanted = f"{name} {size}"
         if device.templates:
             listed = ", ".join(
                 f"{each} (aiCore {cores}, aiCPU {cpus})" for each, cores, cpus in device.templates
