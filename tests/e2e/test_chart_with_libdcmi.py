@@ -66,7 +66,9 @@ def reset_a_failed_chip(cluster, host, receiver):
     host.set_faults(0, [HBM_FAULT])
     host.set(0, health=3)
 
-    assert not receiver.wait_for("npu.reset", timeout=60).error
+    reset = receiver.wait_for("npu.reset", timeout=60)
+    assert not reset.error
+    assert list(reset.attributes["npu.device.names"]) == ["npu-0", "npu-1", "npu-2"]
     assert [chip.resets for chip in host.chips.values()] == [1, 1, 1]  # they share an HCCS ring
     schedulable = "npu_device_schedulable"
     until(lambda: [found.value for found in Endpoint(cluster).samples(schedulable)] == [1, 1, 1], "the chips")

@@ -55,7 +55,7 @@ def install_vendor_driver(cluster, directory, version, chips):
     (directory / "usr/local").symlink_to(cluster.path("/usr/local"))
     host = dcmi.Host(directory, "910B4", chips, with_dependency=True, in_pod=True)
     host.node.driver_version = version.encode()
-    hosts.write(cluster.path("/"), "etc/custom_process.cfg")
+    hosts.write(cluster.path("/"), "run/etc/custom_process.cfg")
     first_vnpus = [f"vdavinci{100 + 16 * chip}" for chip in range(chips)]
     for name in (*os.listdir(directory / "dev"), *first_vnpus):
         os.mknod(cluster.path(f"/dev/{name}"), stat.S_IFCHR | 0o666, _NULL_DEVICE)
@@ -65,6 +65,6 @@ def install_vendor_driver(cluster, directory, version, chips):
 def remove_vendor_driver(cluster):
     for path in ("/usr/local/Ascend", "/opt/xpu"):
         shutil.rmtree(cluster.path(path), ignore_errors=True)
-    for pattern in ("dev/*davinci*", "dev/devmm_svm", "dev/hisi_hdc", "etc/custom_process.cfg"):
+    for pattern in ("dev/*davinci*", "dev/devmm_svm", "dev/hisi_hdc", "run/etc/custom_process.cfg"):
         for file in cluster.path("/").glob(pattern):
             file.unlink()
