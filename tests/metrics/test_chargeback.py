@@ -7,6 +7,7 @@ import pytest
 
 from dra.model.claims import ClaimRef, PodRef
 from dra.model.devices import Mode
+from dra.model.holders import UnknownCause, UnknownHolder
 from dra.model.pods import Container
 from dra.model.readings import Reading
 from dra.model.reports import OperationKind
@@ -375,3 +376,23 @@ async def test_claim_cycles_leave_nothing_behind(rig):
         assert await cycles(1500, 1500) - warm < 30_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("pods", "charged"),
+    [(None, 1100), (pod(s.START + 700, phase="Succeeded"), 700), ({}, 100)],
+    ids=["running", "succeeded", "deleted"],
+)
+async def test_a_foreign_claim_is_not_charged_on_the_word_of_a_stale_pod_list(tmp_path, pods, charged):
+    foreign = dataclasses.replace(HELD, foreign=True)
+    rig = await Rig(s.node([CHIP], [foreign], driver="none"), tmp_path).start()
+    await rig.run(100)
+    rig.change(unknown_holders=(UnknownHolder(UnknownCause.POD_LIST, "503"),))
+    await rig.sample(1000)
+    assert (await settled(rig))[0] == 100
+    rig.change(unknown_holders=())
+    if pods is not None:
+        rig.exporter.observe(pods.get("pod-a") or dataclasses.replace(s.pod("a"), terminating=True))
+        rig.change(pods=pods, claims=())
+        rig.exporter.observe(s.operation(OperationKind.LAPSE, foreign))
+    assert (await settled(rig))[0] == charged

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dra.model.claims import Claim
+from dra.model.claims import Api, Claim
 from dra.model.devices import Device
+from dra.model.holders import UnknownCause
 from dra.model.node import NodeState
 from dra.model.pods import Pod
 from npu_observe.attribution.claims import ClaimUsage, pod_uids, quotas
@@ -64,6 +65,7 @@ class Meter:
     # By UID. The values are kept until the claim is confirmed, because a pod can go between two rounds.
     pods: dict[str, Pod | None] = field(default_factory=dict)
     confirmed: bool = False  # this process knows that the claim was in use
+    stale: bool = False  # the pods that we have of it are out of date
     released_at: float | None = None
     sampled_at: float = 0.0
     # Use since `charged_until`. Its `allocated` is the device time in which use was known.
@@ -105,19 +107,25 @@ class Ledger:
 
     def pod_changed(self, pod: Pod) -> None:
         for meter in self.meters.values():
-            if not meter.confirmed and pod.uid in meter.pods:
+            if not meter.confirmed and not meter.stale and pod.uid in meter.pods:
                 meter.pods[pod.uid] = pod
 
     def advance(self, snapshot: UsageSnapshot) -> None:
         state, now = snapshot.state, self._timeline.now()
         self.learn_devices(state)
+        is_pod_list_stale = any(each.cause is UnknownCause.POD_LIST for each in state.unknown_holders)
         by_claim: dict[str, list[ClaimUsage]] = {}
         for usage in snapshot.usages:
             by_claim.setdefault(usage.claim.ref.uid, []).append(usage)
         for usages in by_claim.values():
             meter = self._meter(usages[0].claim, usages, now, state.pods)
             meter.released_at = None
-            meter.confirmed = meter.confirmed or self._catch_up(meter, state, usages, now) is _Use.GOES_ON
+            meter.stale = is_pod_list_stale and usages[0].claim.foreign and usages[0].claim.api is Api.DRA
+            if meter.stale:  # only its pods would tell of its end
+                meter.confirmed = any(usage.processes for usage in usages)
+                meter.pods = dict.fromkeys(meter.pods)
+            elif not meter.confirmed:
+                meter.confirmed = self._catch_up(meter, state, usages, now) is _Use.GOES_ON
             self._measure(meter, usages, now, _MEASURED_SPAN * state.interval)
             if meter.confirmed:
                 self._charge(meter, now)
