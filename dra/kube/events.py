@@ -14,7 +14,7 @@ _LONGEST_MESSAGE = 1024
 
 
 class EventRecorder:
-    """Queues Events about the node and its pods, and posts them in the background."""
+    """Queues Events about the node, its pods and their owners, and posts them in the background."""
 
     def __init__(self, client: Client, node: str) -> None:
         self._client = client
@@ -27,6 +27,13 @@ class EventRecorder:
         subjects += [
             {"kind": "Pod", "name": p.name, "namespace": p.namespace, "uid": p.uid} for p in report.pods
         ]
+        if report.reason == "PodEvicted":  # the pod is about to go, and nobody will describe it again
+            subjects += [
+                {"apiVersion": o.api_version, "kind": o.kind, "name": o.name, "uid": o.uid}
+                | {"namespace": pod.namespace}
+                for pod in report.pods
+                if (o := pod.owner)
+            ]
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for subject in subjects:
             event = {

@@ -22,6 +22,16 @@ class Container:
     resources: tuple[tuple[str, int], ...] = ()  # extended resources that no DRA claim serves, with counts
 
 
+@dataclass(frozen=True, slots=True)
+class Owner:
+    """The object that controls a pod, such as its Job. It is in the pod's namespace."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
     namespace: str
@@ -34,6 +44,7 @@ class Pod:
     containers: tuple[Container, ...] = ()
     claims: tuple[str, ...] = ()  # names of its ResourceClaims
     job: str | None = None
+    owner: Owner | None = None
     traceparent: str | None = None  # the annotation, unchecked
     annotations: tuple[tuple[str, str], ...] = ()  # only those in the domains of its extended resources
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dra.kube.client import Json
 from dra.kube.objects.meta import condition, reading, timestamp
 from dra.kube.quantity import quantity
-from dra.model.pods import ClaimUse, Container, Pod
+from dra.model.pods import ClaimUse, Container, Owner, Pod
 
 _MOST_RESOURCES = 8  # of one container
+_LONGEST_NAME = 253  # the API server does not limit those in an owner reference
 _MOST_ANNOTATIONS = 16
 _MOST_ANNOTATION_CHARACTERS = 4096
 
@@ -57,9 +58,18 @@ def _pod(pod: Json) -> Pod:
         job=next(
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),
+        owner=_owner(metadata),
         traceparent=annotations.get("traceparent", "")[:256] or None,
         annotations=_device_annotations(annotations, containers),
     )
+
+
+def _owner(metadata: Json) -> Owner | None:
+    for owner in metadata.get("ownerReferences", ()):
+        if owner.get("controller") and owner["kind"] != "Node":  # a static pod's Node is no workload
+            fields = (str(owner.get(key, "")) for key in ("apiVersion", "kind", "name", "uid"))
+            return Owner(*(text[:_LONGEST_NAME] for text in fields))
+    return None
 
 
 def _containers(spec: Json, status: Json, names: dict[str, str]) -> Iterator[Container]:
