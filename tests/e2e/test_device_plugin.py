@@ -80,3 +80,22 @@ def test_a_pod_gets_two_rebellions_chips_in_one_group(bare_cluster, receiver, ow
         cluster.remove_workloads()
         until(lambda: not host.groups(), "the group to be destroyed")
         driver.stop()
+
+
+def test_an_observer_calls_no_chip_free_while_kubelet_or_the_api_server_is_away(bare_cluster):
+    cluster, resource = bare_cluster, "huawei.com/Ascend910"
+    driver = cluster.serve("--driver=device-plugin", "--simulate=910B4:4")
+    own_state = f"--state-dir={cluster.scratch('observer')}"
+    observer = cluster.serve("--driver=none", "--simulate=910B4:4", own_state, port=9483)
+    until(lambda: allocatable(cluster, resource) == 4, "four chips")
+    cluster.apply(asking("holder", resource, 3))
+    cluster.wait_running("holder")
+    until(lambda: [each.value("npu_node_free_devices") for each in (driver, observer)] == [1, 1], "one free")
+    for program, cause in (("kubelet", "pod-resources"), ("apiserver", "pod-list")):
+        cluster.stop(program)
+        try:
+            until(lambda cause=cause: observer.value("npu_node_unknown_holders", cause=cause), cause)
+            assert observer.value("npu_node_free_devices") is None
+        finally:
+            cluster.start(program)
+        until(lambda: observer.value("npu_node_free_devices") == 1, "the figure to return")
