@@ -112,6 +112,7 @@ def test_watches_that_the_server_expires_start_over(cluster):
     tenants = Tenants(cluster)
     driver = tenants.driver
     driver.stop()
+    cluster.restart("apiserver")  # the first server still has every change since version 1
     driver.arguments[:3] = [sys.executable, "-c", EXPIRING]
     driver.start()
     until(lambda: driver.log.count("watch ended with 410") == 3, "each watch to expire")
