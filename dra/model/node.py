@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dra.model.claims import Claim
 from dra.model.devices import Device, Mode, Policy
+from dra.model.health import HealthCause
 from dra.model.holders import UnknownHolder
 from dra.model.options import DriverMode
 from dra.model.pods import Pod
@@ -24,6 +25,8 @@ class DeviceState:
     links: Links | None = None
     healthy: bool | None = None  # our verdict; None is unknown
     health_reason: str = ""
+    health_cause: HealthCause | None = None  # None unless it is unhealthy
+    unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts
     schedulable: bool | None = None  # None: we only observe
     withheld_reason: str = ""  # why it is not schedulable
     resource_name: str = ""  # "huawei.com/Ascend910"

@@ -12,7 +12,10 @@ from dra.vendors import registry
 
 def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
     vendor, reason = registry.for_device(name), str(saved.get("unhealthy").get(name) or "")
-    return HealthTracker(vendor.fault_levels if vendor else {}, now, bool(reason), reason)
+    tracker = HealthTracker(vendor.fault_levels if vendor else {}, now, bool(reason), reason)
+    if reason and isinstance(since := saved.get("unhealthy_since").get(name), float):
+        tracker.since = since
+    return tracker
 
 
 class HealthMonitor:
@@ -32,11 +35,18 @@ class HealthMonitor:
             self.trackers[name] = restored_tracker(name, self._saved, self._clock.monotonic())
         return self.trackers[name]
 
+    def release(self, name: str) -> None:
+        """Forget the chip's past, as a person's `uncordon` asks. A fault that is still present stays."""
+        self.of(name).release()
+
     def observe(self, name: str, reading: Reading | None) -> None:
         tracker = self.of(name)
         was_unhealthy, reason = tracker.unhealthy, tracker.reason
         tracker.update(reading, self._config.current.config.health, self._clock.monotonic())
+        tracker.since = (tracker.since or self._clock.time()) if tracker.unhealthy else None
         if tracker.reason != reason:
+            times = self._saved.get("unhealthy_since") | {name: tracker.since}
+            self._saved.set("unhealthy_since", {chip: at for chip, at in times.items() if at})
             reasons = self._saved.get("unhealthy") | {name: tracker.reason}
             self._saved.set("unhealthy", {chip: text for chip, text in reasons.items() if text})
         if tracker.unhealthy != was_unhealthy:

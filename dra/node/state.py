@@ -55,6 +55,8 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         links=sampler.links(name),
         healthy=health.healthy(fresh=sampler.reading(name) is not None),
         health_reason=health.reason,
+        health_cause=health.cause,
+        unhealthy_since=health.since,
         schedulable=offer.taint is None if offer else None,
         withheld_reason=offer.taint_message if offer else "",
         resource_name=driver.devices.vendor.resource_name(device) if driver else "",

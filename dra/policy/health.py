@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from dra.model.health import HealthCause
 from dra.model.readings import FaultLevel, Health, Reading
 from dra.policy.config import HealthRules
 
@@ -37,6 +38,8 @@ class HealthTracker:
     created_at: float
     unhealthy: bool = False
     reason: str = ""
+    cause: HealthCause | None = None
+    since: float | None = None  # Unix seconds at which it turned unhealthy
     answered: bool = False  # whether the chip has given any reading
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
@@ -62,8 +65,10 @@ class HealthTracker:
         if is_first or self._contrary >= (rules.unhealthy_after if is_bad else rules.healthy_after):
             self.unhealthy, self._contrary = is_bad, 0
         if not self.unhealthy:
-            self.reason = ""
+            self.reason, self.cause = "", None
         elif is_bad:
+            by_state = HealthCause.NOT_READY if reading.not_ready else HealthCause.CHIP_STATE
+            self.cause = HealthCause.FAULT_CODE if reading.fault_codes else by_state
             codes = ", ".join(f"{code:08X}" for code in reading.fault_codes or ())
             state = (
                 f"the chip is {reading.not_ready}"
@@ -71,6 +76,10 @@ class HealthTracker:
                 else f"the chip's health is {reading.health}"
             )
             self.reason = state + (f", with fault codes {codes}" if codes else "")
+
+    def release(self) -> None:
+        """Start counting samples afresh."""
+        self._contrary = 0
 
     def healthy(self, *, fresh: bool) -> bool | None:
         """An unhealthy chip that stops answering stays unhealthy. A healthy one becomes unknown."""
