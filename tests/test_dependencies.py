@@ -46,4 +46,5 @@ def test_every_import_is_declared_and_every_dependency_is_imported():
             name = name.rpartition(".")[0]
         return owners.get(name, canonicalize_name(name))  # one that is not installed goes by its own name
 
-    assert set(map(owner, imported_names())) == declared
+    # This distribution has no code of its own. It keeps the two exporters at one version.
+    assert set(map(owner, imported_names())) == declared - {"opentelemetry-exporter-otlp"}
