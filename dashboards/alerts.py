@@ -9,6 +9,8 @@ JOB = 'job="npu-observe"'
 
 @dataclass(frozen=True, slots=True)
 class Alert:
+    """One Prometheus alerting rule."""
+
     name: str
     severity: str  # "critical": act now; "warning": within a working day; "info": for the tenant
     wait: str

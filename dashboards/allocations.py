@@ -1,4 +1,4 @@
-"""The driver's work, and the way from a claim to its trace."""
+"""Defines the dashboard of the driver's operations, which leads from a claim to its trace."""
 
 import json
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 from dashboards.panels import (
     SECONDS,
     Column,
-    Link,
+    DataLink,
     Panel,
     Variable,
     board,
@@ -30,13 +30,13 @@ _SERIES = "node, operation, mode, outcome"
 _FAILED = 'outcome="error"'
 
 
-def _trace_links() -> list[Link]:
+def _trace_links() -> list[DataLink]:
     query = {"refId": "A", "queryType": "traceql", "query": "TRACE"}
     panes = quote(json.dumps({"a": {"datasource": "SOURCE", "queries": [query]}}, separators=(",", ":")))
     panes = panes.replace("SOURCE", "${traces}").replace("TRACE", "${__value.raw}")
     return [
-        Link("Trace in Tempo", f"/explore?schemaVersion=1&panes={panes}"),
-        Link("Trace at the trace URL", "${trace_url:raw}${__value.raw}"),
+        DataLink("Trace in Tempo", f"/explore?schemaVersion=1&panes={panes}"),
+        DataLink("Trace at the trace URL", "${trace_url:raw}${__value.raw}"),
     ]
 
 

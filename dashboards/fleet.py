@@ -1,4 +1,4 @@
-"""The whole cluster. Graphs have a line for each model, never for each node."""
+"""Defines the cluster's dashboard. Its graphs have a line for each model, never for each node."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""One node and its chips."""
+"""Defines the dashboard of one node and its chips."""
 
 from collections.abc import Sequence
 

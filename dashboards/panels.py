@@ -25,19 +25,23 @@ _SOURCE = style.DataSourceRef(type_val="prometheus", uid="${datasource}")
 
 
 class Column(NamedTuple):
+    """One column of a table panel."""
+
     title: str
     expr: str
     unit: str | None = COUNT  # None: only the query's labels are shown
 
 
-class Link(NamedTuple):
+class DataLink(NamedTuple):
+    """A link from a table's column to another dashboard."""
+
     title: str
     url: str
 
 
-def _drill_down(title: str, name: str, variable: str, value: str) -> Link:
+def _drill_down(title: str, name: str, variable: str, value: str) -> DataLink:
     kept = "${datasource:queryparam}&${__url_time_range}"
-    return Link(title, f"/d/{_TAG}-{name}?var-{variable}={value}&{kept}")
+    return DataLink(title, f"/d/{_TAG}-{name}?var-{variable}={value}&{kept}")
 
 
 _CELL = "${__value.raw}"
@@ -100,7 +104,7 @@ def listing(
     columns: Sequence[Column],
     *,
     largest_first: str | None = None,
-    links: Mapping[str, Sequence[Link]] | None = None,
+    links: Mapping[str, Sequence[DataLink]] | None = None,
 ) -> table.Panel:
     """A row for each set of labels. `labels` orders them, and the columns' values follow."""
     panel = _described(table.Panel(), title, description).filterable(True)

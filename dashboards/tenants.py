@@ -1,4 +1,4 @@
-"""Namespaces: use against quota, and chargeback."""
+"""Defines the dashboard of namespaces: their use against quota, and their chargeback."""
 
 from collections.abc import Sequence
 

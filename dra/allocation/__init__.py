@@ -1,1 +1,1 @@
-"""Prepare and unprepare, and what they leave on the node."""
+"""Prepares and unprepares claims, and stores what that leaves on the node."""

@@ -1,4 +1,4 @@
-"""CDI files: one for each claim, from prepare until unprepare."""
+"""Writes one CDI file for each claim at its prepare, and removes it at its unprepare."""
 
 import contextlib
 import json
@@ -18,6 +18,8 @@ _RECORD_VARIABLE = "NPU_OBSERVE_RECORD="
 
 
 class CdiFiles:
+    """Writes, reads and removes the CDI files of one driver."""
+
     def __init__(self, directory: Path, driver_name: str) -> None:
         self._directory = directory
         self._kind = f"k8s.{driver_name}/npu"

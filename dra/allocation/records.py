@@ -1,4 +1,4 @@
-"""What the driver remembers of one prepared claim."""
+"""Defines the record that the driver keeps of one prepared claim."""
 
 import dataclasses
 import re
@@ -12,7 +12,7 @@ from dra.model.devices import Mode
 
 @dataclass(frozen=True, slots=True)
 class PendingVnpu:
-    """Written before the chip is asked, so that a vNPU whose id never reached us can be found."""
+    """The intent to create a vNPU. It is stored first, so that a vNPU whose id was lost can be found."""
 
     share: int  # index into the claim's shares
     others: tuple[int, ...]  # the chip's vNPUs beforehand
@@ -20,6 +20,8 @@ class PendingVnpu:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
+    """A prepared claim, with all that is needed to repeat or undo its prepare."""
+
     claim: Claim
     fingerprint: str = ""  # of the scheduler's results, to tell a new allocation from a repeated call
     releasing: bool = False  # kubelet is done with it, but the hardware did not let go yet

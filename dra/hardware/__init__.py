@@ -1,1 +1,1 @@
-"""Chips, reached through one backend protocol whose calls run in worker processes."""
+"""Reaches the chips through one backend protocol, whose calls run in worker processes."""

@@ -1,4 +1,4 @@
-"""This module wraps vendor calls so that a failure costs one value, not the whole answer."""
+"""Wraps vendor calls so that a failure costs one value, not the whole answer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ def before_the_chip() -> Iterator[None]:
 
 
 class PartialRead:
-    """This class makes calls and notes those that fail. An unsupported call is no failure."""
+    """Makes calls and notes those that fail. An unsupported call is no failure."""
 
     def __init__(self, excused: tuple[type[HardwareError], ...] = (UnsupportedError,)) -> None:
         self.failures: dict[str, HardwareError] = {}

@@ -1,1 +1,1 @@
-"""This package speaks kubelet's gRPC protocols."""
+"""Speaks kubelet's gRPC protocols."""

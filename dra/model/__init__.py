@@ -1,1 +1,1 @@
-"""Frozen data with no I/O."""
+"""Defines the core's frozen data. Nothing here does I/O."""

@@ -1,4 +1,4 @@
-"""Who holds what."""
+"""Defines claims, and the shares of chips that they hold."""
 
 import hashlib
 import re
@@ -9,6 +9,8 @@ from dra.model.devices import Mode, Policy
 
 
 class Api(StrEnum):
+    """The API through which a claim got its chips."""
+
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
 
@@ -28,6 +30,8 @@ class ClaimRef:
 
 @dataclass(frozen=True, slots=True)
 class PodRef:
+    """Names a pod in the namespace of its claim."""
+
     name: str
     uid: str  # empty when only kubelet's PodResources named the pod
 
@@ -51,6 +55,8 @@ class Share:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Claim:
+    """A holder of chips: a ResourceClaim, or one container under the device plugin API."""
+
     ref: ClaimRef
     trace_id: str  # 32 hex digits
     api: Api = Api.DRA

@@ -1,16 +1,20 @@
-"""What a container is given."""
+"""Defines the device nodes, mounts and variables that CDI adds to a container."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class DeviceNode:
+    """A device file that a container may open."""
+
     path: str
     host_path: str
 
 
 @dataclass(frozen=True, slots=True)
 class Mount:
+    """A path of the host that a container sees."""
+
     path: str
     host_path: str
     options: tuple[str, ...] = ("ro", "rbind", "nosuid", "nodev")
@@ -18,6 +22,8 @@ class Mount:
 
 @dataclass(frozen=True, slots=True)
 class ContainerEdits:
+    """All that CDI adds to a container for one device."""
+
     env: tuple[tuple[str, str], ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
     mounts: tuple[Mount, ...] = ()

@@ -1,4 +1,4 @@
-"""What a chip is: the facts that do not change between samples."""
+"""Defines a chip by the facts that do not change between samples."""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -7,12 +7,16 @@ MIB = 1024 * 1024
 
 
 class Mode(StrEnum):
+    """The way in which a chip is handed out: whole, as hard vNPUs, or as soft shares."""
+
     FULL = "full"
     HARD = "hard"
     SOFT = "soft"
 
 
 class Policy(StrEnum):
+    """The way in which vCANN-RT divides a chip's time among soft shares."""
+
     ELASTIC = "elastic"
     FIXED_SHARE = "fixed-share"
     BEST_EFFORT = "best-effort"
@@ -60,6 +64,8 @@ class Address:
 
 @dataclass(frozen=True, slots=True)
 class Template:
+    """A size of vNPU that a chip can create."""
+
     name: str
     ai_cores: int
     ai_cpus: int

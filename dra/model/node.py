@@ -1,4 +1,4 @@
-"""One immutable view of the node, for everything that watches it."""
+"""Defines the immutable view of the node that observers get."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from dra.model.readings import Links, Reading
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class DeviceState:
+    """One chip, with its latest reading, its health and how it is offered."""
+
     device: Device  # its partitioning is the one in force, `--templates` included
     mode: Mode | None = Mode.FULL  # None: we only observe, and no claim shows it
     policy: Policy | None = None
@@ -23,7 +25,7 @@ class DeviceState:
     sampled_at: float | None = None  # Unix seconds of the last good sample, however old
     sample_seconds: float | None = None  # how long that sample took
     links: Links | None = None
-    healthy: bool | None = None  # our verdict; None is unknown
+    healthy: bool | None = None  # by our health rule; None is unknown
     health_reason: str = ""
     health_cause: HealthCause | None = None  # None unless it is unhealthy
     unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts
@@ -35,6 +37,8 @@ class DeviceState:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NodeState:
+    """The node's chips, claims and pods at one moment."""
+
     name: str
     taken_at: float  # Unix seconds
     interval: float  # seconds between samples

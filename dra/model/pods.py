@@ -1,16 +1,20 @@
-"""The little that we keep of this node's pods. Times are Unix seconds from the API, whole seconds."""
+"""Defines the few fields that we keep of a pod. Times are whole Unix seconds from the API."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class ClaimUse:
+    """A container's use of a claim, or of one request of it."""
+
     claim: str  # the ResourceClaim's name
     request: str | None = None  # None: every request
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Container:
+    """One container of a pod, with its claims and its start time."""
+
     name: str
     id: str | None = None  # without the runtime's prefix
     init: bool = False  # runs to its end before the others start; a sidecar is not one
@@ -34,6 +38,8 @@ class Owner:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pod:
+    """A pod on this node."""
+
     namespace: str
     name: str
     uid: str

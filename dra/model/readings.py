@@ -1,4 +1,4 @@
-"""What a chip reports. Unknown is None or a missing key, never a sentinel."""
+"""Defines a chip's readings. An unknown value is None or a missing key, never a sentinel."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class Health(StrEnum):
+    """The health that a chip reports of itself."""
+
     OK = "ok"
     WARNING = "warning"
     ALARM = "alarm"
@@ -23,6 +25,8 @@ class FaultLevel(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Process:
+    """A process that uses a chip."""
+
     pid: int
     memory_bytes: int
     pod_uid: str | None = None
@@ -31,6 +35,8 @@ class Process:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Vnpu:
+    """A vNPU as its chip lists it."""
+
     id: int
     template: str
     in_use: bool | None = None
@@ -52,6 +58,8 @@ class Partitions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Ecc:
+    """A chip's counts of memory errors."""
+
     enabled: bool
     single_bit: int  # since boot
     double_bit: int
@@ -63,6 +71,8 @@ class Ecc:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
+    """The values that one sample got from one chip."""
+
     health: Health = Health.UNKNOWN
     not_ready: str | None = None  # "busy" or "starting": the chip takes no new work, but has no fault
     fault_codes: tuple[int, ...] | None = None
@@ -87,6 +97,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HccsLink:
+    """The counters and bandwidth of one HCCS link."""
+
     index: int
     tx_packets: int | None = None
     rx_packets: int | None = None

@@ -1,4 +1,4 @@
-"""The one way in which the core tells others what it did.
+"""Defines the reports through which the core tells its observers what it did.
 
 Work is reported once it has ended, as a tree of timed steps: a claim's trace id is known only
 after its first step, and nothing an observer does can then delay or fail the work.

@@ -1,1 +1,1 @@
-"""One node: its chips, claims and edges, kept in step."""
+"""Runs one node: it samples the chips, serves kubelet and tells the API server."""

@@ -37,7 +37,7 @@ _SETTLE_SECONDS = 0.05  # lets a prepare finish first, and a burst of changes be
 
 
 class NodeAgent:
-    """The driver core as the program sees it."""
+    """Runs the driver core for the daemon."""
 
     def __init__(self, options: NodeOptions, hardware: HardwareOptions, clock: Clock | None = None) -> None:
         """Check every input and lock the state directory, so that a mistake changes nothing."""

@@ -2,7 +2,7 @@
 
 
 class UserError(Exception):
-    """The command line prints it as one line, with no traceback."""
+    """An error that the command line prints as one line, with no traceback."""
 
 
 class InputError(UserError):

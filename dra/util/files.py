@@ -1,4 +1,4 @@
-"""Files that a reader sees whole or not at all."""
+"""Writes files so that a reader sees them whole or not at all."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Small asyncio tools."""
+"""Runs background tasks, and gives them signals and locks."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 class Tasks:
-    """Background work that is never collected early, never fails unseen, and ends with its owner."""
+    """Runs background tasks, logs their failures, and ends them with their owner."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()

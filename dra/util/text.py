@@ -1,4 +1,4 @@
-"""Text files as people save them."""
+"""Decodes text files in the encodings in which people save them."""
 
 import codecs
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Counts and lists of names in messages."""
+"""Writes counts and lists of names for messages."""
 
 
 def counted(number: int, noun: str) -> str:

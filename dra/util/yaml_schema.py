@@ -1,4 +1,4 @@
-"""YAML and JSON that operators write: bounded, forgiving of spelling, exact in its complaints."""
+"""Reads operators' YAML and JSON within limits, and names the place of each mistake."""
 
 import difflib
 import math
@@ -30,7 +30,7 @@ def _hint(word: str, known: Iterable[str]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """A place in a document. Scalars stay text until asked for, so `010` and `no` mean what they say."""
+    """A place in a YAML document. Scalars stay text until asked for, so `010` and `no` are kept."""
 
     source: str
     key: str

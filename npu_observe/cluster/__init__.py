@@ -1,1 +1,1 @@
-"""This package reads a snapshot of the cluster, and models its scheduler."""
+"""Reads a snapshot of the cluster, and models its scheduler."""

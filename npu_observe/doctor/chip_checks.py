@@ -11,67 +11,67 @@ from dra.model.readings import Health
 from dra.policy.allocatable import configuration_mistakes
 from dra.util.errors import HardwareError
 from dra.util.wording import some
-from npu_observe.doctor.result import Survey
+from npu_observe.doctor.context import CheckContext
 
 
-def check_chips(survey: Survey) -> Iterator[Check]:
-    yield from _discovery(survey)
-    if survey.inventory.devices:
-        yield from _driver_version(survey)
-        yield from _health(survey)
-    if survey.inventory.devices and survey.settings.node.driver != DriverMode.OBSERVE_ONLY:
-        yield from _device_nodes(survey)
-        yield from _modes(survey)
+def check_chips(context: CheckContext) -> Iterator[Check]:
+    yield from _discovery(context)
+    if context.inventory.devices:
+        yield from _driver_version(context)
+        yield from _health(context)
+    if context.inventory.devices and context.settings.node.driver != DriverMode.OBSERVE_ONLY:
+        yield from _device_nodes(context)
+        yield from _modes(context)
 
 
-def _discovery(survey: Survey) -> Iterator[Check]:
-    inventory = survey.inventory
+def _discovery(context: CheckContext) -> Iterator[Check]:
+    inventory = context.inventory
     if not inventory.devices:
         fix = "install the vendor's driver; in a container, run privileged and give --host-root"
         yield fail("chips", f"found none: {'; '.join(inventory.problems)}", fix)
         return
     models = ", ".join(sorted({device.model for device in inventory.devices}))
     yield ok("chips", f"{len(inventory.devices)} of {models}, through the {inventory.backend} backend")
-    if survey.vendor.host.simulated:
+    if context.vendor.host.simulated:
         yield warn("chips", "they are simulated", "leave out --simulate on a node that has NPUs")
     for problem in inventory.problems:
         if problem not in inventory.passed_over:
             yield fail("chips", problem, "look for the cause in `dmesg`; reset the chip, or reboot the node")
 
 
-def _driver_version(survey: Survey) -> Iterator[Check]:
-    versions = sorted({device.driver_version or "" for device in survey.inventory.devices})
+def _driver_version(context: CheckContext) -> Iterator[Check]:
+    versions = sorted({device.driver_version or "" for device in context.inventory.devices})
     if not any(versions):
         yield skip("driver-version", "the chips do not tell it")
         return
     yield ok("driver-version", ", ".join(filter(None, versions)))
 
 
-def _health(survey: Survey) -> Iterator[Check]:
+def _health(context: CheckContext) -> Iterator[Check]:
     problems = []
-    for name, chip in survey.chips.items():
+    for name, chip in context.chips.items():
         reading = chip.reading
         if isinstance(reading, HardwareError):
             problems.append(
                 fail("health", f"cannot read {name}: {reading}", "reset the chip, or reboot the node")
             )
-        elif survey.health[name].unhealthy and reading.health is Health.OK and not reading.fault_codes:
-            message = f"{name} reports no fault now, but is withheld because {survey.health[name].reason}"
+        elif context.health[name].unhealthy and reading.health is Health.OK and not reading.fault_codes:
+            message = f"{name} reports no fault now, but is withheld because {context.health[name].reason}"
             problems.append(warn("health", message, "wait for a few good samples"))
         elif reading.health is not Health.OK or reading.fault_codes:
             codes = "".join(f", fault {code:08X}" for code in reading.fault_codes or ())
             message = f"{name} reports {reading.health}{codes}"
             fix = "look the fault up in the vendor's manual; reset or replace the chip if it stays"
-            if survey.health[name].unhealthy:
+            if context.health[name].unhealthy:
                 problems.append(fail("health", message, fix))
             else:
                 problems.append(warn("health", f"{message}, which does not withhold it", fix))
     yield from problems or [ok("health", "every chip answers and reports no fault")]
 
 
-def _device_nodes(survey: Survey) -> Iterator[Check]:
-    host, vendor = survey.vendor.host, survey.vendor
-    edits = sum((vendor.device_edits(device) for device in survey.inventory.devices), vendor.common_edits())
+def _device_nodes(context: CheckContext) -> Iterator[Check]:
+    host, vendor = context.vendor.host, context.vendor
+    edits = sum((vendor.device_edits(device) for device in context.inventory.devices), vendor.common_edits())
     paths = [node.path if host.simulated else node.host_path for node in edits.nodes]
     if missing := [path for path in paths if not host.has(path)]:
         fix = (
@@ -82,20 +82,20 @@ def _device_nodes(survey: Survey) -> Iterator[Check]:
         yield ok("device-nodes", f"all {len(paths)} exist")
 
 
-def _modes(survey: Survey) -> Iterator[Check]:
+def _modes(context: CheckContext) -> Iterator[Check]:
     """A reason fails only where the chip is set to a mode that it rules out."""
     by_reason = defaultdict(list)
-    for device in survey.inventory.devices:
-        if limit := survey.allocatable[device.name].limit:
+    for device in context.inventory.devices:
+        if limit := context.allocatable[device.name].limit:
             by_reason[limit].append(device.name)
     for limit, names in by_reason.items():
         has_own_check = limit.cause in (LimitCause.DRIVER_VERSION, LimitCause.DIE_MODE)
         message = f"{some(names)} in {limit.mode} mode: {limit.message}"
         yield fail(limit.cause.value if has_own_check else "modes", message, limit.fix)
     if not by_reason:
-        counts = (f"{len(survey.in_mode(mode))} {mode}" for mode in Mode if survey.in_mode(mode))
+        counts = (f"{len(context.in_mode(mode))} {mode}" for mode in Mode if context.in_mode(mode))
         yield ok("modes", ", ".join(counts))
-    for name, each in survey.allocatable.items():
+    for name, each in context.allocatable.items():
         if each.taint is TaintReason.PREPARE_FAILING:
             yield fail(
                 "prepares", f"{name} is withheld: {each.taint_message}", "look in `dmesg`, or reset the chip"
@@ -104,5 +104,5 @@ def _modes(survey: Survey) -> Iterator[Check]:
             yield warn(
                 "modes", f"{name} takes no new pods: {each.taint_message}", "wait, or delete their pods"
             )
-    for message in configuration_mistakes(survey.inventory.devices, survey.options, survey.configuration):
+    for message in configuration_mistakes(context.inventory.devices, context.options, context.configuration):
         yield warn("modes", message, "correct the configuration")

@@ -15,7 +15,7 @@ from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.claims import Api
 from dra.model.options import DriverMode
 from dra.util.wording import counted, some
-from npu_observe.doctor.result import Survey
+from npu_observe.doctor.context import CheckContext
 
 
 def read_checkpoint(state_dir: Path) -> dict[Path, Record | str] | None:
@@ -27,15 +27,15 @@ def read_checkpoint(state_dir: Path) -> dict[Path, Record | str] | None:
     return None if any(os.path.exists(path) and not os.access(path, os.R_OK) for path in stored) else stored
 
 
-async def check_claims(survey: Survey, client: Client | None) -> list[Check]:
-    options, records = survey.options, survey.records
+async def check_claims(context: CheckContext, client: Client | None) -> list[Check]:
+    options, records = context.options, context.records
     directory = options.state_dir / "checkpoint"
     if records is None:
         return [skip("checkpoint", f"cannot read {directory}", "run as root")]
-    checks = [*_checkpoint(read_records(options.state_dir), directory), *_cdi_files(survey, records)]
+    checks = [*_checkpoint(read_records(options.state_dir), directory), *_cdi_files(context, records)]
     if client and options.driver == DriverMode.DRA:
         try:
-            checks += await _against_api(survey, records, client)
+            checks += await _against_api(context, records, client)
         except ApiError as error:
             checks.append(skip("claims", str(error)))
     return checks
@@ -61,14 +61,14 @@ def _checkpoint(stored: Mapping[Path, Record | str], directory: Path) -> list[Ch
     return problems or [ok("checkpoint", counted(len(stored), "claim"))]
 
 
-def _cdi_files(survey: Survey, records: Sequence[Record]) -> list[Check]:
-    files = CdiFiles(survey.settings.node.cdi_dir, survey.vendor.driver_name)
+def _cdi_files(context: CheckContext, records: Sequence[Record]) -> list[Check]:
+    files = CdiFiles(context.settings.node.cdi_dir, context.vendor.driver_name)
     whole = {copy.uid for copy in files.record_copies()}
     problems = [
         fail(
             "cdi-files",
             f"{files.path(record.uid)} of {record.claim.ref} is missing or damaged",
-            survey.repair_advice(record),
+            context.repair_advice(record),
         )
         for record in records
         if record.uid not in whole and not record.releasing
@@ -80,8 +80,8 @@ def _cdi_files(survey: Survey, records: Sequence[Record]) -> list[Check]:
     return problems or [ok("cdi-files", "they agree with the checkpoint")]
 
 
-async def _against_api(survey: Survey, records: Sequence[Record], client: Client) -> list[Check]:
-    node, driver = survey.settings.node.node_name, survey.vendor.driver_name
+async def _against_api(context: CheckContext, records: Sequence[Record], client: Client) -> list[Check]:
+    node, driver = context.settings.node.node_name, context.vendor.driver_name
 
     def chips_of(claim: Json) -> list[str]:
         return sorted(

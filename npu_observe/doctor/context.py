@@ -9,7 +9,7 @@ from npu_observe.settings import Settings
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Survey(NodeFacts):
+class CheckContext(NodeFacts):
     """The node's facts, with what only the checks of the daemon's own surroundings need."""
 
     settings: Settings

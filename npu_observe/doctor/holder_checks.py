@@ -16,7 +16,7 @@ from dra.model.readings import Partitions, Reading
 from dra.node.drivers.device_plugin_ids import ForeignIds
 from dra.policy import holders as rules
 from dra.util.errors import UserError
-from npu_observe.doctor.result import Survey
+from npu_observe.doctor.context import CheckContext
 
 _FIXES = {
     UnknownCause.NO_API_SERVER: "give --kubeconfig",
@@ -30,17 +30,17 @@ _FIXES = {
 }
 
 
-async def check_holders(survey: Survey, client: Client | None) -> list[Check]:
-    observes = survey.options.driver == DriverMode.OBSERVE_ONLY
-    kubelet = PodResources(survey.options.kubelet_dir)
-    if not survey.inventory.devices or (client is None and not observes):
+async def check_holders(context: CheckContext, client: Client | None) -> list[Check]:
+    observes = context.options.driver == DriverMode.OBSERVE_ONLY
+    kubelet = PodResources(context.options.kubelet_dir)
+    if not context.inventory.devices or (client is None and not observes):
         return []
-    if client is None and survey.options.use_api:
+    if client is None and context.options.use_api:
         return [skip("holders", "the API server cannot be asked", "correct what api-server reports")]
     if client is None and not kubelet.is_there():
         return [ok("holders", "with no API server and no kubelet, only the chips' readings are reported")]
 
-    search = _HolderSearch(survey)
+    search = _HolderSearch(context)
     pods = await search.read_pods(client) if client else []
     await search.ask_kubelet(kubelet, pods, has_api=client is not None)
     if observes and all(each.devices for each in search.unknown):
@@ -54,14 +54,14 @@ async def check_holders(survey: Survey, client: Client | None) -> list[Check]:
 class _HolderSearch:
     """Asks each source of claims once, and collects what it tells and what it fails to tell."""
 
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._devices = {name: each.device for name, each in survey.allocatable.items()}
+    def __init__(self, context: CheckContext) -> None:
+        self._check_context = context
+        self._devices = {name: each.device for name, each in context.allocatable.items()}
         self._claims: list[Claim] = []
         self.unknown: list[UnknownHolder] = []
 
     async def read_pods(self, client: Client) -> list[Pod]:
-        selector = f"spec.nodeName={self._survey.options.node_name}"
+        selector = f"spec.nodeName={self._check_context.options.node_name}"
         try:
             pods = list(map(parse_pod, await client.items(f"{CORE_API}/pods", fieldSelector=selector)))
         except UserError as error:
@@ -79,7 +79,7 @@ class _HolderSearch:
 
     async def _read_claim(self, client: Client, namespace: str, name: str) -> None:
         found = await client.find(object_path(RESOURCE_API, "resourceclaims", name, namespace))
-        driver, node = self._survey.vendor.driver_name, self._survey.options.node_name
+        driver, node = self._check_context.vendor.driver_name, self._check_context.options.node_name
         allocation = parse_claim(found, driver, node) if found else None
         if unknown := rules.unknown_results(f"{namespace}/{name}", allocation, self._devices):
             self.unknown.append(unknown)
@@ -90,7 +90,7 @@ class _HolderSearch:
             self._claims.append(Claim(ref=claim.ref, trace_id="", shares=shares, pods=claim.pods))
 
     async def ask_kubelet(self, kubelet: PodResources, pods: Sequence[Pod], *, has_api: bool) -> None:
-        vendor = self._survey.vendor
+        vendor = self._check_context.vendor
         try:
             holders = await kubelet.holders({vendor.resource_domain})
         except UserError as error:
@@ -101,7 +101,7 @@ class _HolderSearch:
         self.unknown += rules.unlisted_pods(pods, vendor.resource_domain, listed)
         vnpus = {
             name: chip.partitions.vnpus
-            for name, chip in self._survey.chips.items()
+            for name, chip in self._check_context.chips.items()
             if isinstance(chip.partitions, Partitions)
         }
         ids = ForeignIds(vendor, self._devices, lambda name: vnpus.get(name, ()))
@@ -119,6 +119,6 @@ class _HolderSearch:
         if not has_api and not self._claims:
             self.unknown.append(UnknownHolder(UnknownCause.NO_API_SERVER, "there is no API server to ask"))
             return
-        chips = self._survey.chips
+        chips = self._check_context.chips
         readings = {name: each.reading for name, each in chips.items() if isinstance(each.reading, Reading)}
         self.unknown += rules.unexplained_use(readings, self._claims)

@@ -17,7 +17,7 @@ from dra.kubelet.dra_plugin import socket_path
 from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.options import DriverMode
 from dra.util.errors import InputError
-from npu_observe.doctor.result import Survey
+from npu_observe.doctor.context import CheckContext
 from npu_observe.settings import Settings
 from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config, otlp_variable
 from npu_observe.tracing.sampling import sampler_ratio
@@ -32,8 +32,8 @@ _KUBELET_DIRS = {
 }
 
 
-def check_kubelet(survey: Survey) -> Iterator[Check]:
-    options, driver = survey.settings.node, survey.vendor.driver_name
+def check_kubelet(context: CheckContext) -> Iterator[Check]:
+    options, driver = context.settings.node, context.vendor.driver_name
     if options.driver == DriverMode.OBSERVE_ONLY:
         return
     directories = [options.kubelet_dir / name for name in _KUBELET_DIRS[options.driver]]
@@ -132,9 +132,9 @@ def _judge_cdi(settings: dict[str, Any], path: str, version: tuple[int, ...], cd
     return ok("cdi", f"{path} has CDI on, for {cdi_dir}")
 
 
-def check_otlp(survey: Survey) -> Iterator[Check]:
+def check_otlp(context: CheckContext) -> Iterator[Check]:
     try:
-        config = find_otlp_config(survey.settings.otlp_endpoint)
+        config = find_otlp_config(context.settings.otlp_endpoint)
         if config is None:
             yield ok("otlp", "export is off")
             return

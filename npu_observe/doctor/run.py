@@ -30,9 +30,9 @@ from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
 from npu_observe.doctor.claim_checks import check_claims, read_checkpoint
 from npu_observe.doctor.cluster_checks import check_cluster
+from npu_observe.doctor.context import CheckContext
 from npu_observe.doctor.daemon_checks import check_daemon
 from npu_observe.doctor.holder_checks import check_holders
-from npu_observe.doctor.result import Survey
 from npu_observe.settings import Settings
 
 SETTLE_SECONDS = 2.0  # a prepare under way leaves its files in disagreement for a moment
@@ -48,16 +48,16 @@ async def examine(settings: Settings) -> list[Check]:
         client, node = await _connect(settings, stack, checks)
         configuration = await _configuration(settings, client, node, checks)
         inventory = await hardware.discover()
-        look = functools.partial(_survey, settings, hardware, inventory, configuration)
-        survey = await look()
+        look = functools.partial(_check_context, settings, hardware, inventory, configuration)
+        context = await look()
         runtime = node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion") or None
-        checks += (*check_chips(survey), *host_checks.check_kubelet(survey))
+        checks += (*check_chips(context), *host_checks.check_kubelet(context))
         checks += await asyncio.to_thread(check_daemon, settings)
         checks += host_checks.check_cdi(settings, runtime)
         if client and settings.node.driver == DriverMode.DRA:
-            checks += await check_cluster(survey, client)
-        checks += await _lasting_disagreements(survey, look, client)
-        return [*checks, *host_checks.check_otlp(survey)]
+            checks += await check_cluster(context, client)
+        checks += await _lasting_disagreements(context, look, client)
+        return [*checks, *host_checks.check_otlp(context)]
 
 
 async def _connect(
@@ -120,9 +120,9 @@ async def _ask(hardware: HardwareClient, device: Device) -> tuple[str, ChipAnswe
     )
 
 
-async def _survey(
+async def _check_context(
     settings: Settings, hardware: HardwareClient, inventory: Inventory, configuration: Configuration
-) -> Survey:
+) -> CheckContext:
     """Ask the chips, and judge their answers by the rules that the daemon uses."""
     options, stored = settings.node, read_checkpoint(settings.node.state_dir)
     records = [each for each in (stored or {}).values() if isinstance(each, Record)]
@@ -154,7 +154,7 @@ async def _survey(
             unhealthy=health[name].reason,
         )
         offers[name] = allocatable(facts, options, configuration)
-    return Survey(
+    return CheckContext(
         options=options,
         configuration=configuration,
         inventory=inventory,
@@ -168,20 +168,20 @@ async def _survey(
     )
 
 
-async def _compare(survey: Survey, client: Client | None) -> list[Check]:
-    checks = list(survey.spec.checks(survey)) if survey.inventory.devices else []
-    checks += await check_holders(survey, client)
+async def _compare(context: CheckContext, client: Client | None) -> list[Check]:
+    checks = list(context.spec.checks(context)) if context.inventory.devices else []
+    checks += await check_holders(context, client)
     return (
         checks
-        if survey.options.driver == DriverMode.OBSERVE_ONLY
-        else checks + await check_claims(survey, client)
+        if context.options.driver == DriverMode.OBSERVE_ONLY
+        else checks + await check_claims(context, client)
     )
 
 
 async def _lasting_disagreements(
-    survey: Survey, look_again: Callable[[], Awaitable[Survey]], client: Client | None
+    context: CheckContext, look_again: Callable[[], Awaitable[CheckContext]], client: Client | None
 ) -> list[Check]:
-    first = await _compare(survey, client)
+    first = await _compare(context, client)
     if all(check.status in (Status.OK, Status.SKIP) for check in first):
         return first
     await asyncio.sleep(SETTLE_SECONDS)

@@ -1,1 +1,1 @@
-"""This package explains why a pod or a Job is waiting for NPUs."""
+"""Explains why a pod or a Job is waiting for NPUs."""

@@ -11,6 +11,8 @@ from dra.util.files import PARTIAL_SUFFIX, sync_directory, write_atomically
 
 
 class Checkpoint:
+    """Stores one file for each claim in the state directory."""
+
     def __init__(self, state_dir: Path) -> None:
         self.directory = state_dir / "checkpoint"
 

@@ -1,1 +1,1 @@
-"""This package gives access to the host's files and programs."""
+"""Gives access to the host's files and programs."""

@@ -1,4 +1,4 @@
-"""This module finds the pod and the container that a host process belongs to."""
+"""Finds the pod and the container that a host process belongs to."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""This module finds and runs the vendors' command-line tools."""
+"""Finds and runs the vendors' command-line tools."""
 
 import os
 import subprocess

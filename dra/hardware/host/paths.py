@@ -1,4 +1,4 @@
-"""This module finds files under the host's root, which is mounted somewhere inside our container."""
+"""Finds files under the host's root, which is mounted somewhere inside our container."""
 
 import os
 from collections.abc import Iterable

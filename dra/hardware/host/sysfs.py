@@ -1,4 +1,4 @@
-"""This module reads what the kernel knows about a PCI device and its host."""
+"""Reads what the kernel knows about a PCI device and its host."""
 
 import os
 import re

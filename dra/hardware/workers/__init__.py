@@ -1,1 +1,1 @@
-"""This package makes vendor calls in worker processes, so that a call that hangs can be killed."""
+"""Makes vendor calls in worker processes, so that a call that hangs can be killed."""

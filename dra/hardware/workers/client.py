@@ -1,4 +1,4 @@
-"""This module lets the event loop call the hardware. Each call runs in a worker and has a deadline."""
+"""Lets the event loop call the hardware. Each call runs in a worker and has a deadline."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ _LINKS = "links"
 
 
 class HardwareClient:
-    """This class has an async version of each method of Backend. They raise only HardwareError.
+    """Has an async version of each method of Backend. They raise only HardwareError.
 
     A chip's calls never overlap. A chip whose call hung, or crashed twice running, is stuck: its calls
     fail at once, except `reset`, until it answers a probe.

@@ -1,4 +1,4 @@
-"""This module hands calls to a bounded set of workers: one while all is well, more while calls are slow."""
+"""Hands calls to a bounded set of workers: one while all is well, more while calls are slow."""
 
 import asyncio
 import logging
@@ -52,7 +52,7 @@ class HungError(NoAnswerError):
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class WorkerCall:
-    """This is one call of a backend method, from the queue to its result."""
+    """One call of a backend method, from the queue to its result."""
 
     source: BackendSpec
     lane: Lane
@@ -92,7 +92,7 @@ class _Worker:
 
 
 class WorkerPool:
-    """This class queues calls, and starts and stops the workers that run them."""
+    """Queues calls, and starts and stops the workers that run them."""
 
     def __init__(self, options: HardwareOptions, limits: Limits, inherited: Mapping[str, int]) -> None:
         self.main_backend: str | None = None  # the one that keeps a worker while idle

@@ -1,4 +1,4 @@
-"""This module starts a worker process, exchanges messages with it, and kills it."""
+"""Starts a worker process, exchanges messages with it, and kills it."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ _PROGRAM = (
 
 
 class WorkerProcess:
-    """This is one worker. `inherited` maps environment variables to descriptors that it shares with us."""
+    """One worker. `inherited` maps environment variables to descriptors that it shares with us."""
 
     def __init__(self, backend: str, environment: Mapping[str, str], inherited: Mapping[str, int]) -> None:
         search_path = dict.fromkeys([*filter(None, sys.path), str(Path(__file__).parents[3])])

@@ -1,1 +1,1 @@
-"""This package reads and writes Kubernetes objects as plain JSON."""
+"""Reads and writes Kubernetes objects as plain JSON."""

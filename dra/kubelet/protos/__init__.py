@@ -1,1 +1,1 @@
-"""This package holds the messages of kubelet's protocols; generate.sh writes the Python files."""
+"""Holds the messages of kubelet's protocols; generate.sh writes the Python files."""

@@ -13,7 +13,7 @@ REPAIR_AGAIN_SECONDS = 30.0
 
 
 class ClaimRepair:
-    """Kubelet prepares a claim again only for a new sandbox, but each restart of a container needs it."""
+    """Repairs running claims. Kubelet prepares only for a new sandbox, not for a container's restart."""
 
     def __init__(self, node: NodeContext, allocator: Allocator, informers: NodeInformers) -> None:
         self._node = node

@@ -1,4 +1,4 @@
-"""What the DRA driver and the device plugin have in common."""
+"""Holds the code that the DRA driver and the device plugin share."""
 
 import os
 from abc import ABC, abstractmethod

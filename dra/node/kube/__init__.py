@@ -1,1 +1,1 @@
-"""This package follows and writes the API objects that belong to one node."""
+"""Follows and writes the API objects that belong to one node."""

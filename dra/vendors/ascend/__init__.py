@@ -1,1 +1,1 @@
-"""This package supports Huawei Ascend 910B, 910C and 310P chips."""
+"""Supports Huawei Ascend 910B, 910C and 310P chips."""

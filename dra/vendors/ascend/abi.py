@@ -1,4 +1,4 @@
-"""This module declares DCMI's structures, with natural alignment. Unread fields are skipped as bytes."""
+"""Declares DCMI's structures, with natural alignment. Unread fields are skipped as bytes."""
 
 from ctypes import Structure, c_char, c_double, c_float, c_int32, c_uint8, c_uint16, c_uint32, c_uint64
 
@@ -15,13 +15,13 @@ INVALID = 0xFFFFFFFF
 
 
 class Text(Structure):
-    """This holds a string that libdcmi returns."""
+    """A string that libdcmi returns."""
 
     _fields_ = (("value", c_char * 256),)
 
 
 class ChipInfo(Structure):
-    """This holds a chip's name and version. The second version of the call only appends to the first."""
+    """A chip's name and version. The second version of the call only appends to the first."""
 
     _fields_ = (
         ("kind", c_char * 32),
@@ -33,13 +33,13 @@ class ChipInfo(Structure):
 
 
 class BoardInfo(Structure):
-    """This holds the ids of a chip's board."""
+    """The ids of a chip's board."""
 
     _fields_ = (("board_id", c_uint32), ("_rest", c_uint32 * 3))
 
 
 class PcieInfo(Structure):
-    """This holds a chip's PCI ids and address."""
+    """A chip's PCI ids and address."""
 
     _fields_ = (
         ("vendor_id", c_uint32),
@@ -55,19 +55,19 @@ class PcieInfo(Structure):
 
 
 class DieId(Structure):
-    """This holds a chip's unique id."""
+    """A chip's unique id."""
 
     _fields_ = (("words", c_uint32 * 5),)
 
 
 class Label(Structure):
-    """This holds a card's electronic label."""
+    """A card's electronic label."""
 
     _fields_ = (("_product", c_uint8 * 1024), ("serial_number", c_char * 256))
 
 
 class HbmInfo(Structure):
-    """This holds the state of a chip's HBM."""
+    """The state of a chip's HBM."""
 
     _fields_ = (
         ("total_mib", c_uint64),
@@ -79,7 +79,7 @@ class HbmInfo(Structure):
 
 
 class DdrInfo(Structure):
-    """This holds the state of a chip's DDR memory."""
+    """The state of a chip's DDR memory."""
 
     _fields_ = (
         ("total_mib", c_uint64),
@@ -90,25 +90,25 @@ class DdrInfo(Structure):
 
 
 class EccInfo(Structure):
-    """This holds a chip's counts of memory errors."""
+    """A chip's counts of memory errors."""
 
     _fields_ = (("enabled", c_int32), ("counts", c_uint32 * 6))
 
 
 class ProcessInfo(Structure):
-    """This holds one process on a chip."""
+    """One process on a chip."""
 
     _fields_ = (("pid", c_int32), ("memory_bytes", c_uint64))
 
 
 class ProcessList(Structure):
-    """This holds a chip's processes. The call takes no length; its manual says 32, but it writes 64."""
+    """A chip's processes. The call takes no length; its manual says 32, but it writes 64."""
 
     _fields_ = (("entries", ProcessInfo * 1024),)
 
 
 class Utilization(Structure):
-    """This holds the use of a chip's engines, in percent."""
+    """The use of a chip's engines, in percent."""
 
     _fields_ = (
         ("cube", c_uint32),
@@ -120,7 +120,7 @@ class Utilization(Structure):
 
 
 class Computing(Structure):
-    """This holds the cores and memory of a chip or a vNPU."""
+    """The cores and memory of a chip or a vNPU."""
 
     _fields_ = (
         ("ai_cores", c_float),
@@ -141,7 +141,7 @@ _MEDIA = ("_media", c_uint32 * 14)
 
 
 class VnpuQuery(Structure):
-    """This holds a question about one vNPU, and its answer."""
+    """A question about one vNPU, and its answer."""
 
     _fields_ = (
         ("id", c_uint32),
@@ -157,7 +157,7 @@ class VnpuQuery(Structure):
 
 
 class TotalResources(Structure):
-    """This holds a chip's vNPU ids and total resources."""
+    """A chip's vNPU ids and total resources."""
 
     _fields_ = (
         ("count", c_uint32),
@@ -170,25 +170,25 @@ class TotalResources(Structure):
 
 
 class FreeResources(Structure):
-    """This holds the resources that no vNPU has taken."""
+    """The resources that no vNPU has taken."""
 
     _fields_ = (("_groups", c_uint32 * 2), _BASE, ("computing", Computing), _MEDIA)
 
 
 class VnpuRequest(Structure):
-    """This holds a request to create a vNPU."""
+    """A request to create a vNPU."""
 
     _fields_ = (("id", c_uint32), ("group", c_uint32), ("template", c_char * 32), ("_reserved", c_uint8 * 64))
 
 
 class VnpuCreated(Structure):
-    """This holds the vNPU that was created."""
+    """The vNPU that was created."""
 
     _fields_ = (("id", c_uint32), ("_rest", c_uint32 * 12))
 
 
 class HccsCounters32(Structure):
-    """This holds the HCCS counters of an older driver."""
+    """The HCCS counters of an older driver."""
 
     _fields_ = (
         ("tx", c_uint32 * 16),
@@ -199,7 +199,7 @@ class HccsCounters32(Structure):
 
 
 class HccsCounters64(Structure):
-    """This holds the HCCS counters of a newer driver."""
+    """The HCCS counters of a newer driver."""
 
     _fields_ = (
         ("tx", c_uint64 * 16),
@@ -210,7 +210,7 @@ class HccsCounters64(Structure):
 
 
 class HccsBandwidth(Structure):
-    """This holds the HCCS bandwidth in GiB a second."""
+    """The HCCS bandwidth in GiB a second."""
 
     _fields_ = (
         ("milliseconds", c_int32),
@@ -221,7 +221,7 @@ class HccsBandwidth(Structure):
 
 
 class PcieBandwidth(Structure):
-    """This holds the least, most and mean PCIe bandwidth in MB a millisecond."""
+    """The least, most and mean PCIe bandwidth in MB a millisecond."""
 
     _fields_ = (
         ("milliseconds", c_int32),
@@ -236,12 +236,12 @@ class PcieBandwidth(Structure):
 
 
 class RoceBandwidth(Structure):
-    """This holds the RoCE bandwidth in MB a second."""
+    """The RoCE bandwidth in MB a second."""
 
     _fields_ = (("tx", c_uint32), ("rx", c_uint32))
 
 
 class SioErrors(Structure):
-    """This holds the CRC errors between two dies."""
+    """The CRC errors between two dies."""
 
     _fields_ = (("tx", c_uint16), ("rx", c_uint16), ("_reserved", c_uint8 * 8))

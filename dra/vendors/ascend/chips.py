@@ -1,4 +1,4 @@
-"""This module names Ascend chips, tells their series, and filters out the values of failed sensors."""
+"""Names Ascend chips, tells their series, and filters out the values of failed sensors."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""This module reads and changes Ascend chips through libdcmi, Huawei's management library."""
+"""Reads and changes Ascend chips through libdcmi, Huawei's management library."""
 
 import time
 from collections.abc import Callable, Sequence

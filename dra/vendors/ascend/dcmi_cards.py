@@ -1,4 +1,4 @@
-"""This module reads libdcmi's table of cards, which can differ from one worker to the next."""
+"""Reads libdcmi's table of cards, which can differ from one worker to the next."""
 
 from ctypes import byref, c_int32
 
@@ -14,7 +14,7 @@ _NO_SUCH_DEVICE = -8008
 
 
 class Cards:
-    """This class finds the slot that leads to a chip in this process's table."""
+    """Finds the slot that leads to a chip in this process's table."""
 
     def __init__(self, library: Library) -> None:
         self._library = library

@@ -1,4 +1,4 @@
-"""This module reads a chip's interconnects through DCMI. The bandwidth calls block while they sample."""
+"""Reads a chip's interconnects through DCMI. The bandwidth calls block while they sample."""
 
 from dra.hardware.partial_reads import PartialRead
 from dra.model.devices import MIB, Device

@@ -1,4 +1,4 @@
-"""This module reads a chip's sensors, processes and vNPUs through DCMI."""
+"""Reads a chip's sensors, processes and vNPUs through DCMI."""
 
 from ctypes import byref, c_int32, c_uint32
 from dataclasses import replace
@@ -20,7 +20,7 @@ _MAX_FAULT_CODES = 128
 
 
 class Memory(NamedTuple):
-    """This is the state of a chip's memory, whether it is HBM or DDR."""
+    """The state of a chip's memory, whether it is HBM or DDR."""
 
     used_bytes: int | None = None
     total_bytes: int | None = None

@@ -1,4 +1,4 @@
-"""This module recognises a dead die of a 910C in Huawei's table of cards.
+"""Recognises a dead die of a 910C in Huawei's table of cards.
 
 libdcmi builds that table once for each process, and npu-smi on every run. A dead die keeps its slot, but
 with logic id 0, and the slots of its card are then sorted by logic id. So the first slot leads to another

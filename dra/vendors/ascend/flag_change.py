@@ -1,4 +1,4 @@
-"""This module changes a share flag in spite of the two ways in which the driver refuses it."""
+"""Changes a share flag in spite of the two ways in which the driver refuses it."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""This module reads a chip's RoCE port and optics, with one run of hccn_tool for each kind of reading."""
+"""Reads a chip's RoCE port and optics, with one run of hccn_tool for each kind of reading."""
 
 import re
 from collections.abc import Callable

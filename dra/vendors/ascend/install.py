@@ -1,4 +1,4 @@
-"""This module finds the libraries and tools of Huawei's driver on the host."""
+"""Finds the libraries and tools of Huawei's driver on the host."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""This module calls libdcmi. Use it only in a worker: it is not thread-safe, and can hang or crash."""
+"""Calls libdcmi. Use it only in a worker: it is not thread-safe, and can hang or crash."""
 
 import ctypes
 import os
@@ -86,7 +86,7 @@ def text(raw: bytes) -> str:
 
 
 class Library:
-    """This class loads libdcmi, and turns its error codes into exceptions."""
+    """Loads libdcmi, and turns its error codes into exceptions."""
 
     def __init__(self, options: HardwareOptions) -> None:
         path = install.libdcmi(options)
@@ -138,7 +138,7 @@ class Library:
 
 
 class Chip:
-    """This class makes the calls that take a card id and a chip id. Neither is the physical id."""
+    """Makes the calls that take a card id and a chip id. Neither is the physical id."""
 
     def __init__(self, library: Library, card_id: int, chip_id: int) -> None:
         self.library = library

@@ -1,4 +1,4 @@
-"""This module decides which modes an Ascend chip's driver and surroundings rule out."""
+"""Decides which modes an Ascend chip's driver and surroundings rule out."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

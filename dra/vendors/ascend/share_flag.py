@@ -1,4 +1,4 @@
-"""The flag that lets several containers open one chip. Callers hold the card's lock."""
+"""Sets the flag that lets several containers open one chip. Callers hold the card's lock."""
 
 from collections.abc import Callable, Iterable
 
@@ -17,7 +17,7 @@ def scope(device: Device, devices: Iterable[Device]) -> list[Device]:
 
 
 class ShareFlags:
-    """We turn a flag on for its first user and off after its last, unless it was on before we came."""
+    """Turns a share flag on for its first user and off after its last, unless it was on before."""
 
     def __init__(
         self, hardware: HardwareClient, store: ClaimStore, devices: Callable[[], Iterable[Device]]

@@ -1,4 +1,4 @@
-"""This module uses Ascend chips through npu-smi, for nodes where libdcmi cannot be loaded."""
+"""Uses Ascend chips through npu-smi, for nodes where libdcmi cannot be loaded."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module finds the chips' physical ids, which npu-smi lists only for a 910C."""
+"""Finds the chips' physical ids, which npu-smi lists only for a 910C."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""This module parses the table of `npu-smi info`, as the tool prints it and as people paste it."""
+"""Parses the table of `npu-smi info`, as the tool prints it and as people paste it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ class InfoRow:
 
 @dataclass(frozen=True, slots=True)
 class Info:
-    """This is a whole parsed table."""
+    """A whole parsed table."""
 
     rows: tuple[InfoRow, ...]
     driver_version: str | None
@@ -67,7 +67,7 @@ class Info:
 
 
 class _Line(NamedTuple):
-    """This is one line of the text, classified by its shape."""
+    """One line of the text, classified by its shape."""
 
     number: int
     kind: str  # "row", "rule", "gap" or "other"

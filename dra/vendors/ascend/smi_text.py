@@ -1,4 +1,4 @@
-"""This module parses npu-smi's smaller outputs, and holds the helpers that all its parsers share."""
+"""Parses npu-smi's smaller outputs, and holds the helpers that all its parsers share."""
 
 import re
 import unicodedata
@@ -82,7 +82,7 @@ def fault_codes(text: str) -> tuple[int, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Mapped:
-    """This is one row of `npu-smi info -m`."""
+    """One row of `npu-smi info -m`."""
 
     card_id: int
     chip_id: int
@@ -117,7 +117,7 @@ def mapping(text: str) -> tuple[Mapped, ...]:
 
 @dataclass(frozen=True, slots=True)
 class Topology:
-    """This is the matrix of links from `npu-smi info -t topo`."""
+    """The matrix of links from `npu-smi info -t topo`."""
 
     by_physical_id: bool  # else by card id
     ids: tuple[int, ...]
@@ -159,7 +159,7 @@ def template_list(text: str) -> tuple[Template, ...]:
 
 @dataclass(frozen=True, slots=True)
 class VnpuTable:
-    """This is a chip's vNPUs and free resources, from `npu-smi info -t info-vnpu`."""
+    """A chip's vNPUs and free resources, from `npu-smi info -t info-vnpu`."""
 
     vnpus: tuple[tuple[int, str, bool | None], ...]  # id, template, in use
     free_ai_cores: int | None

@@ -1,4 +1,4 @@
-"""This module runs npu-smi. The tool often exits with status 0 after a refusal, so its text is checked."""
+"""Runs npu-smi. The tool often exits with status 0 after a refusal, so its text is checked."""
 
 import re
 from collections.abc import Hashable
@@ -32,7 +32,7 @@ class TemplateListing(NamedTuple):
 
 
 class NpuSmi:
-    """This class runs npu-smi, and turns its refusals into exceptions."""
+    """Runs npu-smi, and turns its refusals into exceptions."""
 
     query_seconds = 5.0
 

@@ -1,4 +1,4 @@
-"""This module holds the vNPU templates that Huawei documents, for chips that do not list their own."""
+"""Holds the vNPU templates that Huawei documents, for chips that do not list their own."""
 
 from dra.model.devices import Partitioning, Template
 

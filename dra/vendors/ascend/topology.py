@@ -1,4 +1,4 @@
-"""This module groups chips by HCCS, by SIO, and by what one reset hits."""
+"""Groups chips by HCCS, by SIO, and by what one reset hits."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace

@@ -23,6 +23,8 @@ _ENTRY = struct.Struct("<3Q")
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
+    """The offsets in one version of the statistics file."""
+
     magic_at: int
     magic: bytes
     buckets_at: int

@@ -1,4 +1,4 @@
-"""Ascend's names in Kubernetes, and what its containers need."""
+"""Gives Ascend's names in Kubernetes, and the edits that its containers need."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

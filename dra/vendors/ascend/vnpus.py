@@ -1,4 +1,4 @@
-"""Hard vNPUs: record the intent, ask the chip, record the id. Callers hold the card's lock."""
+"""Creates hard vNPUs, and records the intent first. Callers hold the card's lock."""
 
 import contextlib
 import dataclasses

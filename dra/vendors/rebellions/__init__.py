@@ -1,1 +1,1 @@
-"""This package supports Rebellions ATOM and REBEL chips."""
+"""Supports Rebellions ATOM and REBEL chips."""

@@ -1,4 +1,4 @@
-"""This module reads Rebellions chips from rbln-smi, the vendor's daemon and the kernel driver."""
+"""Reads Rebellions chips from rbln-smi, the vendor's daemon and the kernel driver."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""This module gets readings from the Rebellions daemon. It is imported late, because gRPC is large."""
+"""Gets readings from the Rebellions daemon. It is imported late, because gRPC is large."""
 
 import grpc
 

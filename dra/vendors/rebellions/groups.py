@@ -1,4 +1,4 @@
-"""This module changes RSD groups under the lock that Rebellions' own plugins take."""
+"""Changes RSD groups under the lock that Rebellions' own plugins take."""
 
 import contextlib
 import fcntl
@@ -17,7 +17,7 @@ _LOCK = "/var/run/rbln-rsd-group.lock"
 
 
 class Groups:
-    """This class lists, creates and destroys RSD groups through rbln-smi."""
+    """Lists, creates and destroys RSD groups through rbln-smi."""
 
     wait_seconds = 5.0  # for the lock, and for a new group's device node
 

@@ -1,4 +1,4 @@
-"""This module runs rbln-smi and parses its JSON."""
+"""Runs rbln-smi and parses its JSON."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _BYTES = {"": 1, "B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RblnChip:
-    """This is one chip as rbln-smi lists it."""
+    """One chip as rbln-smi lists it."""
 
     number: int  # what `group -a` takes
     name: str  # of its device node
@@ -39,7 +39,7 @@ class RblnChip:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """This is the result of one run of `rbln-smi -j`."""
+    """The result of one run of `rbln-smi -j`."""
 
     driver_version: str | None
     chips: tuple[RblnChip, ...]
@@ -52,7 +52,7 @@ class Listing:
 
 
 class RblnSmi:
-    """This class finds and runs rbln-smi."""
+    """Finds and runs rbln-smi."""
 
     def __init__(self, options: HardwareOptions) -> None:
         self._path = commands.find_tool("rbln-smi", options.path("rbln-smi"), options.host_root, _PLACES)

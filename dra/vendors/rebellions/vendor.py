@@ -1,4 +1,4 @@
-"""Rebellions' names in Kubernetes, and what its containers need."""
+"""Gives Rebellions' names in Kubernetes, and the edits that its containers need."""
 
 import os
 import re

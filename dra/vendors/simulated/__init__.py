@@ -1,1 +1,1 @@
-"""This package simulates Ascend chips for tests, the demo and trying the driver on any cluster."""
+"""Simulates Ascend chips for tests, the demo and trying the driver on any cluster."""

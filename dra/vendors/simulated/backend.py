@@ -1,4 +1,4 @@
-"""This module simulates chips from a scenario, and keeps the changes to them in a state file."""
+"""Simulates chips from a scenario, and keeps the changes to them in a state file."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""This module finds the real containers that were given simulated chips."""
+"""Finds the real containers that were given simulated chips."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def _device_numbers(process: str) -> set[int]:
 
 
 class Containers:
-    """This class scans /proc for containers that have our stand-in files mounted."""
+    """Scans /proc for containers that have our stand-in files mounted."""
 
     def __init__(self, proc: Path, stand_in_root: Path) -> None:
         self._proc = proc

@@ -1,4 +1,4 @@
-"""This module writes stand-ins for the vendor's files, so that real pods start on simulated chips."""
+"""Writes stand-ins for the vendor's files, so that real pods start on simulated chips."""
 
 import platform
 import struct

@@ -1,4 +1,4 @@
-"""This module parses and validates scenario files."""
+"""Parses and validates scenario files."""
 
 import re
 from collections.abc import Callable

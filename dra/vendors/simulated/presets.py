@@ -1,4 +1,4 @@
-"""This module lists the machines that can be simulated, and gives their chips an identity."""
+"""Lists the machines that can be simulated, and gives their chips an identity."""
 
 import hashlib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""This module makes up plausible readings from what runs on a simulated chip."""
+"""Makes up plausible readings from what runs on a simulated chip."""
 
 import math
 import time

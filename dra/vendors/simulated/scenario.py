@@ -1,4 +1,4 @@
-"""This module defines a scenario, which says what a simulated node has and how it behaves."""
+"""Defines a scenario, which says what a simulated node has and how it behaves."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class CallFault:
 
 @dataclass(frozen=True, slots=True)
 class DeclaredProcess:
-    """This is a process that the scenario places on a chip."""
+    """A process that the scenario places on a chip."""
 
     pid: int
     memory_bytes: int
@@ -39,7 +39,7 @@ class DeclaredProcess:
 
 @dataclass(frozen=True, slots=True)
 class ForeignVnpu:
-    """This is a vNPU that the scenario says someone else made."""
+    """A vNPU that the scenario says someone else made."""
 
     template: str
     id: int | None = None

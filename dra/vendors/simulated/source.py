@@ -1,4 +1,4 @@
-"""This module loads a scenario from a preset's name, or from a file that may be edited at any time."""
+"""Loads a scenario from a preset's name, or from a file that may be edited at any time."""
 
 import contextlib
 import fcntl
@@ -24,7 +24,7 @@ _NPU_PCI_IDS = re.compile(r"0x19e5 0xd(100|500|80.)|0x1eff .*")  # Huawei also m
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
-    """This is a parsed scenario together with its clock."""
+    """A parsed scenario together with its clock."""
 
     scenario: Scenario
     since: float  # on the monotonic clock, which all processes share
@@ -97,7 +97,7 @@ def shared_scenario(options: HardwareOptions) -> Iterator[Mapping[str, int]]:
 
 
 class ScenarioSource:
-    """This class gives the current scenario, and keeps the last good one after a broken edit."""
+    """Gives the current scenario, and keeps the last good one after a broken edit."""
 
     def __init__(self, options: HardwareOptions) -> None:
         self._name = options.simulate or DEFAULT

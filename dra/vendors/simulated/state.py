@@ -1,4 +1,4 @@
-"""This module stores the simulated chips' state, which outlives workers and the daemon."""
+"""Stores the simulated chips' state, which outlives workers and the daemon."""
 
 import contextlib
 import fcntl
@@ -31,7 +31,7 @@ class Chips(dict[int, ChipState]):
 
 
 class StateFile:
-    """This class reads and changes the state file, which all workers share."""
+    """Reads and changes the state file, which all workers share."""
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "simulated" / "hardware.json"

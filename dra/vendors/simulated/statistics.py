@@ -1,4 +1,4 @@
-"""This module writes vCANN-RT's statistics (layout 3) as the scenario's processes would."""
+"""Writes vCANN-RT's statistics (layout 3) as the scenario's processes would."""
 
 import contextlib
 import os

@@ -1,1 +1,1 @@
-"""This package models how the Kubernetes scheduler allocates devices."""
+"""Models how the Kubernetes scheduler allocates devices."""

@@ -1,4 +1,4 @@
-"""Exports the ledger as counters that Prometheus can sum over any period.
+"""Exports the chargeback accounts as counters that Prometheus can sum over any period.
 
 A counter that falls by a hair reads as a reset, and its whole value is then counted again. So a scrape
 shows only what is safely on disk, and a crash cannot take back what it has seen.
