@@ -6,7 +6,10 @@ _ADVICE: dict[str, str] = {
     TaintReason.UNHEALTHY: (
         "`kubectl describe node` names the fault; the chip returns by itself once it is well"
     ),
-    TaintReason.SILENT: ("its health is unknown: read `dmesg` there; reset the chip, or reboot the node"),
+    TaintReason.SILENT: (
+        "it has never answered, or its health has long been unknown: "
+        "read `dmesg` there; reset the chip, or reboot the node"
+    ),
     TaintReason.RESETTING: "wait for the reset to end",
     TaintReason.FOREIGN_CLAIMS: "wait for the pods that got it from another driver or API to end",
     TaintReason.PREPARE_FAILING: (

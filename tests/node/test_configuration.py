@@ -82,7 +82,9 @@ async def test_a_pod_scheduled_before_several_quick_changes_still_starts(start):
     for mode in ("soft", "hard"):
         core.configure({0: mode})
         await eventually(lambda mode=mode: core.mode(0) == mode)
-    await core.unprepare(await core.hold("a", 0))
+    claim = await core.hold("a", 0)
+    await eventually(lambda: core.mode(0) == "full")
+    await core.unprepare(claim)
     await eventually(lambda: core.mode(0) == "hard")
     core.clock.skip(601)
     await core.sampled(3)

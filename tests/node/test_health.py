@@ -86,9 +86,17 @@ async def test_a_reset_waits_for_its_whole_group_and_withdraws_it_first(start, m
     await eventually(lambda: core.taint(0))
     await asyncio.sleep(1)
     assert not simulation.resets(core.state_dir)
+    hardware, refused = core.node.context.hardware, asyncio.Event()
+
+    async def slow_reset(device, reset=hardware.reset):
+        await refused.wait()
+        await reset(device)
+
+    monkeypatch.setattr(hardware, "reset", slow_reset)
     await core.unprepare(neighbour)
     await eventually(lambda: core.chip(1).schedulable is False)
     assert "is being reset" in await core.refusal("late", 1)
+    refused.set()
     (operation,) = await eventually(lambda: core.operations("reset"))
     assert (operation.devices, operation.work.error) == (("npu-0", "npu-1"), None)
     assert any(b'"resetting"' in line for _, _, line in core.api._history)

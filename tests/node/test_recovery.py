@@ -9,6 +9,7 @@ import pytest
 
 from dra.kubelet import sockets
 from dra.node.controllers import claim_gc, claim_repair
+from dra.node.controllers.claim_repair import ClaimRepair
 from dra.util import files
 from dra.util.errors import UserError
 from npu_observe.demo.fake_kubelet import FakeKubelet
@@ -362,3 +363,25 @@ async def test_an_unusable_cdi_directory_stops_start_up(site):
     core.cdi_dir.touch()
     with pytest.raises(UserError, match="check --cdi-dir"):
         await core.start()
+
+
+async def test_an_unprepare_that_is_under_way_is_not_taken_for_lost_files(start, monkeypatch):
+    core = await start()
+    claim = await core.hold("train", 0)
+    core.run(claim)
+    driver, store = core.node.driver, core.node.context.store
+    await eventually(lambda: any(pod.phase == "Running" for pod in driver.informers.pods.by_uid.values()))
+    removing, sweeping = asyncio.Event(), asyncio.Event()
+
+    async def slow_remove(*arguments, remove=store.remove):
+        removing.set()
+        await sweeping.wait()
+        await remove(*arguments)
+
+    monkeypatch.setattr(store, "remove", slow_remove)
+    unpreparing = asyncio.create_task(core.unprepare(claim))
+    await removing.wait()
+    sweeping.set()
+    await ClaimRepair(core.node.context, driver.allocator, driver.informers).sweep()
+    await unpreparing
+    assert len(core.operations("prepare")) == 1

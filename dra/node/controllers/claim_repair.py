@@ -47,7 +47,8 @@ class ClaimRepair:
                 self._unchecked.add(uid)
                 operation = Operation(OperationKind.PREPARE, Step("prepare"), record.claim.ref)
                 with contextlib.suppress(UserError, OSError), operation.work.timed():
-                    await self._allocator.replay(uid, operation)
+                    if await self._allocator.replay(uid, operation) is None:
+                        continue  # its files were missing because an unprepare was under way
                 self._node.report(operation)
 
     def _lost_a_vnpu(self, uid: str) -> bool:
