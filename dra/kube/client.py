@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
-from urllib.request import getproxies_environment
 
 import aiohttp
 
@@ -20,6 +19,7 @@ from dra.kube.decoding import Json as Json
 from dra.kube.decoding import decode
 from dra.util.clock import Clock
 from dra.util.errors import InputError, UserError
+from dra.util.proxies import proxy_for
 
 CORE_API = "/api/v1"
 RESOURCE_API = "/apis/resource.k8s.io/v1"
@@ -73,9 +73,6 @@ class Client:
         from kubernetes.aio import client, config  # 18 MiB that a node without an API server is spared
 
         configuration = client.Configuration()
-        # Trusting the environment costs every request two trips to a thread, so only where it names a proxy.
-        has_proxy = bool({"http", "https"} & getproxies_environment().keys())
-        configuration.client_session_kwargs = {"trust_env": has_proxy}
         # Unlike Go, Python 3.13 would refuse an older cluster's authority, which has no key identifier.
         configuration.disable_strict_ssl_verification = True
         renewed = ("exec", "tokenFile", "token") if "tokenFile" in chosen.user else ("exec",)
@@ -89,6 +86,8 @@ class Client:
         made = cls(configuration, Credentials(chosen, clock or Clock()), chosen.namespace)
         try:
             await config.load_kube_config_from_dict(document, client_configuration=configuration)
+            configuration.proxy = configuration.proxy or proxy_for(configuration.host)
+            configuration.client_session_kwargs = {"trust_env": False, "headers": _impersonation(chosen.user)}
             await made._credential()
         except InputError:
             raise
@@ -208,6 +207,19 @@ class Client:
         reply = await self._api.call_api(*request, _request_timeout=timeout)
         response: aiohttp.ClientResponse = reply.response
         return response
+
+
+def _impersonation(user: Json) -> list[tuple[str, str]]:
+    """Without these headers, we would act with other rights than kubectl does in the same context."""
+    if "as" not in user:
+        return []
+    values = {
+        "User": [user["as"]],
+        "Uid": [user["as-uid"]] if "as-uid" in user else [],
+        "Group": user.get("as-groups", ()),
+        **{f"Extra-{quote(key, safe='')}": each for key, each in user.get("as-user-extra", {}).items()},
+    }
+    return [(f"Impersonate-{name}", str(value)) for name, each in values.items() for value in each]
 
 
 def _library_client(configuration: Any, certificate: str) -> Any:

@@ -13,9 +13,9 @@ import aiohttp
 from yarl import URL
 
 from dra.util.errors import InputError, UserError
+from dra.util.proxies import proxy_for
 
 _TIMEOUT = aiohttp.ClientTimeout(total=130, connect=10)  # Prometheus itself gives up after 2 minutes
-_LOCAL_HOSTS = ("localhost", "127.0.0.1", "::1")
 _Row = TypeVar("_Row")
 
 Labels = frozenset[tuple[str, str]]  # of one series, without the metric's name
@@ -119,6 +119,6 @@ async def connect(address: str, token: str | None, ca_file: Path | None) -> Asyn
         connector=aiohttp.TCPConnector(ssl=context),
         headers={"Authorization": f"Bearer {token}"} if token else None,
         timeout=_TIMEOUT,
-        trust_env=url.host not in _LOCAL_HOSTS,
+        trust_env=proxy_for(str(url)) is not None,
     ) as session:
         yield Prometheus(session, url)

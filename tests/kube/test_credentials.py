@@ -206,3 +206,16 @@ async def test_an_older_clusters_authority_is_trusted_but_a_strangers_is_not(
     async with await connect_tls(server, url, "stranger.crt", {}) as client:
         with pytest.raises(ApiError, match="CERTIFICATE_VERIFY_FAILED"):
             await client.get("/version")
+
+
+async def test_the_user_that_a_context_impersonates_is_sent(server):
+    user = {"as": "jo", "as-uid": "7", "as-groups": ["a", "b"], "as-user-extra": {"x.io/team": ["ml"]}}
+    async with await connect(server, {"token": "admin", **user}) as client:
+        assert await token_sent(server, client) == "admin"
+    assert [pair for pair in server.requests[-1].headers.items() if pair[0].startswith("Impersonate")] == [
+        ("Impersonate-User", "jo"),
+        ("Impersonate-Uid", "7"),
+        ("Impersonate-Group", "a"),
+        ("Impersonate-Group", "b"),
+        ("Impersonate-Extra-x.io%2Fteam", "ml"),
+    ]
