@@ -20,7 +20,7 @@ from dra.util.errors import InputError
 from npu_observe.doctor.context import CheckContext
 from npu_observe.settings import Settings
 from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config, otlp_variable
-from npu_observe.tracing.sampling import sampler_ratio
+from npu_observe.tracing.sampling import read_sampler
 
 CONNECT_SECONDS = 3.0
 _USUAL_CONFIG = "/etc/containerd/config.toml"
@@ -138,10 +138,11 @@ def check_otlp(context: CheckContext) -> Iterator[Check]:
         if config is None:
             yield ok("otlp", "export is off")
             return
-        sampler_ratio(os.environ)
     except InputError as error:
         yield fail("otlp", str(error), "correct the setting")
         return
+    if ignored := read_sampler(os.environ)[1]:
+        yield warn("otlp", ignored, "correct the setting")
     try:
         with socket.create_connection((config.host, config.port), CONNECT_SECONDS) as connection:
             if config.tls:

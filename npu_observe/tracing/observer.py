@@ -89,10 +89,12 @@ class TraceObserver:
         if config:
             from npu_observe.tracing.otlp_exporter import OtlpExporter
 
-            ratio = sampling.sampler_ratio(os.environ)
+            ratio, ignored = sampling.read_sampler(os.environ)
             self._exporter, self._ratio = OtlpExporter(config, self._settings.node.node_name), ratio
             fields = {"endpoint": config.url, "protocol": config.protocol, "ratio": ratio}
             logger.info("exporting traces", extra={"fields": fields})
+            if ignored:
+                logger.warning("%s", ignored)
             if config.cleartext_warning:
                 logger.warning("%s; %s", config.cleartext_warning, CLEARTEXT_FIX)
 

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable
+from pathlib import Path
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -20,18 +21,40 @@ from npu_observe.tracing.spans import Span, valid_attributes
 
 DEFAULT_DELAY_MILLISECONDS = 1000
 DEFAULT_BATCH_SPANS = 128  # the SDK's 512 costs several MiB more while a collector is down
+_TLS_FILES = ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY")
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 
 
+def _grpc_exporter(config: OtlpConfig) -> SpanExporter:
+    """Left to itself, the SDK drops a client certificate unless a CA is set too, and refuses `none`."""
+    import grpc
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+
+    compression = otlp_variable("COMPRESSION", os.environ).lower() or "none"
+    if compression not in ("gzip", "none"):
+        raise InputError(f"OTEL_EXPORTER_OTLP_COMPRESSION is {compression[:40]!r}; use gzip or none")
+    credentials = None
+    if config.tls:
+        paths = (otlp_variable(name, os.environ) for name in _TLS_FILES)
+        authority, certificate, key = (Path(path).read_bytes() if path else None for path in paths)
+        if bool(certificate) != bool(key):  # gRPC would abort the process
+            raise InputError("set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and _CLIENT_KEY, or neither")
+        credentials = grpc.ssl_channel_credentials(authority, key or None, certificate or None)
+    return OTLPSpanExporter(
+        endpoint=config.url,
+        insecure=not config.tls,
+        credentials=credentials,
+        compression=grpc.Compression.Gzip if compression == "gzip" else grpc.Compression.NoCompression,
+    )
+
+
 def _exporter(config: OtlpConfig) -> SpanExporter:
-    for name in ("CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY") if config.tls else ():
+    for name in _TLS_FILES if config.tls else ():
         path = otlp_variable(name, os.environ)
         if path and not os.access(path, os.R_OK):
             raise InputError(f"OTEL_EXPORTER_OTLP_{name}: cannot read {path}")
     if config.protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter(endpoint=config.url, insecure=not config.tls)
+        return _grpc_exporter(config)
     import requests
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 

@@ -17,12 +17,20 @@ def is_exported(trace_id: str, ratio: float) -> bool:
 def export_ratio(otlp_endpoint: str | None, environ: Mapping[str, str] = os.environ) -> float:
     """The share of traces that is exported: 0 when export is off, or is set up wrongly."""
     try:
-        return sampler_ratio(environ) if find_otlp_config(otlp_endpoint, environ) else 0.0
+        return read_sampler(environ)[0] if find_otlp_config(otlp_endpoint, environ) else 0.0
     except InputError:
         return 0.0
 
 
-def sampler_ratio(environ: Mapping[str, str]) -> float:
+def read_sampler(environ: Mapping[str, str]) -> tuple[float, str]:
+    """Return the ratio, and a warning if a bad setting was ignored, as OpenTelemetry specifies."""
+    try:
+        return _ratio(environ), ""
+    except InputError as error:
+        return 1.0, f"{error}. Until then, every trace is exported"
+
+
+def _ratio(environ: Mapping[str, str]) -> float:
     # Kubelet sends no parent, so each parent-based sampler is its root sampler.
     sampler = environ.get("OTEL_TRACES_SAMPLER", "").strip().lower().removeprefix("parentbased_")
     if sampler in ("", "always_on", "always_off"):

@@ -133,6 +133,13 @@ def test_headers_that_would_travel_in_the_clear_are_a_warning(doctor, monkeypatc
     assert found == f"warn: the OTLP headers travel in the clear to http://{endpoint}"
 
 
+def test_an_unknown_sampler_is_a_warning(doctor, monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_SAMPLER", "xray")
+    with socket.create_server(("127.0.0.1", 0)) as collector:
+        flag = f"--otlp-endpoint=127.0.0.1:{collector.getsockname()[1]}"
+        assert doctor("--driver=none", flag, count=1)[1]["otlp"].startswith("warn: OTEL_TRACES_SAMPLER is")
+
+
 def test_the_collector_must_accept_a_connection(doctor):
     with socket.socket() as collector:
         collector.bind(("127.0.0.1", 0))

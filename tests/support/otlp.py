@@ -80,9 +80,13 @@ def read_spans(path):
 
 
 class Receiver:
-    """`tls` is the paths of a certificate and its key. With `output`, spans go there and are not kept."""
+    """`tls` is the paths of a certificate and its key. With `output`, spans go there and are not kept.
 
-    def __init__(self, *, grpc_port=0, http_port=0, tls=None, output=None):
+    With `client_ca`, a client must show a certificate of that authority.
+    """
+
+    def __init__(self, *, grpc_port=0, http_port=0, tls=None, client_ca=None, output=None):
+        self._client_ca = client_ca
         self.spans = []
         self.headers = []  # of each request, in lower case; over HTTP also ":path"
         self._output = output
@@ -150,7 +154,9 @@ class Receiver:
         if not tls:
             return server, server.add_insecure_port(address)
         certificate, key = (Path(path).read_bytes() for path in tls)
-        return server, server.add_secure_port(address, grpc.ssl_server_credentials([(key, certificate)]))
+        authority = self._client_ca and self._client_ca.read_bytes()
+        credentials = grpc.ssl_server_credentials([(key, certificate)], authority, bool(authority))
+        return server, server.add_secure_port(address, credentials)
 
     def _http_server(self, port, tls):
         take = self._take
@@ -174,6 +180,9 @@ class Receiver:
         if tls:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*tls)
+            if self._client_ca:
+                context.load_verify_locations(self._client_ca)
+                context.verify_mode = ssl.CERT_REQUIRED
             server.socket = context.wrap_socket(server.socket, server_side=True)
         return server
 

@@ -75,10 +75,9 @@ def test_a_bad_endpoint_is_refused_without_being_quoted(endpoint):
     [
         ({ENDPOINT: "127.0.0.1:port"}, "bad port"),
         ({PROTOCOL: "http/json"}, "use grpc or http/protobuf"),
-        ({"OTEL_TRACES_SAMPLER": "xray"}, "use always_on"),
-        ({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "10%"}, "from 0 to 1"),
+        ({ENDPOINT: "https://127.0.0.1:1", "OTEL_EXPORTER_OTLP_CLIENT_KEY": __file__}, "set both"),
         ({"OTEL_EXPORTER_OTLP_CERTIFICATE": "/absent.crt"}, "cannot read /absent.crt"),
-        ({"OTEL_EXPORTER_OTLP_COMPRESSION": "zip"}, "compression"),
+        ({"OTEL_EXPORTER_OTLP_COMPRESSION": "zip"}, "use gzip or none"),
         ({"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "1k"}, "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT must be"),
     ],
 )
@@ -96,6 +95,45 @@ async def test_a_bad_setting_is_logged_and_the_store_still_works(
     assert not tracer.is_exported(claim.trace_id)
     assert not receiver.spans
     assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize(
+    ("environ", "warning"),
+    [
+        ({"OTEL_TRACES_SAMPLER": "xray"}, "use always_on"),
+        ({"OTEL_TRACES_SAMPLER": "traceidratio", "OTEL_TRACES_SAMPLER_ARG": "10%"}, "from 0 to 1"),
+        ({"OTEL_EXPORTER_OTLP_COMPRESSION": "none"}, None),
+        ({"OTEL_EXPORTER_OTLP_TRACES_COMPRESSION": ""}, None),
+    ],
+)
+async def test_a_bad_sampler_or_no_compression_leaves_export_on(
+    start, clock, receiver, monkeypatch, caplog, environ, warning
+):
+    for name, value in environ.items():
+        monkeypatch.setenv(name, value)
+    tracer = await start()
+    claim = cycle(tracer, clock)
+    await tracer.stop()
+
+    assert receiver.wait_for("npu.allocation").trace_id == claim.trace_id
+    assert sampling.export_ratio("c:4317", environ) == 1
+    warnings = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize("protocol", ["grpc", "http"])
+async def test_a_client_certificate_is_shown_whichever_form_names_the_ca(
+    start, clock, tmp_path, monkeypatch, protocol
+):
+    tls, (certificate, key) = (certificates.self_signed(tmp_path, name) for name in ("collector", "daemon"))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", str(tls[0]))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", str(certificate))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_CLIENT_KEY", str(key))
+    with otlp.Receiver(tls=tls, client_ca=certificate) as receiver:
+        tracer = await start(getattr(receiver, f"{protocol}_endpoint"))
+        cycle(tracer, clock)
+        await tracer.stop()
+    assert receiver.find("npu.allocation")
 
 
 def test_opentelemetry_is_not_imported_while_export_is_off():
