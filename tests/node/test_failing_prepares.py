@@ -49,6 +49,19 @@ async def test_without_retries_it_returns_after_a_growing_pause_that_survives_a_
     await eventually(lambda: (core.mode(0), core.taint(0)) == ("full", None))
 
 
+async def test_setting_the_clock_back_neither_ends_the_pause_nor_repeats_it_later(start):
+    core = await start({0: "soft"}, {"chips": REFUSING})
+    await fail_twice(core, **soft())
+    core.clock.step(-8 * 3600)
+    await core.sampled(3)
+    assert core.taint(0) == "prepare-failing"
+    core.clock.skip(301)
+    await eventually(lambda: core.taint(0) is None)
+    core.clock.step(8 * 3600 - 301)
+    await core.sampled(3)
+    assert core.taint(0) is None
+
+
 async def test_only_the_chip_that_failed_is_blamed(start):
     core = await start({0: "hard", 1: "hard"}, {"chips": {"1": {"calls": {"create_vnpu": "error"}}}})
     claim = core.tenant("both", 0, 1, **hard())

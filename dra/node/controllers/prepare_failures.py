@@ -31,7 +31,7 @@ class Failures:
 
     def message(self, now: float) -> str:
         """Return why the chip is withheld, or nothing if it is not."""
-        is_recent = abs(now - self.at) < self.seconds  # also if the clock has been set back
+        is_recent = now - self.at < self.seconds
         return f"its prepares keep failing: {self.error}" if self.count >= FAILURES and is_recent else ""
 
 
@@ -82,6 +82,8 @@ class PrepareFailureController:
 
     def _publish(self) -> None:
         for name, failures in list(self._failures.items()):
+            # After the clock is set back, the pause would otherwise end now and begin again hours later.
+            failures.at = min(failures.at, self._node.clock.time())
             if (device := self._devices.allocatable(name)) and device.sharing.mode != failures.mode:
                 del self._failures[name]  # another mode makes other calls
         for name in self._devices.by_name:
