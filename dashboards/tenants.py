@@ -54,7 +54,11 @@ def build() -> Dashboard:
         number("Cores used", "In chips, of the claims whose use is known.", f"sum({used})"),
         number("Memory quota", "Of all claims.", f"sum({memory_quota})", BYTES),
         number("Memory used", "Where it is known.", f"sum({_held('npu_claim_memory_used_bytes')})", BYTES),
-        number("Device-hours", "Allocated in the selected time range; an estimate.", _hours("allocated")),
+        number(
+            "Device-hours, estimated",
+            "Allocated in the selected time range. `npu-observe usage` gives the exact bill.",
+            _hours("allocated"),
+        ),
     ]
     against_quota = [
         graph(
@@ -81,7 +85,7 @@ def build() -> Dashboard:
         ),
     ]
     chargeback = listing(
-        "Chargeback",
+        "Chargeback, estimated (bill from npu-observe usage)",
         "Estimated device-hours in the selected time range; `npu-observe usage` gives the exact bill. "
         "Unmeasured is the allocated time whose use is unknown.",
         "namespace, model",

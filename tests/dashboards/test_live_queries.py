@@ -208,7 +208,7 @@ def test_the_recording_rules_agree_with_the_headlines(fleet):
 
 def test_chargeback_runs_on_across_the_replacement(fleet):
     def seconds():
-        return sum(value for _, value in answer(fleet, "tenants", "Device-hours")) * 3600
+        return sum(value for _, value in answer(fleet, "tenants", "Device-hours, estimated")) * 3600
 
     counted = sum(
         s.value for each in fleet.daemons for s in each.page().series("npu_allocated_device_seconds_total")
