@@ -102,6 +102,16 @@ def test_it_is_legible_in_either_scheme_and_fits_a_phone(browser, node, scheme):
     assert browser.evaluate("document.documentElement.scrollWidth") <= 390
 
 
+def test_a_share_without_a_core_quota_is_not_called_invisible(browser, node):
+    claim = node.claims["train"]
+    shares = tuple(dataclasses.replace(share, core_ratio=None) for share in claim.shares)
+    node.state = dataclasses.replace(node.state, claims=(dataclasses.replace(claim, shares=shares),))
+    browser.open(node.url)
+    browser.wait_for(".tenant", "team-a/train")
+    assert "not visible" not in browser.texts("main")[0]
+    assert browser.texts("#totals dd")[1] == "– to 1 claim, not all with a known core quota"  # noqa: RUF001
+
+
 def test_an_observer_that_cannot_see_claims_says_so(browser, node):
     node.state = dataclasses.replace(
         node.state, driver="none", claims=(), pods={}, unknown_holders=NO_API_SERVER

@@ -21,10 +21,11 @@ export function totals({ chips, claim_count }) {
   const read = chips.filter((chip) => chip.memory_used_bytes != null);
   const over = (some) => (some.length < chips.length ? `on ${some.length} of ${chips.length} chips` : "");
   const holders = claim_count == null ? UNSEEN : `to ${claim_count} claim${claim_count === 1 ? "" : "s"}`;
+  const unsized = claim_count && allocated == null ? ", not all with a known core quota" : "";
   const mean = (value, some) => percent(value == null ? null : value / some.length);
   return [
     total("Healthy chips", healthy, `of ${chips.length}`, chips.some((chip) => chip.healthy === false) ? "bad" : ""),
-    total("Cores allocated", mean(allocated, chips), holders),
+    total("Cores allocated", mean(allocated, chips), holders + unsized),
     total("Cores in use", mean(sum(busy, "utilization_ratio"), busy), over(busy)),
     total("Memory in use", gib(sum(read, "memory_used_bytes")), `of ${gib(sum(read, "memory_total_bytes"))} GiB ${over(read)}`),
   ];
