@@ -35,7 +35,7 @@ class Tasks:
     def repeat(
         self, name: str, work: Callable[[], Awaitable[None]], seconds: float, delay: float = 0
     ) -> None:
-        """On a fixed cadence, skipping the beats that slow work misses."""
+        """On a fixed cadence, skipping the beats that slow work misses. A period of 0 makes no pause."""
 
         async def loop() -> None:
             clock = asyncio.get_running_loop().time
@@ -43,7 +43,7 @@ class Tasks:
             await asyncio.sleep(delay)
             while True:
                 await work()
-                await asyncio.sleep(seconds - max(clock() - first, 0) % seconds)
+                await asyncio.sleep(seconds - max(clock() - first, 0) % seconds if seconds else 0)
 
         self.keep_running(name, loop())
 

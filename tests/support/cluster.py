@@ -241,7 +241,7 @@ class Cluster(RealNode):
     def published(self):
         """The slices' devices by name, without placeholders."""
         devices = (
-            device for found in self.list("ResourceSlice") for device in found["spec"].get("devices", [])
+            device for found in self.list("ResourceSlice") for device in found["spec"].get("devices") or []
         )
         return {device["name"]: device for device in devices if not device["name"].startswith("placeholder-")}
 
