@@ -91,6 +91,8 @@ def _merged(files: list[Path], name: str | None) -> Context:
     cluster = entries.get(("cluster", str(context.get("cluster"))), {})
     if not cluster.get("server"):
         raise unusable(source, f"the context {name} names no cluster that has a server")
+    if not str(cluster["server"]).startswith(("https://", "http://")):
+        raise unusable(source, f"the server of the context {name} must start with https:// or http://")
     user = entries.get(("user", str(context.get("user"))), {})
     return Context(source, cluster, user, str(context.get("namespace", "default")))
 

@@ -91,3 +91,12 @@ def test_an_unusable_file_is_named_with_its_fault(tmp_path, text, cause):
     (tmp_path / "config").write_text(text)
     with pytest.raises(InputError, match=f"config: not a usable kubeconfig: .*{cause}"):
         kubeconfig.load(tmp_path / "config")
+
+
+def test_a_server_without_a_scheme_is_named_as_the_fault(tmp_path):
+    (tmp_path / "config").write_text(
+        "{current-context: a, contexts: [{name: a, context: {cluster: a}}],"
+        " clusters: [{name: a, cluster: {server: '127.0.0.1:6443'}}]}"
+    )
+    with pytest.raises(InputError, match="must start with https://"):
+        kubeconfig.load(tmp_path / "config")
