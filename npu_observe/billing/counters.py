@@ -12,7 +12,7 @@ from npu_observe.billing.period import Period
 from npu_observe.billing.prometheus import Labels, Prometheus, any_of
 
 _LOOKBACK_SECONDS = 300  # Prometheus's own; a series without a sample for so long has a gap
-_LONGEST_GAP_SECONDS = 366 * 86400
+LONGEST_GAP_SECONDS = 366 * 86400
 # A period with a reset is cut into parts until they are short enough to read sample by sample.
 _PARTS, _RAW_SECONDS = 8, 2 * 3600
 # A real reset starts from 0. The first release could fall back a little, to the value that it last saved.
@@ -37,7 +37,7 @@ async def growth(prometheus: Prometheus, metric: str, matcher: str, period: Peri
     values = await _values(prometheus, metric, matcher, period)
     recent = await before(_LOOKBACK_SECONDS, matcher) if values else {}
     resumed = [series for series, own in values.items() if own[0] and series not in recent]
-    earlier = await before(_LONGEST_GAP_SECONDS, _narrowed(matcher, resumed)) if resumed else {}
+    earlier = await before(LONGEST_GAP_SECONDS, _narrowed(matcher, resumed)) if resumed else {}
     result = {}
     for series, own in values.items():
         # What a series had counted before Prometheus first saw it may belong to any earlier time.

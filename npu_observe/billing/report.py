@@ -1,11 +1,12 @@
 """Builds the usage report: device-hours by namespace and model, and the idlest claims."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dra.util.errors import UserError
-from npu_observe.billing.counters import Growth, growth
+from npu_observe.billing.counters import LONGEST_GAP_SECONDS, Growth, growth
 from npu_observe.billing.period import Period, written
 from npu_observe.billing.prometheus import Labels, Prometheus, any_of, literal
 
@@ -66,6 +67,7 @@ async def build_report(prometheus: Prometheus, period: Period, namespace: str | 
         for kind in ("allocated", "used", "unmeasured")
     ]
     notes += await _check_gaps(prometheus, period, allocated)
+    notes += await _check_unseen_nodes(prometheus, period, matcher)
     namespaces = _namespaces(allocated, used, unmeasured)
     claims: list[Row] = []
     if idlest and (with_claims := await _part_with_claims(prometheus, period, matcher)):
@@ -117,6 +119,29 @@ async def _check_gaps(
     if fallen := [series for series, each in allocated.items() if each.fell_back]:
         notes.append(f"a counter of {_nodes(fallen)} fell by a little, which was not taken for a reset")
     return notes
+
+
+async def _check_unseen_nodes(prometheus: Prometheus, period: Period, matcher: str) -> list[str]:
+    """Name the nodes whose gap covers the whole period. They have counters before it and after it."""
+
+    async def nodes(selector: str, start: int, end: int) -> set[Labels]:
+        seen = f"group by (node) (last_over_time({selector}[{end - start}s]))"
+        return {each.series for each in await prometheus.query(seen, end)} if end > start else set()
+
+    latest = min(int(time.time()), period.end + LONGEST_GAP_SECONDS)
+    unseen = await nodes(f"npu_allocated_device_seconds_total{{{matcher}}}", period.end, latest)
+    if unseen:
+        unseen -= await nodes("npu_observe_build_info", period.start, period.end)
+    if unseen:
+        names = any_of(dict(each).get("node", "") for each in unseen)
+        selector = f"npu_allocated_device_seconds_total{{{matcher}, node=~{names}}}"
+        unseen = await nodes(selector, period.start - LONGEST_GAP_SECONDS, period.start)
+    if not unseen:
+        return []
+    return [
+        f"Prometheus has no data from {_nodes(unseen)} in the whole period; "
+        "that time counts in the period of the next scrape"
+    ]
 
 
 def _nodes(series: Iterable[Labels]) -> str:

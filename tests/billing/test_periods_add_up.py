@@ -92,6 +92,17 @@ def test_a_gap_over_midnight_counts_in_the_second_day_and_both_days_say_so(repor
     assert any("night-node" in note and "1.00 device-hours" in note for note in second["notes"])
 
 
+def test_a_period_inside_a_gap_names_the_node_but_not_one_that_came_later_or_left(report):
+    def unseen(start):
+        found = report(start, start + 1200, "-n", "night")
+        assert hours(found) == {}
+        return [note for note in found["notes"] if "night-node in the whole period" in note]
+
+    assert unseen(MIDNIGHT - 600)
+    assert not unseen(MIDNIGHT - 5 * HOUR)
+    assert not unseen(MIDNIGHT + 5 * HOUR)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_cut_into_periods_adds_up_to_what_was_counted(report, seed):
     chance = random.Random(seed)
