@@ -107,6 +107,15 @@ class Client:
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
         return await self.request("GET", path, query=query)
 
+    async def get_raw(self, path: str, headers: Mapping[str, str]) -> tuple[int, bytes]:
+        """Returns the status and the body as they came, for a path that the server proxies to a pod."""
+        with _translated("GET", path):
+            credential = await self._credential()
+            async with await self._send("GET", path, None, credential, REQUEST_SECONDS, headers) as response:
+                if response.status == 401:
+                    self._credentials.discard(credential)
+                return response.status, await response.read()
+
     async def find(self, path: str) -> Json | None:
         """Returns the object, or None if there is none."""
         try:
@@ -194,10 +203,16 @@ class Client:
         return credential
 
     async def _send(
-        self, method: str, url: str, body: Json | None, credential: Credential, seconds: float
+        self,
+        method: str,
+        url: str,
+        body: Json | None,
+        credential: Credential,
+        seconds: float,
+        further_headers: Mapping[str, str] | None = None,
     ) -> aiohttp.ClientResponse:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json", "Content-Type": content_type}
+        headers = {"Accept": "application/json", "Content-Type": content_type, **(further_headers or {})}
         if credential.token:
             headers["Authorization"] = f"Bearer {credential.token}"
         request = await self._api.param_serialize(

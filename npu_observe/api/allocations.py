@@ -111,7 +111,7 @@ def _waterfall(title: str, spans: Sequence[Span]) -> Document:
 def _row(span: Span, depth: int, origin_ns: int) -> Document:
     attributes = span.attributes
     devices = attributes.get("npu.device.names") if span.name == "npu.device.allocate" else None
-    subject = devices[0] if isinstance(devices, tuple) else attributes.get("k8s.container.name")
+    subject = devices[0] if devices and isinstance(devices, tuple) else attributes.get("k8s.container.name")
     return {
         "name": span.name,
         "subject": subject,

@@ -6,7 +6,7 @@ import re
 import socket
 import ssl
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote, urlsplit
 
 from dra.util.errors import InputError, UserError
@@ -51,6 +51,25 @@ def _authorization(token_file: Path | None) -> dict[str, bytes]:
     return {"Authorization": b"Bearer " + read_token(token_file)} if token_file else {}
 
 
+class DaemonApi(Protocol):
+    """A daemon's JSON API, however it is reached."""
+
+    def get(self, route: str, key: str) -> dict[str, Any]:
+        """The document at `/api/v1/<route>`; `key` tells it from another program's answer."""
+
+
+def parse_answer(source: str, status: int, body: bytes, key: str, hint: str) -> dict[str, Any]:
+    try:
+        document = json.loads(body)
+    except (ValueError, RecursionError):
+        document = None
+    if isinstance(document, dict) and status == 200 and key in document:
+        return document
+    if isinstance(document, dict) and isinstance(document.get("error"), str):
+        raise UserError(f"{source}: {document['error'][:400]}")
+    raise UserError(f"{source} does not answer like npu-observe (HTTP {status}); {hint}")
+
+
 class DaemonClient:
     """A client of one daemon's JSON API. It uses no proxy and follows no redirect."""
 
@@ -80,14 +99,13 @@ class DaemonClient:
         self.url = f"{parts.scheme}://{parts.netloc}{'' if parts.port or not bare else ':9482'}{self._prefix}"
 
     def get(self, route: str, key: str) -> dict[str, Any]:
-        """The document at `/api/v1/<route>`; `key` tells it from another program's answer."""
         try:
             status, body = self._request(f"{self._prefix}/api/v1/{route}")
         except ssl.SSLCertVerificationError as error:
             problem = f"{error.verify_message.rstrip('.')}; see --tls-ca and --tls-server-name"
             raise UserError(f"{self.url} is not trusted: {problem}") from error
         except (ConnectionRefusedError, TimeoutError, socket.gaierror) as error:
-            hint = "give --url, or run `kubectl port-forward POD 9482`"
+            hint = "give --node NODE or --url, or run `kubectl port-forward POD 9482`"
             raise UserError(f"cannot reach {self.url}: {error.strerror or error}; {hint}") from error
         except (OSError, ValueError, http.client.HTTPException) as error:
             hint = (
@@ -98,15 +116,7 @@ class DaemonClient:
             raise UserError(f"cannot talk to {self.url}: {str(error)[:120]}; {hint}") from error
         if status in _REFUSALS:
             raise UserError(f"{self.url} {_REFUSALS[status]}")
-        try:
-            document = json.loads(body)
-        except (ValueError, RecursionError):
-            document = None
-        if isinstance(document, dict) and status == 200 and key in document:
-            return document
-        if isinstance(document, dict) and isinstance(document.get("error"), str):
-            raise UserError(f"{self.url}: {document['error'][:200]}")
-        raise UserError(f"{self.url} does not answer like npu-observe (HTTP {status}); check --url")
+        return parse_answer(self.url, status, body, key, "check --url, and the daemon's release")
 
     def _request(self, target: str) -> tuple[int, bytes]:
         headers = _authorization(self._token_file)  # read each time, as it may be rotated

@@ -9,8 +9,10 @@ from aiohttp import web
 
 from dra.model.node import NodeState
 from npu_observe.api import allocations
+from npu_observe.api.history import history_document, known_devices
 from npu_observe.api.node import node_document
 from npu_observe.attribution.snapshot import SnapshotCache
+from npu_observe.history.observer import HistoryObserver
 from npu_observe.tracing.observer import TraceObserver
 from npu_observe.tracing.spans import is_reportable
 
@@ -20,6 +22,7 @@ _ASSETS = {
     "page.js": "text/javascript",
     "dom.js": "text/javascript",
     "chips.js": "text/javascript",
+    "history.js": "text/javascript",
     "allocations.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
@@ -52,8 +55,16 @@ def _json(document: object, status: int = 200) -> web.Response:
     return web.json_response(text=text, status=status, headers=_HEADERS)
 
 
+def _limit(request: web.Request) -> int | None:
+    limit = request.query.get("limit")
+    if limit is not None and not (limit.isascii() and limit.isdigit() and len(limit) < 10):
+        text = json.dumps({"error": "limit must be a whole number"})
+        raise web.HTTPBadRequest(text=text, content_type="application/json", headers=_HEADERS)
+    return None if limit is None else int(limit)
+
+
 def routes(
-    state: Callable[[], NodeState], tracer: TraceObserver, snapshots: SnapshotCache
+    state: Callable[[], NodeState], tracer: TraceObserver, history: HistoryObserver, snapshots: SnapshotCache
 ) -> list[web.RouteDef]:
     async def asset(request: web.Request) -> web.Response:
         name = request.match_info.get("name", "index.html")
@@ -65,10 +76,7 @@ def routes(
         return _json(node_document(snapshots.between_rounds(state())))
 
     async def recent(request: web.Request) -> web.Response:
-        limit = request.query.get("limit")
-        if limit is not None and not (limit.isascii() and limit.isdigit() and len(limit) < 10):
-            return _json({"error": "limit must be a whole number"}, 400)
-        listed = tracer.recent(None if limit is None else int(limit))
+        listed = tracer.recent(_limit(request))
         return _json({"allocations": [allocations.summary(each, tracer) for each in listed]})
 
     async def allocation(request: web.Request) -> web.Response:
@@ -77,10 +85,18 @@ def routes(
             return _json({"error": "no recent allocation has that trace id"}, 404)
         return _json(allocations.summary(found, tracer) | {"waterfalls": allocations.waterfalls(found)})
 
+    async def entries(request: web.Request) -> web.Response:
+        device, now = request.query.get("device"), state()
+        if device is not None and device not in (known := known_devices(history, now)):
+            problem = f"no chip is named {device[:64]}; {now.name} has {', '.join(known) or 'none'}"
+            return _json({"error": problem}, 404)
+        return _json(history_document(history, now, device, _limit(request)))
+
     return [
         web.get("/", asset),
         web.get("/assets/{name}", asset),
         web.get("/api/v1/node", node),
+        web.get("/api/v1/history", entries),
         web.get("/api/v1/allocations", recent),
         web.get("/api/v1/allocations/{trace_id}", allocation),
     ]

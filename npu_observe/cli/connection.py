@@ -1,20 +1,73 @@
-"""The options with which `top` and `trace` reach a daemon."""
+"""Connects a command to a daemon: at an address, or on a node through the API server."""
 
 import argparse
+import contextlib
+import re
+from collections.abc import Iterator
 
-from npu_observe.api.client import ClientOptions, DaemonClient
-from npu_observe.cli.values import add_option, path
+from dra.util.errors import InputError, UserError
+from npu_observe.api.client import ClientOptions, DaemonApi, DaemonClient
+from npu_observe.cli.values import add_option, node_name, path
+
+DEFAULT_URL = "http://127.0.0.1:9482"
+_POD = re.compile(r"(?!(?:resource)?claim/)(?:(?:pods?|po)/|([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reaching the daemon (each also a variable: --url is NPU_OBSERVE_URL)")
-    add_option(group, "--url", "URL", str, "http://127.0.0.1:9482", "the daemon")
-    add_option(group, "--token-file", "FILE", path, None, "send this bearer token")
+    group = parser.add_argument_group("reaching the daemon (--url is also NPU_OBSERVE_URL, and so on)")
+    where = group.add_mutually_exclusive_group()
+    add_option(where, "--url", "URL", str, None, f"the daemon (default: {DEFAULT_URL})")
+    where.add_argument("--node", type=node_name, help="that node's daemon, through the API server")
+    add_option(group, "--token-file", "FILE", path, None, "the daemon's token; with --node, else its Secret")
     add_option(group, "--tls-ca", "FILE", path, None, "trust this CA, instead of the system's")
     add_option(group, "--tls-server-name", "NAME", str, None, "the name in the daemon's certificate")
     add_option(group, "--tls-client-cert", "FILE", path, None, "present this certificate")
     add_option(group, "--tls-client-key", "FILE", path, None, "its private key")
+    group = parser.add_argument_group("reaching the API server, for --node")
+    add_option(
+        group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
+    )
+    group.add_argument("--context", help="of the kubeconfig; else its current one")
+    add_option(
+        group, "--daemon-namespace", "NAME", str, None, "the daemon's namespace; else all are searched"
+    )
 
 
-def daemon_client(args: argparse.Namespace) -> DaemonClient:
-    return DaemonClient(ClientOptions(*(getattr(args, name) for name in ClientOptions._fields)))
+@contextlib.contextmanager
+def daemon_api(args: argparse.Namespace, pod: str = "", namespace: str | None = None) -> Iterator[DaemonApi]:
+    """With neither --url nor --node, `pod` leads to its own node, unless a local daemon answers."""
+    named = None if args.node or args.url is not None else _POD.fullmatch(pod)
+    if not (args.node or (named and _prefers_cluster(args))):
+        yield _direct(args)
+        return
+    from npu_observe.api.proxied_client import PodName, proxied_client  # aiohttp is slow to import
+
+    with proxied_client(
+        PodName(named[1] or namespace, named[2]) if named else args.node,
+        kubeconfig=args.kubeconfig,
+        context=args.context,
+        daemon_namespace=args.daemon_namespace,
+        token_file=args.token_file,
+    ) as daemon:
+        yield daemon
+
+
+def _direct(args: argparse.Namespace) -> DaemonClient:
+    given = ClientOptions(*(getattr(args, name) for name in ClientOptions._fields))
+    return DaemonClient(given._replace(url=DEFAULT_URL) if args.url is None else given)
+
+
+def _prefers_cluster(args: argparse.Namespace) -> bool:
+    if args.context:
+        return True
+    from dra.kube import kubeconfig
+
+    if not kubeconfig.is_available(args.kubeconfig):
+        return False
+    try:
+        _direct(args).get("allocations?limit=0", "allocations")
+    except InputError:
+        raise
+    except UserError:
+        return True
+    return False

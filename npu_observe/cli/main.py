@@ -17,6 +17,7 @@ COMMANDS = {
     "devices": "list this node's chips, or those in saved npu-smi output",
     "top": "show chips and their tenants' use against quota",
     "trace": "show a claim's or pod's allocation as a waterfall",
+    "history": "show the chips' faults, cordons, evictions and resets, with the pods that were there",
     "explain": "say why a pod or Job is waiting for NPUs",
     "doctor": "check this node and its cluster, and name each fix",
     "usage": "report device-hours by namespace from Prometheus",

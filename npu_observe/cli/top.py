@@ -7,6 +7,7 @@ import sys
 import time
 
 from dra.util.errors import UserError
+from npu_observe.api.client import DaemonApi
 from npu_observe.cli import connection, screen, values
 from npu_observe.cli.figures import Document, display_name, gib, percent
 from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
@@ -33,8 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = connection.daemon_client(args)
+    with connection.daemon_api(args) as daemon:
+        return _show(daemon, args)
 
+
+def _show(daemon: DaemonApi, args: argparse.Namespace) -> int:
     def fetch() -> Document:
         node = daemon.get("node", "chips")
         if args.namespace:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from dra.util.errors import UserError
-from npu_observe.api.client import DaemonClient
+from npu_observe.api.client import DaemonApi
 from npu_observe.cli import connection, screen
 from npu_observe.cli.figures import Document, display_name, duration, gib, percent
 from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, Line
@@ -31,10 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    daemon = connection.daemon_client(args)
+    name = "/".join(args.name).strip()  # so `trace pod NAME` works as `explain pod NAME` does
+    with connection.daemon_api(args, name, args.namespace) as daemon:
+        return _show(daemon, name, args)
+
+
+def _show(daemon: DaemonApi, name: str, args: argparse.Namespace) -> int:
     recent = daemon.get("allocations", "allocations")["allocations"]
     recent = [each for each in recent if args.namespace in (None, each["namespace"])]
-    name = "/".join(args.name).strip()  # so `trace pod NAME` works as `explain pod NAME` does
     if not name:
         if args.json:
             print(json.dumps(recent, indent=2))
@@ -73,7 +77,7 @@ def _is_named(entry: Document, name: str) -> bool:
     )
 
 
-def _why_missing(daemon: DaemonClient, name: str, namespace: str | None) -> str:
+def _why_missing(daemon: DaemonApi, name: str, namespace: str | None) -> str:
     node = daemon.get("node", "chips")
     for chip in node["chips"]:
         for entry in chip["tenants"]:
@@ -95,7 +99,7 @@ def _clock(seconds: float) -> str:
 
 def _listing(recent: Sequence[Document]) -> list[Line]:
     if not recent:
-        return [("No allocations to show since the daemon started.", PLAIN)]
+        return [("No allocations to show.", PLAIN)]
     rows = [
         (
             _clock(each["updated_at"]),

@@ -14,12 +14,14 @@ from npu_observe import __version__
 from npu_observe.api.routes import routes
 from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.daemon.log_observer import LogObserver
+from npu_observe.history.observer import HistoryObserver
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings
 from npu_observe.tracing.observer import TraceObserver
 from npu_observe.web.server import WebServer
 
 log = logging.getLogger(__name__)
+_Part = TraceObserver | HistoryObserver | Exporter | WebServer
 
 
 @contextlib.asynccontextmanager
@@ -33,20 +35,22 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         )
         snapshots = SnapshotCache()
         tracer = TraceObserver(settings, snapshots=snapshots)
+        history = HistoryObserver(settings.node, node.state)
         exporter = Exporter(settings, node.state, revision=node.revision, snapshots=snapshots)
 
         def state() -> NodeState:
             """The core's state, which also names the dead loops of the other parts."""
             core = node.state()
-            dead = [f"stopped {name}" for part in (tracer, exporter, web) for name in part.tasks.stopped]
+            dead = [f"stopped {name}" for part in parts for name in part.tasks.stopped]
             return dataclasses.replace(core, not_alive=(*core.not_alive, *dead)) if dead else core
 
-        web: WebServer = WebServer(settings.web, exporter, state, routes(state, tracer, snapshots))
-        for part in (tracer, exporter, web):
+        web: WebServer = WebServer(settings.web, exporter, state, routes(state, tracer, history, snapshots))
+        parts: tuple[_Part, ...] = (tracer, history, exporter, web)
+        for part in parts:
             await part.start()
             stack.push_async_callback(part.stop)
         stack.push_async_callback(node.stop)  # first to stop, so that its last reports are heard
-        await node.start([exporter, tracer, LogObserver()])
+        await node.start([history, exporter, tracer, LogObserver()])
         yield node, web
 
 

@@ -17,9 +17,10 @@ from dra.util.clock import Clock
 from dra.util.tasks import Tasks
 from npu_observe.attribution.peak_memory import PeakMemory
 from npu_observe.attribution.snapshot import SnapshotCache
+from npu_observe.journal import Journal, Record
 from npu_observe.settings import Settings
 from npu_observe.state_lock import StateLock
-from npu_observe.tracing import ids, sampling
+from npu_observe.tracing import ids, sampling, stored_traces
 from npu_observe.tracing.operations import call_span, link_to_root, operation_spans
 from npu_observe.tracing.otlp_config import CLEARTEXT_FIX, find_otlp_config
 from npu_observe.tracing.recent import AllocationTrace, RecentTraces
@@ -57,6 +58,15 @@ class TraceObserver:
         self._journal = RootJournal(None)
         self._roots = RootTracker(self._journal, self._clock, self._root_ended)
         self._recent = RecentTraces()
+        self._stored = Journal(
+            settings.node.state_dir / stored_traces.FILE_NAME,
+            version=stored_traces.VERSION,
+            ids=self._recent.ids,
+            record=self._record,
+            is_ours=self._state_lock.is_ours,
+            durable=False,
+        )
+        self._restored: set[str] = set()  # allocations that may have ended while no daemon ran
         self._peaks = PeakMemory()
         self._unsent: list[Span] = []  # ended roots, kept until the journal that closes them is synced
         self._state: NodeState | None = None
@@ -70,8 +80,9 @@ class TraceObserver:
             self._start_export()
         except Exception as error:  # the SDK raises its own kinds for bad variables
             logger.error("traces are not exported: %s", error)
+        self._state_lock.take()
+        open_roots = self._restore_recent()
         if self._exporter:
-            self._state_lock.take()
             self._journal = RootJournal(
                 self._settings.node.state_dir / JOURNAL_NAME, self._state_lock.is_ours
             )
@@ -82,7 +93,48 @@ class TraceObserver:
                 allocation.identity, allocation.attributes = root.identity, root.attributes
                 allocation.failure, allocation.updated_ns = root.failure, root.last_ns
                 allocation.state = "failed" if root.failure else "held"
+        else:  # there is no journal of roots, so the recent traces tell which have ended
+            for allocation in self._recent:
+                if open_root := open_roots.get(allocation.trace_id):
+                    self._roots.restore(open_root)
+                elif allocation.rebuilt:
+                    self._journal.note_closed(allocation.trace_id)
+        self._restored = {each.trace_id for each in self._recent if each.state in ("held", "failed")}
         self.tasks.repeat("tracing", self._tick_and_log, TICK_SECONDS, delay=TICK_SECONDS)
+        self.tasks.keep_running("saving the recent traces", self._stored.run(TICK_SECONDS))
+
+    def _restore_recent(self) -> dict[str, RootSpan | None]:
+        """Read the recent allocations of an earlier process, and return the roots that it left open."""
+        roots: dict[str, RootSpan | None] = {}
+
+        def restore(trace_id: str, record: Record) -> None:
+            allocation = stored_traces.restored_trace(trace_id, record)
+            roots[trace_id] = RootSpan.restored(trace_id, record["root"]) if record["root"] else None
+            self._recent.restore(allocation)
+
+        self._stored.read(restore)
+        return roots
+
+    def _record(self, trace_id: str) -> Record | None:
+        if (allocation := self._recent.get(trace_id)) is None:
+            return None
+        root = self._roots.get(str(allocation.identity.get("npu.claim.uid")))
+        saved = root.saved() if root and root.root_open and root.trace_id == trace_id else None
+        return stored_traces.record_of(allocation) | {"root": saved}
+
+    def _end_restored(self, state: NodeState) -> None:
+        """End the allocations whose claim or pod went unreported, as while no daemon ran."""
+        held = {claim.trace_id for claim in state.claims}
+        for trace_id in self._restored - held:
+            allocation = self._recent.get(trace_id)
+            if allocation and allocation.state == "failed":
+                if allocation.identity.get("k8s.pod.uid") in state.pods:
+                    continue
+                allocation.state = "abandoned"
+            elif allocation:
+                allocation.state = "released"
+            self._restored.discard(trace_id)
+            self._stored.changed(trace_id)
 
     def _start_export(self) -> None:
         config = find_otlp_config(self._settings.otlp_endpoint)
@@ -108,6 +160,7 @@ class TraceObserver:
         if exporter and not await asyncio.to_thread(exporter.close, DRAIN_SECONDS):
             logger.warning("the OTLP endpoint did not take the last spans in time")
         self._journal.close()
+        await self._stored.close()
         self._state_lock.release()
 
     def observe(self, report: Report) -> None:
@@ -185,6 +238,8 @@ class TraceObserver:
 
         allocation = self._recent.add(trace_id, [] if kind is OperationKind.ADOPT else spans)
         allocation.update(operation, span)
+        self._restored.discard(trace_id)
+        self._stored.changed(trace_id)
         if kind in (OperationKind.PREPARE, OperationKind.ADOPT):
             pod = self._pod(pods[0].uid) if pods else None
             if self._roots.attempted(ref.uid, operation, span, pod):
@@ -222,6 +277,7 @@ class TraceObserver:
     def _root_ended(self, root: RootSpan, spans: list[Span]) -> None:
         if allocation := self._recent.get(root.trace_id):
             allocation.rebuilt = spans if spans[0].name == ROOT else allocation.rebuilt + spans
+            self._stored.changed(root.trace_id)
         if self._exporter and not root.exported_before:
             self._unsent += spans
 
@@ -241,6 +297,8 @@ class TraceObserver:
             self._state_is_new, state = False, self._state
             self._peaks.sample(self._snapshots.of_round(state))
             self._roots.prune({claim.ref.uid for claim in state.claims})
+            if self._restored and state.sees_claims():
+                self._end_restored(state)
             for root in tuple(self._roots):
                 if (pod := self._pod(root.pod_uid)) and pod is not root.pod:
                     self._roots.pod_changed(pod)

@@ -1,7 +1,7 @@
 """Keeps the most recent allocations with their spans, exported or not, for `trace` and the page."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from dra.model.reports import Operation, OperationKind
@@ -10,6 +10,7 @@ from npu_observe.tracing.spans import Attributes, Failure, Span
 MAX_ALLOCATIONS = 256
 MAX_SPANS = 6000  # of all allocations together
 MAX_OPERATIONS = 12  # of one allocation: the first and the latest
+STATES = ("starting", "held", "failed", "released", "abandoned")
 
 
 @dataclass(slots=True)
@@ -19,7 +20,7 @@ class AllocationTrace:
     trace_id: str
     identity: Attributes = field(default_factory=dict)
     attributes: Attributes = field(default_factory=dict)  # of its claim
-    state: str = "held"  # or "starting", "failed", "released", "abandoned"
+    state: str = "held"  # one of STATES
     failure: Failure | None = None  # of the last operation
     updated_ns: int = 0
     attempts: int = 0
@@ -61,6 +62,10 @@ class RecentTraces:
         """Latest first."""
         return reversed(self._allocations.values())
 
+    def ids(self) -> Collection[str]:
+        """Oldest first."""
+        return self._allocations.keys()
+
     def get(self, trace_id: str) -> AllocationTrace | None:
         return self._allocations.get(trace_id)
 
@@ -76,7 +81,20 @@ class RecentTraces:
         if len(allocation.operations) > MAX_OPERATIONS:
             self._spans -= len(allocation.operations.pop(1))
             allocation.dropped_operations += 1
+        self._trim()
+        return allocation
+
+    def restore(self, allocation: AllocationTrace) -> None:
+        """Store an allocation of an earlier process. A later record of it replaces an earlier one."""
+        if replaced := self._allocations.get(allocation.trace_id):
+            self._spans -= sum(map(len, replaced.operations))
+            if replaced.updated_ns != allocation.updated_ns:
+                self._allocations.move_to_end(allocation.trace_id)
+        self._allocations[allocation.trace_id] = allocation
+        self._spans += sum(map(len, allocation.operations))
+        self._trim()
+
+    def _trim(self) -> None:
         while len(self._allocations) > (MAX_ALLOCATIONS if self._spans <= MAX_SPANS else 1):
             _, oldest = self._allocations.popitem(last=False)
             self._spans -= sum(map(len, oldest.operations))
-        return allocation

@@ -167,7 +167,7 @@ class RootSpan:
             first,
             last,
             identity,
-            valid_attributes({key: _restored_attribute(key, value) for key, value in attributes.items()}),
+            valid_attributes({key: restored_attribute(key, value) for key, value in attributes.items()}),
             requested_ns=requested,
             allocated_ns=allocated,
             prepared_ns=prepared,
@@ -179,7 +179,7 @@ def _restored_time(saved: Any) -> int | None:
     return saved if type(saved) is int and 0 < saved < _LATEST_NS else None
 
 
-def _restored_attribute(key: str, value: Any) -> Any:
+def restored_attribute(key: str, value: Any) -> Any:
     """Check the value's type against its name, since the API and `trace` compute with it."""
     if key.endswith(("names", "ids")):
         if isinstance(value, list) and all(isinstance(each, str) for each in value):

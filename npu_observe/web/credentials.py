@@ -17,6 +17,7 @@ from npu_observe.settings import WebOptions
 logger = logging.getLogger(__name__)
 _Loaded = TypeVar("_Loaded")
 CHECK_SECONDS = 1.0
+TOKEN_HEADER = "X-Npu-Observe-Token"  # for the API server's pod proxy, which drops Authorization
 
 
 class Reloading(Generic[_Loaded]):
@@ -91,9 +92,13 @@ def follow_token(path: Path | None) -> Reloading[bytes] | None:
 
 
 def read_token(path: Path) -> bytes:
-    words = read_text(path).split()
+    return parse_token(read_text(path), str(path))
+
+
+def parse_token(text: str, source: str) -> bytes:
+    words = text.split()
     if len(words) != 1 or not (words[0].isascii() and words[0].isprintable()):
-        raise InputError(f"{path}: must hold one token, in ASCII and without spaces")
+        raise InputError(f"{source}: must hold one token, in ASCII and without spaces")
     return words[0].encode()
 
 

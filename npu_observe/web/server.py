@@ -138,7 +138,9 @@ class WebServer:
         if self._options.tls_client_ca is not None and request.get_extra_info("peercert"):
             return True
         if self._token is not None:
-            return credentials.presents(request.headers.get(hdrs.AUTHORIZATION, ""), self._token.current())
+            proxied = request.headers.get(credentials.TOKEN_HEADER)
+            offered = f"Bearer {proxied}" if proxied else request.headers.get(hdrs.AUTHORIZATION, "")
+            return credentials.presents(offered, self._token.current())
         return self._options.tls_client_ca is None
 
     def _challenge(self) -> web.Response:

@@ -13,6 +13,8 @@ from tests.support import odd_values, traced
     [
         ("/api/v1/allocations?limit=-1", 400),
         ("/api/v1/allocations?limit=%C2%B2", 400),
+        ("/api/v1/history?limit=many", 400),
+        ("/api/v1/history?device=npu-9", 404),
         ("/api/v1/allocations/absent", 404),
         ("/assets/..%2Froutes.py", 404),
     ],

@@ -7,10 +7,13 @@ import threading
 import pytest
 
 from dra.model.options import NodeOptions
+from dra.model.pods import Owner
 from dra.model.readings import Process
+from dra.model.reports import Event
 from dra.util.errors import RefusedError
 from npu_observe.api.routes import routes
 from npu_observe.attribution.snapshot import SnapshotCache
+from npu_observe.history.observer import HistoryObserver
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings, WebOptions
 from npu_observe.tracing.observer import TraceObserver
@@ -30,6 +33,7 @@ class Node:
         self.clock = clock = traced.Clock()
         self.settings = Settings(node=NodeOptions(node_name="node-1", state_dir=state_dir))
         self.tracer = tracer = TraceObserver(self.settings, clock)
+        self.history = HistoryObserver(self.settings.node, lambda: self.state, clock)
         self.claims = claims = {name: traced.claim(name) for name in ("done", "broken", "train", "old")}
         self.loop, self.server = asyncio.new_event_loop(), None
         self.thread = threading.Thread(target=self.loop.run_forever, daemon=True)
@@ -60,7 +64,7 @@ class Node:
                 web,
                 Exporter(self.settings, view),
                 view,
-                routes(view, self.tracer, SnapshotCache()),
+                routes(view, self.tracer, self.history, SnapshotCache()),
             )
             await self.server.start()
 
@@ -72,6 +76,17 @@ class Node:
         if self.server:
             self.run(self.server.stop())
 
+    def add_history(self):
+        """npu-0 fails under `old` and `train`, `train` is evicted, and npu-1 is reset."""
+        evicted = traced.pod(self.claims["train"], owner=Owner("batch/v1", "Job", "train", "1"))
+        for event in (
+            Event("DeviceUnhealthy", "npu-0 is unhealthy: fault 80E01801", device="npu-0"),
+            Event("PodEvicted", "evicted pod team-a/train", device="npu-0", pods=(evicted,)),
+            Event("DeviceReset", "the reset of npu-1 is done", warning=False, device="npu-1"),
+        ):
+            self.history.observe(event)
+            self.clock.advance(1)
+
     def add_names(self, text):
         """Puts it wherever a user's or a vendor's words are shown."""
         claim = traced.claim(text)
@@ -81,6 +96,7 @@ class Node:
         self.tracer.observe(traced.pod(claim, containers=(traced.container(claim, text, T0 + 7),)))
         sick = traced.chip(self.clock, healthy=False, health_reason=text)
         self.state = traced.node(self.clock, [claim], devices=(sick,), not_ready=(text,), name=text)
+        self.history.observe(Event("DeviceCordoned", text, device="npu-0"))
         return claim
 
 

@@ -11,6 +11,7 @@ import pytest
 from dra.model.reports import OperationKind
 from dra.util.errors import InputError, RefusedError
 from npu_observe.tracing import ids, sampling
+from npu_observe.tracing.observer import JOURNAL_NAME
 from npu_observe.tracing.otlp_config import find_otlp_config
 from tests.support import certificates, otlp, traced
 
@@ -94,7 +95,7 @@ async def test_a_bad_setting_is_logged_and_the_store_still_works(
     assert len(tracer.find(claim.trace_id).spans) == 9
     assert not tracer.is_exported(claim.trace_id)
     assert not receiver.spans
-    assert not (tmp_path / "state").exists()
+    assert not (tmp_path / "state" / JOURNAL_NAME).exists()
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,7 @@ def test_another_drivers_claim_is_traced_once_across_restarts(receiver):
         root = receiver.wait_for("npu.allocation", {"k8s.pod.name": "theirs", "npu.claim.foreign": True})
         node.stop()
         node.start()
-        until(
-            lambda: node.get(f"/api/v1/allocations/{root.trace_id}")[0] == 200, "the claim to be seen again"
-        )
+        until(lambda: root.trace_id in node.get("/api/v1/node")[1], "the claim to be seen again")
         node.site.end(claim)
         assert receiver.wait_for("npu.unprepare").links[0]["span_id"] == root.span_id
 

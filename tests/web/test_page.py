@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from dra.model.reports import Event
+from tests.support import traced
 from tests.support.browser import Browser
 from tests.support.snapshots import NO_API_SERVER
 
@@ -60,11 +62,60 @@ def test_an_allocation_can_be_chosen_and_the_page_filtered(browser, node):
     assert browser.texts("#chips") == ["No chip or tenant matches."]
 
 
+def test_each_chip_shows_its_history_which_stays_open_as_it_grows(browser, node):
+    node.add_history()
+    browser.open(node.url, width=390)
+    browser.wait_for(".history summary", "History (2) pod evicted")
+    assert browser.texts(".history summary")[1].startswith("History (1) reset")
+    assert browser.texts(".history li") == []
+
+    browser.evaluate("document.querySelector('.history summary').click()")
+    assert browser.texts(".history li p") == [
+        "evicted pod team-a/train",
+        "Pods: team-a/train (Job/train)",
+        "npu-0 is unhealthy: fault 80E01801",
+        "Pods: team-a/old, team-a/train",
+    ]
+    assert browser.evaluate("document.querySelector('.history time').dateTime").startswith("2027-01-15T08:00")
+
+    node.state = traced.node(
+        node.clock, devices=(traced.chip(node.clock, healthy=False, health_reason="hot"),)
+    )
+    for _ in range(20):
+        node.history.observe(Event("DeviceFaultPassed", "a fault came and went", device="npu-0"))
+    browser.wait_for(".history .note", "2 older: npu-observe history npu-0")
+    assert browser.texts(".history li b") == ["Fault passed"] * 20
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 390
+    assert browser.complaints == []
+
+
+def test_the_filter_finds_the_chip_of_a_pod_that_is_gone(browser, node):
+    node.add_history()
+    node.state = dataclasses.replace(node.state, claims=())
+    browser.open(node.url)
+    browser.wait_for(".chip", "npu-1")
+    browser.evaluate("document.getElementById('filter').focus()")
+    browser.send("Input.insertText", text="team-a/old")
+    browser.wait_for("#allocations", "No allocations")
+    assert browser.texts(".chip h3") == ["npu-0"]
+
+
 def test_names_stay_text(browser, node):
     node.add_names(f"{MARKUP}\u202e")
     browser.open(node.url)
     browser.wait_for("#trace h3", MARKUP)
-    for selector in ("h1", ".problem", ".chip .reason", ".tenant", "a.row", "#trace .reason", ".span .muted"):
+    browser.evaluate("document.querySelector('.history summary').click()")
+    for selector in (
+        "h1",
+        ".history li p",
+        ".history li .muted",
+        ".problem",
+        ".chip .reason",
+        ".tenant",
+        "a.row",
+        "#trace .reason",
+        ".span .muted",
+    ):
         assert any(f"{MARKUP}\\u{{202e}}" in text for text in browser.texts(selector)), selector
     assert browser.evaluate("document.querySelectorAll('main img, main script, [onerror]').length") == 0
     assert browser.evaluate("document.documentElement.scrollWidth") <= 1400

@@ -11,7 +11,7 @@ const chipsOf = ({ devices }) => (devices.length > 2 ? `${devices.length} chips`
 const startup = ({ startup_seconds }) => PHASES.reduce((total, phase) => total + (startup_seconds[phase] ?? 0), 0);
 
 export function allocationList(allocations, selected, now) {
-  if (!allocations.length) return [el("p.empty", null, "No allocations to show since the daemon started.")];
+  if (!allocations.length) return [el("p.empty", null, "No allocations to show.")];
   const longest = Math.max(...allocations.map(startup));
   const head = ["Pod", "Chips", "State", "Start-up", "", "Changed"].map((text) => el("span", null, text));
   const rows = allocations.map((each) => {

@@ -1,4 +1,5 @@
 import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
+import { chipHistory, historyOf, names } from "./history.js";
 
 const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
 const NEAR_QUOTA = 0.9;
@@ -97,11 +98,11 @@ function verdict(chip) {
   return chip.healthy ? ["healthy", "good"] : ["health unknown", "warn"];
 }
 
-function card(chip, tenants, now) {
+function card(chip, tenants, history, now) {
   const [word, tone] = verdict(chip);
   const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
   const reasons = new Set([chip.health_reason, chip.withheld_reason, stale].filter((text) => text && text !== word));
-  const vacant = chip.core_allocated_ratio == null ? UNSEEN : "No claims";
+  const vacant = chip.tenants.length ? "No tenant matches" : chip.core_allocated_ratio == null ? UNSEEN : "No claims";
   const facts = [
     chip.model,
     chip.mode === "soft" && chip.policy ? `shared, ${chip.policy}` : MODES[chip.mode],
@@ -113,7 +114,7 @@ function card(chip, tenants, now) {
     null,
     el("div.line", null, el("h3", null, chip.name), el(`span.verdict.${tone}`, null, word)),
     el("p.facts.muted", { title: `Power is that of card ${chip.card_id}` }, facts.filter(Boolean).join(" · ")),
-    [...reasons].map((reason) => el(`p.reason.${tone}`, null, reason)),
+    el("div", null, [...reasons].map((reason) => el(`p.reason.${tone}`, null, reason))), // so the history keeps its place
     el(
       "div.meters",
       null,
@@ -131,14 +132,16 @@ function card(chip, tenants, now) {
       }),
     ),
     tenants.length ? el("ul.tenants", null, tenants.map(tenant)) : el("p.tenants.muted", null, vacant),
+    chipHistory(history, now),
   );
 }
 
-export function chipCards({ chips, time }, wanted) {
+export function chipCards({ chips, time }, history, wanted) {
   const cards = chips.flatMap((chip) => {
-    if (chip.name.includes(wanted)) return [card(chip, chip.tenants, time)];
+    const past = historyOf(history, chip.name);
+    if (chip.name.includes(wanted)) return [card(chip, chip.tenants, past, time)];
     const tenants = chip.tenants.filter((held) => mentions(held, wanted));
-    return tenants.length ? [card(chip, tenants, time)] : [];
+    return tenants.length || past.entries.some((entry) => names(entry, wanted)) ? [card(chip, tenants, past, time)] : [];
   });
   return cards.length ? cards : [el("p.empty", null, chips.length ? "No chip or tenant matches." : "No chips were found.")];
 }

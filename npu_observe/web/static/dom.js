@@ -36,6 +36,7 @@ export function show(parent, children) {
 }
 
 function patch(old, next) {
+  if (old instanceof HTMLDetailsElement) next.open = old.open; // the reader decides that
   for (const { name } of [...old.attributes]) if (!next.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of next.attributes) {
     if (name === "style") old.style.cssText = value;

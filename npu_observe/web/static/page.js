@@ -5,6 +5,7 @@ import { el, show, tag } from "./dom.js";
 const REFRESH_MILLISECONDS = 2000;
 const TIMEOUT_MILLISECONDS = 5000;
 const LISTED = 50;
+const HISTORY_OF_A_CHIP = 20;
 
 const byId = (id) => document.getElementById(id);
 let latestRequest = 0;
@@ -20,13 +21,17 @@ async function get(path) {
 
 async function load() {
   const wanted = byId("filter").value.trim().toLowerCase();
-  const [node, recent] = await Promise.all([get("node"), get(wanted ? "allocations" : `allocations?limit=${LISTED}`)]);
+  const [node, history, recent] = await Promise.all([
+    get("node"),
+    get(`history?limit=${HISTORY_OF_A_CHIP}`),
+    get(wanted ? "allocations" : `allocations?limit=${LISTED}`),
+  ]);
   const allocations = recent.allocations.filter((each) => matches(each, wanted));
   const selected = location.hash.match(/^#([0-9a-f]{32})$/)?.[1] ?? allocations[0]?.trace_id;
-  return { wanted, node, allocations, selected, trace: selected && (await get(`allocations/${selected}`)) };
+  return { wanted, node, history, allocations, selected, trace: selected && (await get(`allocations/${selected}`)) };
 }
 
-function render({ wanted, node, allocations, selected, trace }) {
+function render({ wanted, node, history, allocations, selected, trace }) {
   document.title = `${node.node} · npu-observe`;
   show(byId("identity"), [
     el("h1", null, node.node),
@@ -34,9 +39,10 @@ function render({ wanted, node, allocations, selected, trace }) {
     node.backend && (node.backend === "simulated" ? tag("simulated chips", "warn") : tag(node.backend)),
     el("span.muted", null, `npu-observe ${node.version}`),
   ]);
-  show(byId("problems"), node.problems.map((problem) => el("p.problem", null, problem)));
+  const unsaved = history.saved ? [] : ["The history cannot be saved, so a restart would lose its latest entries."];
+  show(byId("problems"), [...node.problems, ...unsaved].map((problem) => el("p.problem", null, problem)));
   show(byId("totals"), totals(node));
-  show(byId("chips"), chipCards(node, wanted));
+  show(byId("chips"), chipCards(node, history, wanted));
   show(byId("allocations"), allocationList(allocations, selected, node.time));
   show(byId("trace"), traceView(trace, selected));
 }

@@ -1,0 +1,49 @@
+"""Gives commands, which are synchronous, a daemon's API through the API server."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dra.kube.client import Client
+from npu_observe.api.client import parse_answer
+from npu_observe.api.pod_proxy import PodProxy, node_of_pod
+
+
+class PodName(NamedTuple):
+    namespace: str | None
+    name: str
+
+
+class ProxiedClient:
+    """A client of one node's daemon, over one connection to the API server."""
+
+    def __init__(self, runner: asyncio.Runner, proxy: PodProxy, node: str) -> None:
+        self._runner = runner
+        self._proxy = proxy
+        self._node = node
+
+    def get(self, route: str, key: str) -> dict[str, Any]:
+        status, body = self._runner.run(self._proxy.get(f"/api/v1/{route}"))
+        return parse_answer(f"the daemon of {self._node}", status, body, key, "is it of an older release?")
+
+
+@contextlib.contextmanager
+def proxied_client(
+    target: str | PodName,
+    *,
+    kubeconfig: Path | None,
+    context: str | None,
+    daemon_namespace: str | None,
+    token_file: Path | None,
+) -> Iterator[ProxiedClient]:
+    """The target is a node's name, or a pod that leads to its node."""
+    with asyncio.Runner() as runner:
+        client = runner.run(Client.connect(kubeconfig, context))
+        try:
+            if isinstance(target, PodName):
+                target = runner.run(node_of_pod(client, target.name, target.namespace))
+            yield ProxiedClient(runner, PodProxy(client, target, daemon_namespace, token_file), target)
+        finally:
+            runner.run(client.close())

@@ -1,0 +1,1 @@
+"""Remembers the faults, cordons, evictions and resets of the node's chips."""
