@@ -3,13 +3,11 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from dra.model.allocations import SharingMode
 from dra.model.container_edits import Mount
 from dra.model.devices import MIB, Mode, Partitioning, Policy, Template
 from dra.model.readings import FaultLevel
-from dra.util.text import read_text
 from dra.util.yaml_schema import Value, parse_document
 
 MODE_LABEL = "vnpu-mode"
@@ -85,10 +83,6 @@ def _document(text: str, source: str, config_map_key: str) -> Value:
     return document
 
 
-def load_config(path: Path, node: str) -> Config:
-    return parse_config(read_text(path), str(path), node)
-
-
 def parse_config(text: str, source: str, node: str) -> Config:
     """Every node's entry is checked, so that a mistake shows on the first node to read it."""
     top = _document(text, source, "dra.config").fields("nodes", "softShareMounts", "health")
@@ -140,10 +134,6 @@ def _rules(value: Value) -> HealthRules:
         usual.healthy_after if good.absent else good.integer(1, 1000),
         levels,
     )
-
-
-def load_templates(path: Path) -> dict[str, Partitioning]:
-    return parse_templates(read_text(path), str(path))
 
 
 def parse_templates(text: str, source: str) -> dict[str, Partitioning]:

@@ -36,15 +36,14 @@ def backend_choices() -> dict[str, tuple[BackendSpec, ...]]:
     return {"auto": real, **by_vendor, **{backend.name: (backend,) for backend in (*real, SIMULATED)}}
 
 
-def hardware_client(options: HardwareOptions, limits: Limits | None = None) -> HardwareClient:
-    choices = backend_choices()
-    if options.backend not in choices:
-        raise InputError(f"--backend: {options.backend!r} is unknown; use {', '.join(choices)}")
+def chosen_backends(options: HardwareOptions) -> tuple[BackendSpec, ...]:
     if options.simulate is not None and options.backend not in ("auto", SIMULATED.name):
-        raise InputError(f"--simulate cannot be combined with --backend {options.backend}; drop one")
-    return HardwareClient(
-        options, (SIMULATED,) if host(options).simulated else choices[options.backend], limits
-    )
+        raise InputError(f"--simulate contradicts --backend {options.backend}; leave one out")
+    return (SIMULATED,) if host(options).simulated else backend_choices()[options.backend]
+
+
+def hardware_client(options: HardwareOptions, limits: Limits | None = None) -> HardwareClient:
+    return HardwareClient(options, chosen_backends(options), limits)
 
 
 def host(options: HardwareOptions) -> Host:

@@ -85,11 +85,8 @@ def hardware_options(args: argparse.Namespace) -> HardwareOptions:
     options = HardwareOptions(**_fields(HardwareOptions, args), vendor_flags=flags)
     if not options.host_root.is_dir():
         raise InputError(f"--host-root: {options.host_root} is not a directory")
-    if options.simulate and options.backend not in ("auto", "simulated"):
-        raise InputError(f"--simulate contradicts --backend {options.backend}; leave one out")
-    if options.backend == "simulated" and not options.simulate:
-        return dataclasses.replace(options, simulate="910B4:8")
-    return dataclasses.replace(options, backend="simulated") if options.simulate else options
+    registry.chosen_backends(options)  # refuses options that contradict each other
+    return options
 
 
 def _node_options(args: argparse.Namespace) -> NodeOptions:

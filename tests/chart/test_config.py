@@ -7,10 +7,10 @@ import random
 import pytest
 import yaml
 
-from dra.policy.config import load_config, load_templates
 from dra.util.errors import InputError
 from tests.support import chart
 from tests.support.chart import RefusedError, of_kind, render
+from tests.support.config_files import load_config, load_templates
 
 TEMPLATE = {"name": "vir05_1c_8g", "aiCore": 5, "aiCpu": 1, "memoryMi": 8192}
 CHIP = {"chipName": "910B4", "totalAiCore": 20, "totalAiCpu": 7, "totalMemoryMi": 32768}

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from dra.model.devices import Mode, Policy
-from dra.policy.config import FaultLevel, load_config, load_templates
+from dra.policy.config import FaultLevel
 from npu_observe.cli import options
 from tests.support.chart import of_kind, render
+from tests.support.config_files import load_config, load_templates
 
 OPENFUYAO = """
 basic: {swr_addr: registry.example/openfuyao, namespace: npu-dra-driver}

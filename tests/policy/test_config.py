@@ -4,8 +4,9 @@ import pytest
 
 from dra.model.container_edits import Mount
 from dra.model.devices import MIB, Mode, Partitioning, Policy, Template
-from dra.policy.config import ChipEntry, Config, load_config, load_templates
+from dra.policy.config import ChipEntry, Config
 from dra.util.errors import InputError
+from tests.support.config_files import load_config, load_templates
 
 CONFIG = """\
 softShareMounts:

@@ -1,5 +1,5 @@
 {{/*
-Refuses the chipCapabilities text that the daemon's load_templates would refuse. tests/chart/test_config.py holds
+Refuses the chipCapabilities text that the daemon's parse_templates would refuse. tests/chart/test_config.py holds
 the two together.
 
 Helm's parser keeps the last of two equal keys, and reads 010 as eight and `no` as false. The daemon's keeps every
