@@ -5,6 +5,7 @@ import shutil
 import pytest
 import yaml
 
+from dra.vendors import registry
 from tests.chart.test_daemonset import OPENFUYAO, host_paths, pod_spec, runs_on
 from tests.chart.test_objects import EVERYTHING
 from tests.support import chart
@@ -59,6 +60,24 @@ def test_a_third_vendor_is_one_entry(tmp_path):
     assert '"npu.acme.example"' in policies["npu-observe-own-node"]
     assert '["part.acme.example"]' in policies["npu-observe-shared-classes"]
     assert "huawei" not in f"{spec} {classes} {policies['npu-observe-shared-classes']}"
+
+
+def test_a_vendor_that_no_label_shows_cannot_be_found_by_labels(tmp_path):
+    directory = shutil.copytree(chart.DIRECTORY, tmp_path / "chart")
+    with (directory / "vendors.yaml").open("a") as table:
+        yaml.safe_dump({"acme": {"driver": "npu.acme.example", "backend": "acme"}}, table)
+    assert runs_on(
+        pod_spec(render({"vendors": ["acme"]}, directory=directory)), **{"kubernetes.io/os": "linux"}
+    )
+    with pytest.raises(RefusedError, match="no node label shows the chips of acme"):
+        render({"vendors": ["acme"], "nodeDiscovery": "labels"}, directory=directory)
+
+
+def test_the_table_agrees_with_the_registry():
+    table = yaml.safe_load((chart.DIRECTORY / "vendors.yaml").read_text())
+    assert {entry["backend"]: entry["driver"] for entry in table.values()} == {
+        vendor.name: vendor.conventions.driver_name for vendor in registry.VENDORS
+    }
 
 
 @pytest.mark.parametrize(

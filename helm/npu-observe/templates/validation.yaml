@@ -19,6 +19,10 @@
   {{- if not (hasKey $table .) -}}
     {{- fail (printf "vendors has %q; use %s" . (keys $table | sortAlpha | join ", ")) -}}
   {{- end -}}
+  {{- $vendor := get $table . -}}
+  {{- if and (eq $v.nodeDiscovery "labels") (not (or $vendor.nodeLabels $vendor.pciDevices)) -}}
+    {{- fail (printf "no node label shows the chips of %s; set nodeDiscovery=all, or give it nodeLabels or pciDevices in vendors.yaml" .) -}}
+  {{- end -}}
 {{- end -}}
 {{- $vendorOf := dict -}}
 {{- range $name, $vendor := $table -}}
