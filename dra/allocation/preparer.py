@@ -52,8 +52,9 @@ class AllocationContext:
 
 
 class DevicePreparer:
-    """Does nothing, which is enough for whole chips. A vendor overrides the steps that it needs.
+    """A vendor's own steps in a prepare and an unprepare.
 
+    By default they do nothing, which is enough for whole chips.
     The methods are in the order of their calls. Each must be safe to repeat after a crash.
     """
 

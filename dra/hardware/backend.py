@@ -32,8 +32,9 @@ class HardwareOptions:
 
 
 class Backend(ABC):
-    """Built from HardwareOptions. Every failure, also of the constructor, is a HardwareError.
+    """Reads and changes one vendor's chips. Its constructor takes the HardwareOptions.
 
+    Every failure, also of the constructor, is a HardwareError.
     Several workers may each hold one, and any of them may be new: no call relies on an earlier one.
     """
 

@@ -17,8 +17,8 @@ class Api(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class ClaimRef:
-    """Under the device plugin API the name is `<pod>/<container>`; it and the namespace are empty
-    until kubelet tells whom the devices went to."""
+    """Names a claim. Under the device plugin API the name is `<pod>/<container>`, and the name and
+    the namespace are empty until kubelet tells which container got the devices."""
 
     namespace: str
     name: str

@@ -74,5 +74,7 @@ class VendorSpec:
     fault_levels: Mapping[int, FaultLevel] = field(default_factory=dict)
     preparer: type[DevicePreparer] = DevicePreparer
     checks: Callable[[NodeFacts], Iterable[Check]] = lambda _: ()
+    # The fix that `explain` gives when the runtime's message about a container contains the key.
+    start_fixes: Mapping[str, str] = field(default_factory=dict)
     # Reads how much work each soft share has launched, by chip and slot.
     share_work: Callable[[NodeState], Mapping[str, Mapping[int, float]]] = lambda _: {}

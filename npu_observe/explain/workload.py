@@ -6,6 +6,7 @@ from dra.kube.objects.pod import claim_names, extended_claim_name
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.errors import UserError
 from dra.util.wording import counted, some
+from dra.vendors import registry
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.explain import kueue
@@ -17,8 +18,7 @@ _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _FIXES = {
     "is not registered": "start the driver on this node",
     "unresolvable CDI devices": "the runtime does not find the CDI file; run `npu-observe doctor` there",
-    "libboundscheck.so": "install vCANN-RT's files on the node, or correct softShareMounts",
-    "only-one-soft-share-per-container": "give each container at most one soft share",
+    **{sign: fix for vendor in registry.VENDORS for sign, fix in vendor.start_fixes.items()},
 }
 
 

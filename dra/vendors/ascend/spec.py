@@ -37,5 +37,9 @@ ASCEND = VendorSpec(
     fault_levels=_FAULT_LEVELS,
     preparer=AscendPreparer,
     checks=checks.run,
+    start_fixes={
+        "libboundscheck.so": "install vCANN-RT's files on the node, or correct softShareMounts",
+        "only-one-soft-share-per-container": "give each container at most one soft share",
+    },
     share_work=vcannrt_stats.read_work,
 )

@@ -34,7 +34,7 @@ _GIB = 1024**3
 
 @dataclass(frozen=True, slots=True)
 class _Round:
-    """Both sources answer for all chips at once, so one answer serves each chip once."""
+    """One answer of rbln-smi and the daemon. It covers all chips, and each chip may use it once."""
 
     at: float
     chips: dict[str, RblnChip]

@@ -30,7 +30,7 @@ _REMEMBERED_ENDS = 512
 
 
 class _Use(Enum):
-    """Says what its pods and processes tell of a claim."""
+    """Says whether a claim is still in use, as its pods and processes show."""
 
     GOES_ON = auto()
     ENDED = auto()
