@@ -1,21 +1,10 @@
 """Defines the daemon's checked options. Field `a_b` is flag `--a-b` and variable `NPU_OBSERVE_A_B`."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from dra.hardware.backend import HardwareOptions
 from dra.model.options import NodeOptions
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WebOptions:
-    """The address and the credentials of the HTTP server."""
-
-    listen: tuple[str, int] = ("", 9482)  # an empty host is every address
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    tls_client_ca: Path | None = None
-    token_file: Path | None = None
+from npu_observe.web_options import WebOptions as WebOptions
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

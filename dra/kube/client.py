@@ -127,7 +127,7 @@ class Client:
 
     async def pages(self, path: str, **query: str) -> AsyncIterator[Json]:
         """Yields a list in parts. The query may hold a `fieldSelector` and a `labelSelector`."""
-        query["limit"] = str(PAGE_SIZE)
+        query.setdefault("limit", str(PAGE_SIZE))
         while True:
             page = await self.get(path, query)
             yield page

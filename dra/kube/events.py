@@ -16,9 +16,10 @@ _LONGEST_MESSAGE = 1024
 class EventRecorder:
     """Queues Events about the node, its pods and their owners, and posts them in the background."""
 
-    def __init__(self, client: Client, node: str) -> None:
+    def __init__(self, client: Client, node: str, component: str = "npu-observe") -> None:
         self._client = client
         self._node = node
+        self._component = component
         self._queue: asyncio.Queue[Json] = asyncio.Queue(256)
 
     def add(self, report: Event) -> None:
@@ -34,25 +35,29 @@ class EventRecorder:
                 for pod in report.pods
                 if (o := pod.owner)
             ]
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         for subject in subjects:
-            event = {
-                "metadata": {
-                    "generateName": "npu-observe-",
-                    "namespace": subject.get("namespace", "default"),
-                    "annotations": {DEVICE_ANNOTATION: report.device} if report.device else {},
-                },
-                "involvedObject": {"apiVersion": "v1", **subject},
-                "reason": report.reason,
-                "message": report.message[:_LONGEST_MESSAGE],
-                "type": "Warning" if report.warning else "Normal",
-                "source": {"component": "npu-observe", "host": self._node},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
-            with contextlib.suppress(asyncio.QueueFull):
-                self._queue.put_nowait(event)
+            self.record(subject, report)
+
+    def record(self, subject: Json, report: Event) -> None:
+        """Queues one Event about the object that `subject` refers to."""
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {
+                "generateName": "npu-observe-",
+                "namespace": subject.get("namespace", "default"),
+                "annotations": {DEVICE_ANNOTATION: report.device} if report.device else {},
+            },
+            "involvedObject": {"apiVersion": "v1", **subject},
+            "reason": report.reason,
+            "message": report.message[:_LONGEST_MESSAGE],
+            "type": "Warning" if report.warning else "Normal",
+            "source": {"component": self._component, "host": self._node},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with contextlib.suppress(asyncio.QueueFull):
+            self._queue.put_nowait(event)
 
     async def run(self) -> None:
         failing = False

@@ -27,6 +27,7 @@ class Informer(Generic[_Item]):
         *,
         field_selector: str = "",
         label_selector: str = "",
+        page_size: int | None = None,
         on_connect: Callable[[], None] = lambda: None,
     ) -> None:
         """`parse` keeps what is needed of an object. A change that it does not keep is not told.
@@ -41,6 +42,7 @@ class Informer(Generic[_Item]):
         self._on_connect = on_connect
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._query = {key: value for key, value in selectors.items() if value}
+        self._paging = {"limit": str(page_size)} if page_size else {}
         self._version: str | None = None  # where a watch can resume
         self.cache: dict[str, _Item] = {}  # by UID
         self.current = False  # the cache follows the server now
@@ -69,7 +71,7 @@ class Informer(Generic[_Item]):
 
     async def _list(self) -> None:
         listed: dict[str, _Item | None] = {}
-        async for page in self._client.pages(self._path, **self._query):
+        async for page in self._client.pages(self._path, **self._query, **self._paging):
             listed.update((_uid(each), self._parsed(each)) for each in page.get("items", ()))
             version = page.get("metadata", {}).get("resourceVersion", "")
         self._version = version

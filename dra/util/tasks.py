@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import signal
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable
 from typing import Any, TypeVar
@@ -105,3 +106,16 @@ class Locks:
             for key in sorted(set(keys)):  # one order for everyone, so no deadlock
                 await stack.enter_async_context(self.hold(key))
             yield
+
+
+def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """SIGTERM or SIGINT cancels the work, once: a second signal does not cut its clean-up short."""
+
+    async def main() -> None:
+        task = asyncio.create_task(work)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())

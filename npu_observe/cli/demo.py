@@ -6,6 +6,7 @@ import dataclasses
 
 from dra.hardware.backend import HardwareOptions
 from dra.model.options import NodeOptions
+from dra.util.tasks import run_until_signalled
 from npu_observe import logging_setup
 from npu_observe.cli import options, values
 from npu_observe.settings import Settings, WebOptions
@@ -18,7 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     logging_setup.configure(args.log_format, args.log_level)
-    from npu_observe.daemon import main
     from npu_observe.demo import run
 
     def settings_for(node: NodeOptions, hardware: HardwareOptions) -> Settings:
@@ -30,5 +30,5 @@ def run(args: argparse.Namespace) -> int:
             compat=args.compat,
         )
 
-    main.run_until_signalled(run.run_demo(settings_for, args.duration))
+    run_until_signalled(run.run_demo(settings_for, args.duration))
     return 0

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 
+from dra.util.tasks import run_until_signalled
 from npu_observe import logging_setup
 from npu_observe.cli import options
 from npu_observe.settings import Settings
@@ -19,5 +20,5 @@ def run(args: argparse.Namespace) -> int:
         async with main.running(settings):
             await asyncio.Event().wait()
 
-    main.run_until_signalled(serve(settings))
+    run_until_signalled(serve(settings))
     return 0

@@ -1,12 +1,9 @@
 """Starts and stops the driver core, its observers and the HTTP server."""
 
-import asyncio
 import contextlib
 import dataclasses
 import logging
-import signal
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 from dra.model.node import NodeState
 from dra.node.agent import NodeAgent
@@ -52,16 +49,3 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         stack.push_async_callback(node.stop)  # first to stop, so that its last reports are heard
         await node.start([history, exporter, tracer, LogObserver()])
         yield node, web
-
-
-def run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    """SIGTERM or SIGINT cancels the work, once: a second signal does not cut its clean-up short."""
-
-    async def main() -> None:
-        task = asyncio.create_task(work)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
-
-    asyncio.run(main())

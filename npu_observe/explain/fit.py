@@ -1,25 +1,17 @@
 """Decides whether a pod's claims can be allocated on one node, and says why not."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from dra.kube.features import has_scheduler_bugs
 from dra.kube.objects.resourceslice import SliceDevice
 from npu_observe.cluster.scheduling.allocator import MAX_DEVICES, Judged, Pick, TooHardError, allocate
 from npu_observe.cluster.scheduling.findings import Cause, Finding
-from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, consumption, judge
+from npu_observe.cluster.scheduling.needs import Demand
+from npu_observe.cluster.scheduling.requests import DeviceRequest, Refusal, consumption, judge
 from npu_observe.explain import shortage
 from npu_observe.explain.result import NodeVerdict, Verdict
 
 Outcome = tuple[Verdict, list[Finding]]
-
-
-@dataclass(slots=True)
-class Demand:
-    """The device requests and constraints of a pod's unallocated claims."""
-
-    requests: list[list[DeviceRequest]] = field(default_factory=list)  # each with its alternatives
-    constraints: list[Constraint] = field(default_factory=list)
 
 
 def fit(

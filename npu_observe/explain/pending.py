@@ -1,7 +1,6 @@
 """Explains why the scheduler has not given a pod a node."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json, object_path
 from dra.kube.objects.event import event_device, event_time
@@ -14,9 +13,9 @@ from npu_observe.cluster import snapshot
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling import extended_resources, node_filters
 from npu_observe.cluster.scheduling.findings import Cause, Finding
-from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, judge
+from npu_observe.cluster.scheduling.needs import Demand, Needs, add_claim, too_new
+from npu_observe.cluster.scheduling.requests import DeviceRequest, Refusal, judge
 from npu_observe.explain import fit
-from npu_observe.explain.fit import Demand
 from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
 
 _NPU_PREFIXES = (
@@ -29,16 +28,6 @@ _WITHHOLDING = {
     "DeviceNotOffered": Cause.WITHHELD,
     "DeviceUnhealthy": Cause.WITHHELD,
 }
-
-
-@dataclass(slots=True)
-class Needs:
-    """What a pending pod asks for, through claims and extended resources."""
-
-    demand: Demand = field(default_factory=Demand)
-    allocated: list[Json] = field(default_factory=list)  # claims that tie the pod to their node
-    extended: Mapping[str, int] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)  # what blocks it on every node
 
 
 async def explain_pending(access: Access, pod: Json, explanation: Explanation) -> None:
@@ -182,7 +171,7 @@ async def _read_claims(access: Access, pod: Json, classes: Mapping[str, Json], n
     seen: set[str] = set()
     for label, name in claim_names(pod).items():
         if name is None and not templates[label]:
-            needs.findings.append(_too_new(f"the source of the claim {label}"))
+            needs.findings.append(too_new(f"the source of the claim {label}"))
         elif name is None:
             path = object_path(RESOURCE_API, "resourceclaimtemplates", templates[label], namespace)
             needs.findings.append(
@@ -209,41 +198,6 @@ async def _unmade(access: Access, pod: Json, template: str, exists: bool) -> Fin
     ]
     why = f": {failures[-1].get('message')}" if failures else " yet"
     return Finding(Cause.CLAIM, f"no claim has been made from the template {template}{why}")
-
-
-def _too_new(part: str) -> Finding:
-    return Finding(
-        Cause.UNKNOWN, f"{part} is of a kind that this version does not know", "upgrade npu-observe"
-    )
-
-
-def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json]) -> None:
-    if claim.get("status", {}).get("allocation"):
-        needs.allocated.append(claim)
-        return
-    devices = claim.get("spec", {}).get("devices", {})
-    for request in devices.get("requests", ()):
-        options = {f"{request['name']}/{each['name']}": each for each in request.get("firstAvailable", ())}
-        alternatives = []
-        for name, spec in (options or {request["name"]: request.get("exactly")}).items():
-            if not spec or spec.get("allocationMode", "ExactCount") not in ("ExactCount", "All"):
-                needs.findings.append(_too_new(f"the request {label}/{name}"))
-            elif device_class := classes.get(spec["deviceClassName"]):
-                alternatives.append(DeviceRequest(label, name, spec, device_class))
-            else:
-                message = f"DeviceClass {spec['deviceClassName']} does not exist"
-                fix = (
-                    f"use one of {some(sorted(classes))}" if classes else "install the driver's DeviceClasses"
-                )
-                needs.findings.append(Finding(Cause.CLASS, message, fix, f"{label}/{name}"))
-        needs.demand.requests.append(alternatives)
-    for each in devices.get("constraints", ()):
-        attribute = each.get("matchAttribute") or each.get("distinctAttribute", "")
-        if not attribute:
-            needs.findings.append(_too_new(f"a constraint of the claim {label}"))
-        needs.demand.constraints.append(
-            Constraint(label, each.get("requests", ()), attribute, "distinctAttribute" in each)
-        )
 
 
 async def _add_driver_warnings(access: Access, nodes: list[NodeVerdict]) -> None:

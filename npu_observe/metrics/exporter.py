@@ -9,7 +9,6 @@ import gzip
 import itertools
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from dra.model.node import NodeState
 from dra.model.pods import Pod
@@ -24,6 +23,7 @@ from npu_observe.metrics.collectors.links import LinkCollector
 from npu_observe.metrics.collectors.operations import OperationMetrics
 from npu_observe.metrics.collectors.status import StatusCollector
 from npu_observe.metrics.compat.chips import NpuExporterCollector
+from npu_observe.metrics.exposition import Form as Form
 from npu_observe.metrics.exposition import MetricWriter
 from npu_observe.settings import Settings
 from npu_observe.tracing.sampling import export_ratio
@@ -32,13 +32,6 @@ _BEGINNINGS = (OperationKind.PREPARE, OperationKind.ALLOCATE, OperationKind.BIND
 _ENDINGS = (OperationKind.UNPREPARE, OperationKind.LAPSE)
 _WANTED_SECONDS = 150  # how long after a scrape its form is kept ready
 _PAGE_INTERVALS = 1.5  # a page outlives its round by this little, should the rounds stop
-
-
-class Form(NamedTuple):
-    """Says in which format and encoding a scraper asks for the page."""
-
-    openmetrics: bool = False
-    gzipped: bool = False
 
 
 class Exporter:

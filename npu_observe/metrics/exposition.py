@@ -8,9 +8,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 _Data = TypeVar("_Data")
+
+
+class Form(NamedTuple):
+    """Says in which format and encoding a scraper asks for the page."""
+
+    openmetrics: bool = False
+    gzipped: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

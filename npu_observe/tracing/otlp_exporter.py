@@ -92,8 +92,9 @@ class _PresetIds(IdGenerator):
 class OtlpExporter:
     """Queues finished spans, and sends them to an OTLP endpoint from another thread."""
 
-    def __init__(self, config: OtlpConfig, node: str) -> None:
-        ours = {"service.name": "npu-observe", "service.version": __version__, "k8s.node.name": node}
+    def __init__(self, config: OtlpConfig, node: str | None, service: str = "npu-observe") -> None:
+        ours = {"service.name": service, "service.version": __version__}
+        ours |= {} if node is None else {"k8s.node.name": node}
         self._ids = _PresetIds()
         self._provider = TracerProvider(
             ALWAYS_ON,  # the observer samples, since a call's span follows the traces that it links to

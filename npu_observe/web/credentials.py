@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from dra.util.errors import InputError
 from dra.util.text import read_text
-from npu_observe.settings import WebOptions
+from npu_observe.web_options import WebOptions
 
 logger = logging.getLogger(__name__)
 _Loaded = TypeVar("_Loaded")

@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterable
+from typing import NamedTuple, Protocol
 
 from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError, RawRequestMessage
@@ -12,11 +13,11 @@ from prometheus_client.openmetrics.exposition import CONTENT_TYPE_LATEST as CONT
 
 from dra.model.node import NodeState
 from dra.util.tasks import Tasks
-from npu_observe.metrics.exporter import Exporter, Form
-from npu_observe.settings import WebOptions
+from npu_observe.metrics.exposition import Form
 from npu_observe.terminal import encodable
 from npu_observe.web import credentials
 from npu_observe.web.listener import IDLE_SECONDS, Listener
+from npu_observe.web_options import WebOptions
 
 logger = logging.getLogger(__name__)
 
@@ -56,14 +57,27 @@ def _probe_response(reasons: tuple[str, ...]) -> web.Response:
     return web.Response(status=503 if reasons else 200, text=encodable(text))
 
 
+class MetricSource(Protocol):
+    """Answers a scrape from memory."""
+
+    def scrape(self, form: Form) -> bytes: ...
+
+
+class ProbeState(NamedTuple):
+    """Why a process that has no node is not alive, and why it is not ready."""
+
+    not_alive: tuple[str, ...]
+    not_ready: tuple[str, ...]
+
+
 class WebServer:
-    """The daemon's HTTP server."""
+    """The HTTP server of the daemon or the controller."""
 
     def __init__(
         self,
         options: WebOptions,
-        exporter: Exporter,
-        state: Callable[[], NodeState],
+        exporter: MetricSource,
+        state: Callable[[], NodeState | ProbeState],
         routes: Iterable[web.RouteDef] = (),
     ) -> None:
         self._options = options
@@ -168,7 +182,8 @@ class WebServer:
         if state.not_alive:
             return _probe_response(tuple(dict.fromkeys(state.not_alive + state.not_ready)))
         # A rollout must not wait for nodes that have no chips, but must stop at one that lost its tenants'.
-        if request.query.get("idle") == "ok" and state.searched and not state.devices and not state.claims:
+        is_idle = isinstance(state, NodeState) and state.searched and not state.devices and not state.claims
+        if is_idle and request.query.get("idle") == "ok":
             return web.Response(text="idle: no chips\n")
         return _probe_response(state.not_ready)
 

@@ -41,7 +41,9 @@ def test_the_index_comes_from_the_owners_label(labels, index):
 
 def test_a_membership_is_read_as_it_was_written():
     chips = (MemberDevice("npu-0", 0, "10.0.0.1", 7), MemberDevice("npu-1", 1))
-    first = Member(rank=0, pod="a", uid="1", node="n", pod_ip="::1", host_ip="::2", super_pod_id=0, devices=chips)
+    first = Member(
+        rank=0, pod="a", uid="1", node="n", pod_ip="::1", host_ip="::2", super_pod_id=0, devices=chips
+    )
     written = Membership(size=2, attempt=3, members=(first, Member(rank=1, pod="b", uid="2")), complete=True)
     assert npugroup.parse_membership({"status": npugroup.membership_status(written)}) == written
     assert npugroup.parse_membership({}) == Membership()

@@ -15,6 +15,10 @@ from dra.kube.quantity import exact_quantity
 _QUANTITY, _VERSION = b"quantity:", b"semver:"
 _SEMVER = re.compile(r"(0|[1-9]\d*)\.(0|[1-9]\d*)\.(0|[1-9]\d*)(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 _MISSING_KEY = re.compile(r'Key not found in map : "(.*)"', re.DOTALL)
+_DOMAIN = r'device\.attributes\["[\w.-]+"\]'
+_ATTRIBUTE_READ = re.compile(
+    rf'{_DOMAIN}(?:\.(\w++)(?!\s*\()|\["(\w+)"\])|(?:^|(?<=[&|(]))\s*"(\w+)" in {_DOMAIN}(?!\s*[.[])'
+)
 
 
 class MissingKeyError(Exception):
@@ -104,7 +108,7 @@ def _environment() -> Any:
     )
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _compiled(expression: str) -> Any:
     try:
         return _environment().compile(expression)
@@ -142,3 +146,13 @@ def selects(expression: str, driver: str, device: Json) -> bool:
         for section in lacking:
             view[section][key] = {}
     return answer
+
+
+def attributes_read(expression: str) -> frozenset[str] | None:
+    """Returns the bare names of the attributes that the selector reads, or None if it may read any."""
+    rest = re.sub(
+        r"device\.(driver|capacity|allowMultipleAllocations)", "", _ATTRIBUTE_READ.sub("", expression)
+    )
+    if "device" in rest:
+        return None
+    return frozenset("".join(found) for found in _ATTRIBUTE_READ.findall(expression))

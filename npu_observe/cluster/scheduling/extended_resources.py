@@ -1,7 +1,7 @@
 """Counts extended resources, as device plugins offer them and pods ask for them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from dra.kube.client import Json
 from dra.kube.objects.meta import full_name
@@ -17,15 +17,15 @@ def _of_container(container: Json) -> Counter[str]:
     return Counter({name: quantity(each) for name, each in asked.items() if "/" in name})
 
 
-def requested(pod_spec: Json) -> Counter[str]:
+def requested(pod_spec: Json, of_container: Callable[[Json], Counter[str]] = _of_container) -> Counter[str]:
     """Init containers run one at a time, beside the sidecars that started before them."""
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container in pod_spec.get("initContainers", ()):
-        peak |= running + _of_container(container)
+        peak |= running + of_container(container)
         if container.get("restartPolicy") == "Always":
-            running += _of_container(container)
-    return peak | sum(map(_of_container, pod_spec.get("containers", ())), running)
+            running += of_container(container)
+    return peak | sum(map(of_container, pod_spec.get("containers", ())), running)
 
 
 def class_for(resource: str, classes: Iterable[Json]) -> Json | None:
