@@ -6,9 +6,16 @@ from collections.abc import Iterator
 
 from dra.hardware.vendor import Host
 from dra.model.container_edits import ContainerEdits, Mount
-from dra.vendors.ascend.install import DRIVER_DIR, LIBRARY_DIRS, NPU_SMI
+from dra.vendors.ascend.install import DRIVER_DIR, HCCN_TOOL, LIBRARY_DIRS, NPU_SMI
 
-_MOUNTED = (f"{DRIVER_DIR}/lib64", f"{DRIVER_DIR}/include", f"{DRIVER_DIR}/version.info", "/usr/local/dcmi")
+_MOUNTED = (
+    f"{DRIVER_DIR}/lib64",
+    f"{DRIVER_DIR}/include",
+    f"{DRIVER_DIR}/version.info",
+    "/usr/local/dcmi",
+    "/etc/ascend_install.info",
+    "/etc/hccn.conf",
+)
 _OPTIONAL_NODES = ("/dev/devmm_svm", "/dev/hisi_hdc", "/dev/dvpp_cmdlist")
 # Where glibc and musl look last: Debian's and Alpine's, then openEuler's and RHEL's.
 _DEFAULT_LIBRARY_DIRS = ("/usr/lib", "/usr/lib64")
@@ -33,6 +40,8 @@ def container_edits(host: Host) -> ContainerEdits:
         mounts.append(Mount("/var/queue_schedule", "/var/queue_schedule"))
     if npu_smi := next(filter(host.has, NPU_SMI), None):
         mounts.append(host.mount(npu_smi, NPU_SMI[0]))
+    if hccn_tool := next(filter(host.has, HCCN_TOOL), None):
+        mounts.append(host.mount(hccn_tool))
     for library in _libraries(host):
         mounts += on_search_path(host, library)
     return ContainerEdits(nodes=tuple(map(host.node, nodes)), mounts=tuple(mounts))

@@ -11,7 +11,7 @@ DRIVER_DIR = "/usr/local/Ascend/driver"
 LIBRARY_DIRS = (f"{DRIVER_DIR}/lib64/driver", f"{DRIVER_DIR}/lib64/common", f"{DRIVER_DIR}/lib64")
 LIBDCMI = (f"{DRIVER_DIR}/lib64/driver/libdcmi.so", "/usr/local/dcmi/libdcmi.so")
 NPU_SMI = ("/usr/local/bin/npu-smi", "/usr/local/sbin/npu-smi", f"{DRIVER_DIR}/tools/npu-smi")
-_HCCN_TOOL = (f"{DRIVER_DIR}/tools/hccn_tool", "/usr/bin/hccn_tool")
+HCCN_TOOL = (f"{DRIVER_DIR}/tools/hccn_tool", "/usr/bin/hccn_tool")
 
 
 def libdcmi(options: HardwareOptions) -> Path | None:
@@ -29,7 +29,7 @@ def npu_smi(options: HardwareOptions) -> Path:
 
 
 def hccn_tool(options: HardwareOptions) -> Path | None:
-    return paths.find_file(options.host_root, _HCCN_TOOL)
+    return paths.find_file(options.host_root, HCCN_TOOL)
 
 
 def environment(options: HardwareOptions) -> dict[str, str]:
