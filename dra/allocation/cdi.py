@@ -69,12 +69,14 @@ class CdiFiles:
 
 def _json(edits: ContainerEdits) -> dict[str, Any]:
     parts = {
-        "env": [f"{name}={value}" for name, value in edits.env],
+        # The runtime would replace the pod's own value even with an empty one.
+        "env": [f"{name}={value}" for name, value in edits.env if value],
         "deviceNodes": [
             {"path": node.path, "hostPath": node.host_path, "permissions": "rw"} for node in edits.nodes
         ],
         "mounts": [
             {"containerPath": mount.path, "hostPath": mount.host_path, "options": mount.options}
+            | ({"type": mount.type} if mount.type else {})
             for mount in edits.mounts
         ],
     }

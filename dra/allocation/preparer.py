@@ -101,6 +101,9 @@ class DevicePreparer:
         """Tell whether the files that `prepare_share` wrote still exist."""
         return True
 
+    async def sweep(self) -> None:
+        """Restore the files that tenants share, and remove unused ones. It is called at every interval."""
+
     def stats_file(self, device: Device) -> Path | None:
         """Return the file in which a chip's soft shares record their work."""
         return None

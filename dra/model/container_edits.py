@@ -13,11 +13,17 @@ class DeviceNode:
 
 @dataclass(frozen=True, slots=True)
 class Mount:
-    """A path of the host that a container sees."""
+    """A file or directory of the host, or a new file system, at a path in the container."""
 
     path: str
     host_path: str
     options: tuple[str, ...] = ("ro", "rbind", "nosuid", "nodev")
+    type: str | None = None  # None: a bind mount
+
+    @classmethod
+    def tmpfs(cls, path: str, size: int) -> "Mount":
+        """Return a directory that any user can write. It uses the container's memory, and ends with it."""
+        return cls(path, "tmpfs", ("rw", "nosuid", "nodev", "noexec", "mode=0777", f"size={size}"), "tmpfs")
 
 
 @dataclass(frozen=True, slots=True)

@@ -122,6 +122,7 @@ networkPolicy:
 kubeletDir: /var/lib/kubelet
 cdiDir: /var/run/cdi
 stateDir: /var/lib/npu-observe
+stateDirMounts: true # limit soft shares' shared memory with a tmpfs; needs Bidirectional mount propagation
 
 # From docs/performance.md. No CPU limit: throttling would delay pods' start.
 resources:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dra.hardware.backend import HardwareOptions
 from dra.model.options import NodeOptions
+from dra.util import tmpfs
 from dra.util.tasks import wait_for
 from npu_observe.daemon import main
 from npu_observe.demo import objects, tenants
@@ -26,6 +27,7 @@ async def run_demo(
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR else "/tmp"
     async with contextlib.AsyncExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="npu-demo-", dir=parent)))
+        stack.callback(_unmount_shared_memory, root)
         options = NodeOptions(
             node_name=tenants.NODE,
             kubeconfig=root / "kubeconfig",
@@ -60,3 +62,9 @@ def _greet(host: str, port: int) -> None:
         f"  Terminal  npu-observe top --url {url}\n",
         flush=True,
     )
+
+
+def _unmount_shared_memory(root: Path) -> None:
+    """The daemon leaves these mounted for running pods, but the demo's pods end with it."""
+    for directory in root.glob("state/tmpfs/*"):
+        tmpfs.unmount(directory)

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 import sys
 
@@ -61,7 +60,7 @@ def check(mode, with_neighbours):
             if not was_killed:
                 break
             kills += 1
-    shutil.rmtree(site.root)
+    site.remove()
     return kills
 
 

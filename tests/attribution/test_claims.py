@@ -149,9 +149,9 @@ def stats(tmp_path, monkeypatch):
     return tmp_path / "stats"
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_statistics_split_the_chips_figure_by_blocks_times_kernel_time(stats, version):
-    stats.write_bytes(s.statistics(version, {0: (10, 100), 99: (5, 400)}))
+@pytest.mark.parametrize(("version", "size"), [(2, 183208), (2, 209616), (3, 209616)])
+def test_statistics_split_the_chips_figure_by_blocks_times_kernel_time(stats, version, size):
+    stats.write_bytes(s.statistics(version, {0: (10, 100), 99: (5, 400)}).ljust(size, b"\0"))
     assert cores(held(PAIR, BOTH_BUSY, stats_file=stats)) == [(0.2, "estimated"), (0.4, "estimated")]
 
 

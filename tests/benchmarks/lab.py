@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from dra.util import tmpfs
 from tests.benchmarks.apis import StandInApi
 from tests.benchmarks.figures import check, eventually
 from tests.support import otlp, tools
@@ -57,6 +58,7 @@ class Lab(contextlib.AsyncExitStack):
         super().__init__()
         self.sizes, self.real_api = sizes, real_api
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="npu-bench-", dir=directory)))
+        self.callback(lambda: [tmpfs.unmount(path) for path in self.root.glob("*/state/tmpfs/*")])
 
     def directory(self, kind):
         """Its name is new in this run."""

@@ -229,6 +229,26 @@ def test_a_driver_gets_only_the_mounts_and_rights_that_it_needs(driver, kubelet,
     assert bool(of_kind(objects, "DeviceClass")) == (driver == "dra")
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({}, ["state"]),
+        ({"stateDirMounts": None}, ["state"]),  # as after `helm upgrade --reuse-values`
+        ({"stateDirMounts": False}, []),
+        ({"driver": "device-plugin"}, []),
+    ],
+)
+def test_only_a_daemon_that_mounts_a_tmpfs_passes_its_mounts_to_the_host(values, expected):
+    objects = render(values | {"simulation": {"nodes": ["sim-1"]}})
+
+    def passed_on(spec):
+        mounts = spec["containers"][0]["volumeMounts"]
+        return [mount["name"] for mount in mounts if mount.get("mountPropagation") == "Bidirectional"]
+
+    assert passed_on(pod_spec(objects)) == expected
+    assert passed_on(pod_spec(objects, "npu-observe-simulated")) == []  # it is not privileged
+
+
 def test_only_the_named_nodes_simulate_and_they_get_no_real_daemon(settings_of):
     objects = render({"simulation": {"nodes": ["sim-1", "sim-2"], "scenario": "model: 910C\n"}})
     real, simulated = pod_spec(objects), pod_spec(objects, "npu-observe-simulated")

@@ -32,6 +32,7 @@ def run_a_pod_in_each_mode(cluster, host, receiver):
     nodes = [cluster.exec(name, "echo /dev/davinci[0-9]*").strip() for name in REQUESTS]
     assert nodes == ["/dev/davinci0", "/dev/davinci1", f"/dev/davinci{VNPU}"]
     assert "aicore-quota=30" in cluster.exec("soft", "cat /etc/enpu/vcann-rt/npu_info.config")
+    assert cluster.exec("soft", "stat -f -c %T:%b /dev/shm/*_stats") == "tmpfs:1024\n"  # 4 MiB, in pages
     assert [chip.shared for chip in host.chips.values()] == [0, 1, 0]
     assert host.vnpus(2) == {VNPU: "vir05_1c_8g"}
 
@@ -53,6 +54,25 @@ def check_metrics_and_traces(cluster, receiver):
     assert not receiver.wait_for("npu.vnpu.create", trace_id=root.trace_id).error
 
 
+def shared_memory_mounts(cluster):
+    mounts = cluster.run("findmnt", "-rn", "-o", "SOURCE,TARGET").stdout.splitlines()
+    return [line.split()[1] for line in mounts if line.startswith("npu-observe ")]
+
+
+def replace_the_daemon(cluster, release):
+    """The new pod must find the old one's tmpfs, so that it can unmount it later."""
+    cluster.exec("soft", "printf live | dd of=$(ls /dev/shm/*_stats) conv=notrunc")
+    before, old = shared_memory_mounts(cluster), release.daemon()
+    # The node's state directory is a bind mount, so the tmpfs also appears under its source.
+    path = "/var/lib/npu-observe/tmpfs/npu-1"
+    assert set(before) == {path, f"{cluster.directory}/fs{path}"}
+    cluster.delete("Pod", old, namespace=NAMESPACE)
+    daemon = release.daemon(unlike=old)
+    assert cluster.exec(daemon, "head -c4 /var/lib/npu-observe/shm/npu-1/*_stats", NAMESPACE) == "live"
+    assert shared_memory_mounts(cluster) == before
+    return daemon
+
+
 def end_the_pods(cluster, host, receiver):
     for chip, name in enumerate(REQUESTS):
         host.set_processes(chip, [])
@@ -60,6 +80,7 @@ def end_the_pods(cluster, host, receiver):
     for name in REQUESTS:
         assert not receiver.wait_for("npu.unprepare", {"k8s.pod.name": name}, timeout=60).error
     assert host.vnpus(2) == {}
+    assert shared_memory_mounts(cluster) == []
 
 
 def reset_a_failed_chip(cluster, host, receiver):
@@ -93,10 +114,11 @@ def test_pods_run_in_all_modes_are_measured_and_traced_and_a_chip_is_reset(
         resetFailed=True,
         extraEnv=[{"name": name, "value": value} for name, value in receiver.environment.items()],
     )
-    daemon = release.daemon()
+    release.daemon()
 
     run_a_pod_in_each_mode(cluster, host, receiver)
     check_metrics_and_traces(cluster, receiver)
+    daemon = replace_the_daemon(cluster, release)
     end_the_pods(cluster, host, receiver)
     reset_a_failed_chip(cluster, host, receiver)
 

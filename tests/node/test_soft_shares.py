@@ -1,12 +1,20 @@
 import asyncio
+import os
+import shutil
 import stat
+import struct
 from pathlib import Path
 
 import pytest
 
+from dra.util import tmpfs
+from dra.util.files import boot_id, write_atomically
 from tests.support import simulation
-from tests.support.node_env import soft
+from tests.support.node_env import hard, soft
 from tests.support.node_harness import eventually
+
+MIB = 1 << 20
+STATS_SIZE = 209616
 
 
 @pytest.mark.parametrize(("policy", "number"), [("fixed-share", "1"), ("elastic", "2"), ("best-effort", "3")])
@@ -36,13 +44,14 @@ async def test_the_flag_and_shared_memory_last_until_the_chips_last_share_goes(s
     core = await start({0: "soft"})
     first, second = await core.hold("a", 0, **soft()), await core.hold("b", 0, **soft())
     memory = next(path for path in (core.state_dir / "shm/npu-0").iterdir() if path.name.endswith("_stats"))
-    memory.write_text("live")
+    with memory.open("r+b") as file:
+        file.write(b"live")
     await core.unprepare(first)
     third = core.tenant("c", 0, **soft())
     assert core.quota(await core.prepare(third))["virtual-npu-id"] == "0"
     assert core.quota(await core.prepare(second))["virtual-npu-id"] == "1"
     await core.unprepare(second)
-    assert (memory.read_text(), simulation.shared(core.state_dir)) == ("live", {"npu-0"})
+    assert (memory.read_bytes()[:4], simulation.shared(core.state_dir)) == (b"live", {"npu-0"})
     await core.unprepare(third)
     assert core.traces_left() == []
 
@@ -154,6 +163,97 @@ async def test_a_chips_tenants_agree_on_its_shared_memory_though_its_id_changes(
     core = await start({0: "soft"})
     first = core.quota(await core.prepare(core.tenant("a", 0, **soft())))
     await core.stop()
-    monkeypatch.setattr("dra.vendors.ascend.vcannrt.die_id", lambda device: "OTHER")
+    monkeypatch.setattr("dra.vendors.ascend.vcannrt_memory.die_id", lambda device: "OTHER")
     await core.start()
     assert core.quota(await core.prepare(core.tenant("b", 0, **soft())))["shm-id"] == first["shm-id"]
+
+
+def shared_files(core, answer):
+    """The host's paths of the scheduler's file and of the statistics."""
+    mounts, name = core.given(answer)["mounts"], core.quota(answer)["shm-id"]
+    return Path(mounts[f"/dev/shm/{name}"]), Path(mounts[f"/dev/shm/{name}_stats"])
+
+
+async def test_changed_sizes_and_modes_of_shared_files_are_undone_and_reported_once(start):
+    core = await start({0: "soft"})
+    scheduler, stats = shared_files(core, await core.prepare(core.tenant("a", 0, **soft())))
+    assert stats.read_bytes() == bytes(STATS_SIZE)
+    header = struct.pack("<4I", 0x53544133, 3, STATS_SIZE, 100)
+    with stats.open("r+b") as file:
+        file.write(header)
+    for size in (STATS_SIZE + 1, 1 << 40, 100, 1 << 40):
+        os.truncate(stats, size)
+        await eventually(lambda: stats.stat().st_size == STATS_SIZE)
+        assert stats.read_bytes().startswith(header)
+    os.truncate(scheduler, 1 << 40)
+    scheduler.chmod(0)
+    await eventually(lambda: scheduler.stat().st_size == MIB and scheduler.stat().st_mode & 0o777 == 0o666)
+    assert len(core.notices("SharedMemoryTruncated")) == 1
+
+
+async def test_an_unknown_builds_statistics_are_cut_only_past_the_limit(start):
+    core = await start({0: "soft"}, interval=600)
+    _, stats = shared_files(core, await core.prepare(core.tenant("a", 0, **soft(10))))
+    stats.write_bytes(b"x" * MIB)
+    await core.hold("b", 0, **soft(10))
+    assert stats.read_bytes() == b"x" * MIB
+    stats.write_bytes(b"x" * (MIB + 1))
+    await core.hold("c", 0, **soft(10))
+    assert stats.read_bytes() == bytes(STATS_SIZE)
+
+
+@pytest.mark.parametrize("rebooted", [False, True])
+async def test_a_new_tenant_joins_the_first_releases_shared_memory_of_this_boot(start, rebooted):
+    core = await start({0: "soft"})
+    earlier = await core.hold("earlier", 0, **soft())
+    await core.stop()
+    directory = core.state_dir / "shm/npu-0"
+    tmpfs.unmount(core.state_dir / "tmpfs/npu-0")
+    shutil.rmtree(directory)
+    write_atomically(directory / "boot-id", b"earlier" if rebooted else boot_id().encode())
+    write_atomically(directory / "OLD", b"live", mode=0o666)
+    write_atomically(directory / "OLD_stats", b"", mode=0o666)
+    with (directory / "OLD").open("rb") as mapped:
+        await core.start()
+        claim = core.tenant("a", 0, **soft())
+        scheduler, stats = shared_files(core, await core.prepare(claim))
+        assert os.path.samestat(scheduler.stat(), os.fstat(mapped.fileno())) != rebooted
+    assert (scheduler.read_bytes(), stats.stat().st_size) == (b"" if rebooted else b"live", STATS_SIZE)
+    await core.unprepare(earlier)
+    await core.unprepare(claim)
+    assert core.traces_left() == []
+
+
+async def test_links_into_a_tmpfs_that_is_gone_are_replaced(start):
+    core = await start({0: "soft"})
+    claim = core.tenant("a", 0, **soft())
+    files = shared_files(core, await core.prepare(claim))
+    core.run(claim)
+    await core.stop()
+    for path in files:
+        path.unlink()
+        path.symlink_to(f"../../gone/{path.name}")
+    await core.start()
+    await eventually(lambda: all(path.exists() for path in files))
+
+
+async def test_shared_memory_that_no_claim_uses_is_removed(start):
+    core = await start({0: "soft", 1: "soft"})
+    kept = shared_files(core, await core.prepare(core.tenant("a", 0, **soft())))
+    left = [core.state_dir / "shm/npu-1", core.state_dir / "tmpfs/npu-2"]
+    for directory in left:
+        write_atomically(directory / "OLD_stats", b"old")
+    await eventually(lambda: not any(directory.exists() for directory in left))
+    assert all(path.exists() for path in kept)
+
+
+async def test_a_chip_beside_a_vnpu_is_not_taken_for_a_vnpu_in_either_order(start):
+    core = await start({1: "hard"})
+    pod = core.pod("p", {"both": ["chips/x", "vnpu"], "alone": ["chips/y"]})
+    chips, vnpu = await core.kubelet.prepare(
+        core.claim("chips", [pod], [core.result(0, "x"), core.result(2, "y")]),
+        core.claim("vnpu", [pod], [core.result(1, **hard())]),
+    )
+    assert core.given(chips, "x")["env"] == {"ASCEND_VISIBLE_DEVICES": "void"}
+    assert core.given(chips, "y")["env"] == {"ASCEND_VISIBLE_DEVICES": "2"}
+    assert core.given(vnpu)["env"] == {"ASCEND_VISIBLE_DEVICES": "116", "ASCEND_RUNTIME_OPTIONS": "VIRTUAL"}

@@ -18,7 +18,7 @@ async def test_a_container_gets_its_chips_and_the_drivers_files(start):
     ]
     shared_nodes = {"/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc"}
     assert set(given["nodes"]) == {"/dev/davinci2", "/dev/davinci5", *shared_nodes}
-    assert given["env"] == {"ASCEND_VISIBLE_DEVICES": "2,5", "ASCEND_RUNTIME_OPTIONS": ""}
+    assert given["env"] == {"ASCEND_VISIBLE_DEVICES": "2,5"}
     assert {"/usr/local/bin/npu-smi", "/usr/lib/libdcmi.so", "/usr/lib64/libascend_hal.so"} <= set(
         given["mounts"]
     )

@@ -283,6 +283,7 @@ class Cluster(RealNode):
             name: None for name in labels if not name.startswith(("kubernetes.io/", "beta.kubernetes.io/"))
         }
         self.patch("Node", NODE, {"metadata": {"labels": added}})
+        self.run("sh", "-c", "umount -l /var/lib/npu-observe/tmpfs/* 2>/dev/null; true")
         self.run("sh", "-c", "rm -rf /run/cdi; find /var/lib/npu-observe -mindepth 1 -delete")
 
     def forget_device_plugins(self):

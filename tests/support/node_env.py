@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from dra.util import tmpfs
 from dra.util.files import write_atomically
 from npu_observe.demo import objects
 from npu_observe.demo.fake_apiserver import FakeApiServer, refusal
@@ -55,6 +56,8 @@ class Site:
         return await handler(request)
 
     def remove(self):
+        for directory in self.state_dir.glob("tmpfs/*"):
+            tmpfs.unmount(directory)
         shutil.rmtree(self.root, ignore_errors=True)
 
     def configure(self, modes, **more):
@@ -122,7 +125,9 @@ class Site:
             merged["env"].update(entry.split("=", 1) for entry in edits.get("env", ()))
             merged["nodes"].update((node["path"], node["hostPath"]) for node in edits.get("deviceNodes", ()))
             merged["mounts"].update(
-                (mount["containerPath"], mount["hostPath"]) for mount in edits.get("mounts", ())
+                (mount["containerPath"], mount["hostPath"])
+                for mount in edits.get("mounts", ())
+                if mount.get("type") != "tmpfs"
             )
         return merged
 
@@ -137,6 +142,6 @@ class Site:
 
     def traces_left(self):
         """Everything that claims have left on the node."""
-        places = [self.cdi_dir, *(self.state_dir / each for each in ("checkpoint", "claims", "shm"))]
+        places = [self.cdi_dir, *(self.state_dir / each for each in ("checkpoint", "claims", "shm", "tmpfs"))]
         files = [str(path.relative_to(self.root)) for place in places for path in place.glob("*")]
         return [*files, *simulation.vnpus(self.state_dir).items(), *simulation.shared(self.state_dir)]

@@ -71,6 +71,7 @@ class AllocatingDriver(Driver, ABC):
         tasks.repeat(
             "releasing claims", ClaimCollector(node, self.allocator, informers).sweep, options.interval
         )
+        tasks.repeat("checking tenants' files", self._preparer.sweep, options.interval)
         if informers:
             tasks.repeat(
                 "repairing claims", ClaimRepair(node, self.allocator, informers).sweep, options.interval

@@ -62,7 +62,7 @@ class Claims:
                 members = await self._pods.fetch_using((ref.namespace, ref.name))
             allocation = _with_members(allocation, members)
             pods = tuple({pod.uid: pod for pod in (*pods, *members)}.values())
-        neighbours = await self._neighbours(ref, pods) if is_sliced else {}
+        neighbours = await self._neighbours(ref, pods)
         return dataclasses.replace(allocation, pods=pods, neighbours=neighbours)
 
     async def _pods_of(self, claim: Claim, must_know: bool) -> tuple[Pod, ...]:

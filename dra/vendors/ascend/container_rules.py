@@ -1,4 +1,4 @@
-"""Checks on how a claim's pods spread it over their containers."""
+"""Checks how a claim's pods spread its devices over their containers."""
 
 from collections.abc import Iterator
 
@@ -45,6 +45,17 @@ def check(allocation: Allocation, *, runtime_vnpus: bool) -> None:
                 f"{who} would get a vNPU and another device, but ascend-docker-runtime makes a vNPU only "
                 "for a container with nothing else: split the container, or use --vnpu-creator driver"
             )
+
+
+def requests_beside_vnpus(allocation: Allocation) -> set[str]:
+    """Return the claim's requests that reach a container which also gets a vNPU, from any claim."""
+    return {
+        result.request
+        for _, given in _containers(allocation)
+        if any(result.mode is Mode.HARD for _, result in given)
+        for claim, result in given
+        if claim == allocation.claim.ref.name
+    }
 
 
 def devices_to_share(allocation: Allocation) -> tuple[str, ...]:

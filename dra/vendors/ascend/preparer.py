@@ -1,5 +1,6 @@
 """Prepares Ascend chips for a claim: share flags, hard vNPUs and vCANN-RT's files."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,8 @@ from dra.util.errors import HardwareError, UnsupportedError
 from dra.vendors.ascend import container_rules, share_flag
 from dra.vendors.ascend.share_flag import ShareFlags
 from dra.vendors.ascend.vcannrt import SoftFiles
+from dra.vendors.ascend.vcannrt_memory import SharedMemory
+from dra.vendors.ascend.vendor import CHIPS_AND_VNPUS
 from dra.vendors.ascend.vnpus import Vnpus
 
 
@@ -29,12 +32,18 @@ class AscendPreparer(DevicePreparer):
     def __init__(self, context: AllocationContext) -> None:
         super().__init__(context)
         self._files = SoftFiles(context.options.state_dir, context.devices.vendor.host)
+        self._memory = SharedMemory(
+            context.options.state_dir, context.report, simulated=context.devices.vendor.host.simulated
+        )
+        self._beside_vnpus: dict[str, set[str]] = {}  # requests, by the UID of their claim
         self._vnpus = Vnpus(context.hardware, context.store, context.cdi)
         self._flags = ShareFlags(context.hardware, context.store, lambda: context.devices.by_name.values())
         self._flag_is_on: dict[str, bool] = {}  # from `intend` until `prepare_share`, under the card's lock
 
     def check(self, allocation: Allocation, *, runtime_vnpus: bool) -> None:
         container_rules.check(allocation, runtime_vnpus=runtime_vnpus)
+        if allocation.pods:
+            self._beside_vnpus[allocation.claim.ref.uid] = container_rules.requests_beside_vnpus(allocation)
 
     def devices_to_change(self, allocation: Allocation) -> Iterable[str]:
         hard = [result.device for result in allocation.results if result.mode is Mode.HARD]
@@ -80,7 +89,10 @@ class AscendPreparer(DevicePreparer):
             await self._vnpus.ensure(uid, index, device, step)
         elif share.mode is Mode.SOFT and share is merged[0]:
             with step.step("quota.write", share):
-                return self._files.write(uid, device, merged) + self.context.devices.host_files.soft
+                shared = self._memory.ensure(device)
+                own = self._files.write(uid, device, self._memory.name(device), merged)
+                await self._memory.restore(device.name)
+                return ContainerEdits(mounts=own + shared) + self.context.devices.host_files.soft
         return ContainerEdits()
 
     async def _turn_flag_on(self, device: Device, mode: Mode, step: Step) -> None:
@@ -96,20 +108,44 @@ class AscendPreparer(DevicePreparer):
         if record.runtime_vnpus and share.mode is Mode.HARD and not share.admin:
             chip = self.context.devices.vendor.set_edits([self.context.device(share.device)], (), None)
             return chip + ContainerEdits(env=(("ASCEND_VNPU_SPECS", share.template or ""),))
-        return super().share_edits(record, share)
+        edits = super().share_edits(record, share)
+        # The vNPU's VIRTUAL would make ascend-docker-runtime take this chip's id for that of a vNPU.
+        if share.vnpu_id is None and self._is_beside_a_vnpu(record, share):
+            return dataclasses.replace(edits, env=CHIPS_AND_VNPUS.env)
+        return edits
+
+    def _is_beside_a_vnpu(self, record: Record, share: Share) -> bool:
+        if record.uid in self._beside_vnpus:
+            return share.request in self._beside_vnpus[record.uid]
+        # The claim's containers are not known, so any vNPU of the same pods counts.
+        return any(
+            other.vnpu_devices and set(other.claim.pods) & set(record.claim.pods)
+            for other in self.context.store.records.values()
+        )
 
     def has_files(self, claim: Claim) -> bool:
-        return all(self._files.has(claim.ref.uid, name) for name in _soft_devices(claim))
+        return all(
+            self._files.has(claim.ref.uid, name) and self._memory.has(name) for name in _soft_devices(claim)
+        )
+
+    async def sweep(self) -> None:
+        # No unprepare removes these if a record was lost, or if the first release ended the last share.
+        for name in self._memory.devices():
+            if not any(self.context.store.holders(name)):
+                with contextlib.suppress(OSError):  # a read-only disk
+                    self._memory.remove(name)
+        await self._memory.restore()
 
     def stats_file(self, device: Device) -> Path | None:
-        return self._files.stats_file(device)
+        return self._memory.stats_file(device)
 
     def remove_files(self, uid: str) -> None:
+        self._beside_vnpus.pop(uid, None)
         self._files.remove(uid)
         record = self.context.store.records.get(uid)
         for name in _soft_devices(record.claim) if record else ():
             if all(claim.ref.uid == uid for claim, _ in self.context.store.holders(name)):
-                self._files.remove_shared_memory(name)
+                self._memory.remove(name)
 
     async def release(self, record: Record, step: Step) -> None:
         for name in sorted(record.vnpu_devices):

@@ -1,7 +1,6 @@
-"""vCANN-RT's files: the quota, the preload list, and the memory that a chip's tenants share."""
+"""Provides vCANN-RT's installed files, and each claim's quota, preload list, lock and log directory."""
 
 import contextlib
-import hashlib
 import os
 import shutil
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from dra.hardware.vendor import Host
 from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, Policy
-from dra.util.files import boot_id, write_atomically
+from dra.util.files import write_atomically
 from dra.vendors.ascend.driver_files import on_search_path
 from dra.vendors.ascend.install import LIBDCMI
 
@@ -22,16 +21,9 @@ _MONITOR = "/opt/enpu/vcann-rt/tools/enpu-monitor"
 _DETECT_VIRT = "/usr/bin/systemd-detect-virt"
 _DCMI = LIBDCMI[::-1]  # a pod's own mount can cover the driver's directory
 _GUARD = "/etc/enpu/only-one-soft-share-per-container"
-_WRITABLE = ("rw", "rbind", "nosuid", "nodev", "noexec")
+_LOG_DIR = "/var/log/enpu/vcann-rt"
+_LOCK_DIR = "/run/enpu/vcann-rt"
 _POLICY_NUMBERS = {Policy.FIXED_SHARE: 1, Policy.ELASTIC: 2, Policy.BEST_EFFORT: 3}
-
-
-def die_id(device: Device) -> str:
-    """The VDIE id, or a stable stand-in of the same shape where the chip gives none."""
-    if device.uuid:
-        return device.uuid
-    digits = hashlib.sha1(f"{device.pci_bus_id}/{device.name}".encode()).hexdigest().upper()
-    return "-".join(digits[start : start + 8] for start in range(0, 40, 8))
 
 
 def runtime_files(host: Host, configured: Sequence[Mount]) -> tuple[ContainerEdits, list[str]]:
@@ -57,24 +49,23 @@ def runtime_files(host: Host, configured: Sequence[Mount]) -> tuple[ContainerEdi
 
 
 class SoftFiles:
-    """Writes and removes the files of soft shares in the state directory."""
+    """Writes and removes the files of each claim's soft shares. Containers can only read them."""
 
     def __init__(self, state_dir: Path, host: Host) -> None:
         self._claims = state_dir / "claims"
-        self._memory = state_dir / "shm"
         self._host = host
-        self._names: dict[str, str] = {}
 
-    def write(self, uid: str, device: Device, shares: Sequence[Share]) -> ContainerEdits:
+    def write(self, uid: str, device: Device, memory_name: str, shares: Sequence[Share]) -> tuple[Mount, ...]:
         """Write the files for all of a claim's shares of one chip. Safe to repeat under running pods."""
         directory = self._claims / uid / device.name
-        quota, preload, guard = (
-            directory / "npu_info.config",
-            directory / "ld.so.preload",
-            directory / "guard",
+        quota, preload, lock, guard = (
+            directory / name for name in ("npu_info.config", "ld.so.preload", "memctl.lock", "guard")
         )
-        memory = self._shared_memory(device)
-        write_atomically(quota, _quota_text(device, self._memory_name(device), shares).encode())
+        write_atomically(quota, _quota_text(device, memory_name, shares).encode())
+        # vCANN-RT would make its lock with no permissions, so that only root could open it a second time.
+        # It only reads the file. No other claim gets it, because its holder stops every allocation.
+        if not lock.exists():
+            write_atomically(lock, b"")
         # Some builds refer to DCMI only weakly, and crash unless it is loaded first.
         dcmi = next(([path] for path in _DCMI if self._host.has(path)), [])
         write_atomically(preload, "".join(f"{path}\n" for path in (*dcmi, LIBRARY)).encode())
@@ -84,48 +75,22 @@ class SoftFiles:
         token = f"{uid}-{device.name}"
         if not (guard / token).exists():
             write_atomically(guard / token, b"")
-        mounts = (
+        return (
+            Mount.tmpfs(_LOG_DIR, 32 * MIB),
+            Mount.tmpfs(_LOCK_DIR, MIB),
+            Mount(f"{_LOCK_DIR}/{lock.name}", str(lock)),
             Mount(QUOTA_FILE, str(quota)),
             Mount("/etc/ld.so.preload", str(preload)),
             Mount(_GUARD, str(guard)),
             Mount(f"{_GUARD}/{token}", str(quota)),
         )
-        return ContainerEdits(mounts=mounts + memory)
-
-    def _shared_memory(self, device: Device) -> tuple[Mount, ...]:
-        directory = self._memory / device.name
-        boot, marker = boot_id().encode(), directory / "boot-id"
-        if marker.exists() and marker.read_bytes() != boot:  # its locks may be held by the last boot
-            self.remove_shared_memory(device.name)
-        if not marker.exists():
-            write_atomically(marker, boot)
-        files = [directory / self._memory_name(device), self.stats_file(device)]
-        for file in files:
-            if not file.exists():
-                write_atomically(file, b"", mode=0o666)  # tenants run as different users
-        return tuple(Mount(f"/dev/shm/{file.name}", str(file), _WRITABLE) for file in files)
-
-    def stats_file(self, device: Device) -> Path:
-        return self._memory / device.name / f"{self._memory_name(device)}_stats"
-
-    def _memory_name(self, device: Device) -> str:
-        """The name in use outlives a change in what the chip reports: all its tenants must agree on it."""
-        if device.name not in self._names:
-            in_use = next((self._memory / device.name).glob("*_stats"), None)
-            self._names[device.name] = in_use.name.removesuffix("_stats") if in_use else die_id(device)
-        return self._names[device.name]
 
     def has(self, uid: str, device_name: str) -> bool:
-        return (self._claims / uid / device_name / "guard").exists() and (self._memory / device_name).exists()
+        return (self._claims / uid / device_name / "guard").exists()
 
     def remove(self, uid: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             shutil.rmtree(self._claims / uid)
-
-    def remove_shared_memory(self, device_name: str) -> None:
-        self._names.pop(device_name, None)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._memory / device_name)
 
 
 def _quota_text(device: Device, memory_name: str, shares: Sequence[Share]) -> str:

@@ -1,4 +1,4 @@
-"""vCANN-RT's statistics: how much kernel time each soft share launched in the last second.
+"""Reads from vCANN-RT's statistics how much kernel time each soft share launched in the last second.
 
 Tenants can write the file and its layout changes between builds, so it is never mapped or followed,
 and one of an unknown size or magic gives nothing.
@@ -25,6 +25,7 @@ _ENTRY = struct.Struct("<3Q")
 class _Layout:
     """The offsets in one version of the statistics file."""
 
+    sizes: tuple[int, ...]
     magic_at: int
     magic: bytes
     buckets_at: int
@@ -32,10 +33,22 @@ class _Layout:
     timings_at: int
 
 
-_LAYOUT_BY_SIZE = {
-    183208: _Layout(183200, struct.pack("<Q", 0x495A4546), 0, 12, 29600),
-    209616: _Layout(0, struct.pack("<4I", 0x53544133, 3, 209616, _SLOTS), 16, 20, 48816),
-}
+# The newer build takes only a file of exactly this size. The older one uses the start of a larger file.
+SIZE = 209616
+_LAYOUTS = (
+    _Layout((SIZE,), 0, struct.pack("<4I", 0x53544133, 3, SIZE, _SLOTS), 16, 20, 48816),
+    _Layout((183208, SIZE), 183200, struct.pack("<Q", 0x495A4546), 0, 12, 29600),
+)
+
+
+def _layout(descriptor: int) -> _Layout | None:
+    found = (each for each in _LAYOUTS if os.pread(descriptor, len(each.magic), each.magic_at) == each.magic)
+    return next(found, None)
+
+
+def is_known(descriptor: int) -> bool:
+    """Tell whether a build that we know has initialised the open file."""
+    return _layout(descriptor) is not None
 
 
 def read_work(state: NodeState) -> dict[str, dict[int, float]]:
@@ -60,10 +73,8 @@ def _read(path: Path, slots: Iterable[int]) -> dict[int, float] | None:
         return None
     try:
         status = os.fstat(descriptor)
-        layout = _LAYOUT_BY_SIZE.get(status.st_size)
-        if layout is None or not stat.S_ISREG(status.st_mode):
-            return None
-        if os.pread(descriptor, len(layout.magic), layout.magic_at) != layout.magic:
+        layout = _layout(descriptor) if stat.S_ISREG(status.st_mode) else None
+        if layout is None or status.st_size not in layout.sizes:
             return None
         found = {slot: _slot_work(descriptor, layout, slot) for slot in slots}
     except (OSError, EOFError):

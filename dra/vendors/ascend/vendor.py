@@ -9,9 +9,11 @@ from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
 from dra.model.holders import HeldDevices, Holder
 from dra.model.pods import Pod
-from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt
+from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
+# No value can name both chips and vNPUs, so this one tells ascend-docker-runtime to add no device.
+CHIPS_AND_VNPUS = ContainerEdits(env=(("ASCEND_VISIBLE_DEVICES", "void"),))
 _MEDIA_SUFFIXES = {"m": "dvpp", "nm": "ndvpp"}
 
 
@@ -42,7 +44,7 @@ class Ascend(Vendor):
             "chipName": device.model,
             "type": device.series,
             "memoryTotal": device.memory_total_bytes and device.memory_total_bytes // MIB,
-            "vdieID": vcannrt.die_id(device),
+            "vdieID": vcannrt_memory.die_id(device),
             "numaNode": device.numa_node,
             "topoHccsRingID": device.hccs_group,
             "topoSioID": device.sio_group,
@@ -121,8 +123,10 @@ class Ascend(Vendor):
     def set_edits(
         self, devices: Sequence[Device], vnpu_ids: Sequence[int], group_id: int | None
     ) -> ContainerEdits:
-        if devices and vnpu_ids:  # no value can name both kinds, so tell ascend-docker-runtime to add none
-            return ContainerEdits(env=(("ASCEND_VISIBLE_DEVICES", "void"), ("ASCEND_RUNTIME_OPTIONS", "")))
+        if devices and vnpu_ids:
+            return CHIPS_AND_VNPUS
         ids = sorted(set(vnpu_ids) or {device.physical_id for device in devices})
         visible = ("ASCEND_VISIBLE_DEVICES", ",".join(map(str, ids)))
-        return ContainerEdits(env=(visible, ("ASCEND_RUNTIME_OPTIONS", "VIRTUAL" if vnpu_ids else "")))
+        return ContainerEdits(
+            env=(visible, ("ASCEND_RUNTIME_OPTIONS", "VIRTUAL")) if vnpu_ids else (visible,)
+        )

@@ -39,5 +39,5 @@ def write(directory: Path, processes: Sequence[DeclaredProcess]) -> None:
             _ENTRY.pack_into(data, _TIMINGS_AT + (slot * _TIMINGS + index) * _ENTRY.size, _KERNEL_NS, 1, at)
     with contextlib.suppress(OSError):  # the chip's last tenant has just left
         for path in directory.glob("*_stats"):
-            with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
+            with open(os.open(path, os.O_WRONLY), "wb") as file:
                 file.write(data)

@@ -69,7 +69,12 @@ TOKEN_FILE: /etc/npu-observe/token/token
 {{- end }}
 
 {{- /* Kubelet and the runtime are told these paths, so each is the same inside as on the host. */}}
-state: {{ include "npu-observe.hostDirectory" (list $v.stateDir "DirectoryOrCreate" false) }}
+{{- $state := include "npu-observe.hostDirectory" (list $v.stateDir "DirectoryOrCreate" false) | fromJson }}
+{{- /* The daemon mounts a small tmpfs there for each chip with soft shares. Only a privileged pod may. */}}
+{{- if and (eq $v.driver "dra") (not .simulated) (ne (toString $v.stateDirMounts) "false") }}
+{{- $_ := set $state.mount "mountPropagation" "Bidirectional" }}
+{{- end }}
+state: {{ toJson $state }}
 {{- /* Kubelet makes its own directories: if one is missing, kubeletDir is wrong. */}}
 {{- if eq $v.driver "dra" }}
 plugins-registry: {{ include "npu-observe.hostDirectory" (list (print $v.kubeletDir "/plugins_registry") "Directory" false) }}
