@@ -33,7 +33,9 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
         snapshots = SnapshotCache()
         tracer = TraceObserver(settings, snapshots=snapshots)
         history = HistoryObserver(settings.node, node.state)
-        exporter = Exporter(settings, node.state, revision=node.revision, snapshots=snapshots)
+        exporter = Exporter(
+            settings, node.state, revision=node.revision, snapshots=snapshots, history=history.entries
+        )
 
         def state() -> NodeState:
             """The core's state, which also names the dead loops of the other parts."""

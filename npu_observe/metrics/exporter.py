@@ -8,7 +8,7 @@ import asyncio
 import gzip
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dra.model.node import NodeState
 from dra.model.pods import Pod
@@ -16,9 +16,11 @@ from dra.model.reports import Event, Operation, OperationKind, Report, RpcCall
 from dra.util.clock import Clock
 from dra.util.tasks import Tasks
 from npu_observe.attribution.snapshot import SnapshotCache, UsageSnapshot
+from npu_observe.history.entries import HistoryEntry
 from npu_observe.metrics.chargeback.collector import ChargebackCollector
 from npu_observe.metrics.collectors import Collector, capacity, claims, devices, vnpus
 from npu_observe.metrics.collectors.busy_energy import BusyEnergyCollector
+from npu_observe.metrics.collectors.history import HistoryCollector
 from npu_observe.metrics.collectors.links import LinkCollector
 from npu_observe.metrics.collectors.operations import OperationMetrics
 from npu_observe.metrics.collectors.status import StatusCollector
@@ -44,6 +46,7 @@ class Exporter:
         clock: Clock | None = None,
         revision: Callable[[], int] = int,
         snapshots: SnapshotCache | None = None,
+        history: Callable[[], Iterable[HistoryEntry]] = tuple,
     ) -> None:
         self.tasks = Tasks()
         self._snapshots = snapshots or SnapshotCache()
@@ -57,7 +60,7 @@ class Exporter:
         self._chargeback = ChargebackCollector(settings.node, clock)
         self._status = StatusCollector(settings.node.node_name)
         self._collectors: list[Collector] = [devices, capacity, claims, vnpus, LinkCollector()]
-        self._collectors += [self._busy_energy, self._chargeback, self._status]
+        self._collectors += [self._busy_energy, self._chargeback, self._status, HistoryCollector(history)]
         if settings.compat:
             self._collectors.append(NpuExporterCollector())
         self._saving: asyncio.Task[None] | None = None

@@ -11,6 +11,7 @@ from prometheus_client.openmetrics.parser import text_string_to_metric_families 
 
 from dra.model.claims import ClaimRef
 from dra.model.devices import Mode
+from dra.model.pods import Pod
 from dra.model.readings import Reading
 from dra.model.reports import Event, OperationKind, RpcCall, Step
 from npu_observe.metrics.exporter import Form
@@ -28,6 +29,9 @@ async def rig(tmp_path):
     rig = await Rig(s.busy_node(), tmp_path).start()
     rig.exporter.observe(s.operation(OperationKind.PREPARE, rig.state.claims[0]))
     rig.exporter.observe(Event("DeviceUnhealthy", "npu-3 reports an alarm"))
+    evicted = Pod(namespace="team", name="gone", uid="1")
+    rig.history.observe(Event("PodEvicted", "evicted", device="npu-3", pods=(evicted,)))
+    rig.history.observe(Event("DeviceReset", "reset", device="npu-3"))
     await rig.sample()
     return rig
 

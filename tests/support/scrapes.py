@@ -5,6 +5,7 @@ import dataclasses
 from prometheus_client.parser import text_string_to_metric_families
 
 from dra.model.options import NodeOptions
+from npu_observe.history.observer import HistoryObserver
 from npu_observe.metrics.exporter import Exporter, Form
 from npu_observe.settings import Settings
 from tests.support.clocks import ManualClock
@@ -40,6 +41,7 @@ class Rig:
         self.settings = Settings(
             node=NodeOptions(node_name=state.name, state_dir=state_dir, **options), compat=compat
         )
+        self.history = HistoryObserver(self.settings.node, self.view, self.clock)
 
     @property
     def now(self):
@@ -52,7 +54,7 @@ class Rig:
 
     async def start(self):
         """Also a restart after a crash: the previous exporter is not stopped."""
-        self.exporter = Exporter(self.settings, self.view, self.clock)
+        self.exporter = Exporter(self.settings, self.view, self.clock, history=self.history.entries)
         await self.exporter.start()
         await self.sample(0)
         return self
