@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra.model.devices import Address, Device
+from dra.model.health import FaultEvent
 from dra.model.readings import Links, Partitions, Reading
 from dra.util.errors import UnsupportedError
 
@@ -57,6 +58,10 @@ class Backend(ABC):
 
     def read_links(self, device: Device) -> Links:
         return Links()
+
+    def watch_faults(self, send: Callable[[FaultEvent], None]) -> None:
+        """Return at once, and from then on call `send` from any thread. A process calls this only once."""
+        raise self._unsupported("send fault events")
 
     def partitions(self, device: Device) -> Partitions:
         """Ask the chip now: never a cached or partial list."""

@@ -29,6 +29,8 @@ class DeviceState:
     health_reason: str = ""
     health_cause: HealthCause | None = None  # None unless it is unhealthy
     unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts
+    flapping: bool = False  # it is kept out for failing again and again
+    fault_count: int = 0  # faults so far, also those that came and went; it lasts across restarts
     schedulable: bool | None = None  # None: we only observe
     withheld_reason: str = ""  # why it is not schedulable
     resource_name: str = ""  # "huawei.com/Ascend910"

@@ -118,6 +118,7 @@ class Links:
     pcie_bytes_per_second: Mapping[tuple[str, str], tuple[float, float, float]] = field(default_factory=dict)
     network_healthy: bool | None = None
     roce_up: bool | None = None
+    roce_has_address: bool | None = None
     roce_up_count: int | None = None
     roce_speed_bytes_per_second: float | None = None
     roce_bytes_per_second: Mapping[str, float] = field(default_factory=dict)  # by "tx" or "rx"

@@ -1,6 +1,7 @@
 """The node agent: it discovers the chips, builds the driver for them, and starts it."""
 
 import asyncio
+import dataclasses
 import logging
 import os
 from collections.abc import Sequence
@@ -51,17 +52,28 @@ class NodeAgent:
         self._allocates = options.driver != DriverMode.OBSERVE_ONLY
         self._lock = locks.lock(options.state_dir, "--state-dir") if self._allocates else None
         saved = SavedState(options.devices_file)
+        conditions = Conditions(changed)
+        sampler = Sampler(client, tasks, clock, options.interval, options.link_interval)
+        health = HealthMonitor(
+            config=config,
+            saved=saved,
+            clock=clock,
+            tasks=tasks,
+            sampler=sampler,
+            conditions=conditions,
+            on_event=self._health_changed,
+        )
         self.context = NodeContext(
             options=options,
             clock=clock,
             tasks=tasks,
             report=self._report,
             changed=changed,
-            conditions=Conditions(changed),
+            conditions=conditions,
             config=config,
             hardware=client,
-            sampler=Sampler(client, tasks, clock, options.interval, options.link_interval),
-            health=HealthMonitor(config, saved, clock, self._health_changed),
+            sampler=sampler,
+            health=health,
             store=ClaimStore(Checkpoint(options.state_dir), clock, changed),
             saved=saved,
         )
@@ -79,6 +91,7 @@ class NodeAgent:
         if self._client and self._allocates:
             self._events = EventRecorder(self._client, options.node_name)
             tasks.keep_running("recording events", self._events.run())
+        node.hardware.watch_faults(node.health.observe_event)
         await node.sampler.discover()
         await node.sampler.sample(node.health.observe, _FIRST_SAMPLE_SECONDS)
         self._start_driver()
@@ -95,7 +108,7 @@ class NodeAgent:
         tasks.repeat("reading the host's files", self._refresh, _REFRESH_SECONDS, delay=_REFRESH_SECONDS)
         tasks.repeat("keeping sockets", self._keep_sockets, 2 * TICK_SECONDS)
         if options.link_interval:
-            tasks.keep_running("reading links", node.sampler.keep_reading_links())
+            tasks.keep_running("reading links", node.sampler.keep_reading_links(node.health.observe_links))
 
     async def stop(self) -> None:
         await self.context.tasks.close(loops_only=True)
@@ -173,13 +186,9 @@ class NodeAgent:
             with self.context.conditions.attempt(ConditionType.SOCKETS_READY):
                 await self.driver.keep_sockets()
 
-    def _health_changed(self, name: str) -> None:
-        health = self.context.health.of(name)
-        pods = tuple(pod for _, pod in self.driver.pods_on(name)) if self.driver else ()
-        if health.unhealthy:
-            self._report(Event("DeviceUnhealthy", f"{name} is unhealthy: {health.reason}", True, name, pods))
-        else:
-            self._report(Event("DeviceRecovered", f"{name} is healthy again", False, name, pods))
+    def _health_changed(self, event: Event) -> None:
+        holders = self.driver.pods_on(event.device) if self.driver and event.device else ()
+        self._report(dataclasses.replace(event, pods=tuple(pod for _, pod in holders)))
         self.context.changed()
 
     def _report(self, report: Report) -> None:

@@ -1,33 +1,52 @@
-"""Applies the health rule to each chip's samples, and remembers the result across restarts."""
+"""Applies the health rules to what each chip reports, and remembers the result across restarts."""
 
-from collections.abc import Callable
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from dra.model.readings import Reading
+from dra.model.conditions import ConditionType
+from dra.model.health import FaultEvent, HealthCause
+from dra.model.readings import Links, Reading
+from dra.model.reports import Event
+from dra.node.conditions import Conditions
 from dra.node.config_watcher import ConfigWatcher
-from dra.policy.health import HealthTracker
+from dra.node.sampler import Sampler
+from dra.node.saved_health import restored_tracker, save_tracker
+from dra.policy.config import LinkRule
+from dra.policy.faults import named_codes
+from dra.policy.health import HealthContext, HealthTracker
 from dra.util.clock import Clock
 from dra.util.saved_state import SavedState
-from dra.vendors import registry
+from dra.util.tasks import Tasks
+from dra.util.wording import duration
 
-
-def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
-    vendor, reason = registry.for_device(name), str(saved.get("unhealthy").get(name) or "")
-    tracker = HealthTracker(vendor.fault_levels if vendor else {}, now, bool(reason), reason)
-    if reason and isinstance(since := saved.get("unhealthy_since").get(name), float):
-        tracker.since = since
-    return tracker
+CONFIRM_SECONDS = 0.5  # between the first sign of a fault and the second look
 
 
 class HealthMonitor:
-    """Keeps a tracker for each chip, and calls `on_change` when a chip turns healthy or unhealthy."""
+    """Keeps a tracker for each chip, and calls `on_event` with each change of a verdict."""
 
     def __init__(
-        self, config: ConfigWatcher, saved: SavedState, clock: Clock, on_change: Callable[[str], None]
+        self,
+        *,
+        config: ConfigWatcher,
+        saved: SavedState,
+        clock: Clock,
+        tasks: Tasks,
+        sampler: Sampler,
+        conditions: Conditions,
+        on_event: Callable[[Event], None],
     ) -> None:
         self._config = config
         self._saved = saved
         self._clock = clock
-        self._on_change = on_change
+        self._tasks = tasks
+        self._sampler = sampler
+        self._conditions = conditions
+        self._on_event = on_event
+        self._looks: dict[str, int] = {}  # extra samples that are still due, by chip
         self.trackers: dict[str, HealthTracker] = {}
 
     def of(self, name: str) -> HealthTracker:
@@ -37,17 +56,79 @@ class HealthMonitor:
 
     def release(self, name: str) -> None:
         """Forget the chip's past, as a person's `uncordon` asks. A fault that is still present stays."""
-        self.of(name).release()
+        with self._changing(name) as tracker:
+            tracker.release()
 
-    def observe(self, name: str, reading: Reading | None) -> None:
+    def observe(self, name: str, reading: Reading | None, *, extra: bool = False) -> None:
+        with self._changing(name) as tracker:
+            if passed := tracker.update(reading, self._context(name), extra=extra):
+                codes = named_codes((code for code in passed if code is not None), tracker.table)
+                message = f"{name} had a fault that came and went: {codes or 'a bad state, with no code'}"
+                self._on_event(Event("DeviceFaultPassed", message, device=name))
+        if not extra and reading and tracker.awaits_second_sample:
+            self._look_again(name, at_once=False)
+        if not extra and tracker.link.in_doubt:
+            self._sampler.read_links_soon(name)
+
+    def observe_links(self, name: str, links: Links) -> None:
+        with self._changing(name) as tracker:
+            tracker.note_links(links, self._context(name))
+
+    def observe_event(self, event: FaultEvent) -> None:
+        name = event.device
+        if name in self._sampler.devices and self._config.current.config.health.fault_events:
+            tracker = self.of(name)
+            tracker.note_event(event, self._context(name))
+            self._look_again(name, at_once=True)
+            if event.code is not None and event.code == tracker.table.link_down:
+                self._sampler.read_links_soon(name)
+
+    def _look_again(self, name: str, *, at_once: bool) -> None:
+        """However many events a chip sends, it is sampled at most once in each pause."""
+        if name not in self._looks:
+            self._tasks.spawn(f"confirming a fault of {name}", self._confirm(name, at_once=at_once))
+        self._looks[name] = 1
+
+    async def _confirm(self, name: str, *, at_once: bool) -> None:
+        sample = partial(self._sampler.sample_one, name, partial(self.observe, extra=True))
+        try:
+            if at_once:
+                sample()
+            while self._looks[name]:
+                self._looks[name] = 0
+                await asyncio.sleep(CONFIRM_SECONDS)
+                with self._changing(name) as tracker:
+                    tracker.confirm_events(self._context(name))
+                sample()
+        finally:
+            del self._looks[name]
+
+    def _context(self, name: str) -> HealthContext:
+        rules = self._config.current.config.health
+        if not self._sampler.reads_links:  # nothing would ever see a link come back
+            rules = dataclasses.replace(rules, link=LinkRule(enabled=False))
+        return HealthContext(
+            rules=rules,
+            now=self._clock.monotonic(),
+            wall=self._clock.time(),
+            node_is_cabled=any(each.link.was_up for each in self.trackers.values()),
+            resetting=ConditionType.NO_RESET in self._conditions.of(name),
+        )
+
+    @contextlib.contextmanager
+    def _changing(self, name: str) -> Iterator[HealthTracker]:
+        """Save and report whatever the block does to the chip's verdict."""
         tracker = self.of(name)
-        was_unhealthy, reason = tracker.unhealthy, tracker.reason
-        tracker.update(reading, self._config.current.config.health, self._clock.monotonic())
-        tracker.since = (tracker.since or self._clock.time()) if tracker.unhealthy else None
-        if tracker.reason != reason:
-            times = self._saved.get("unhealthy_since") | {name: tracker.since}
-            self._saved.set("unhealthy_since", {chip: at for chip, at in times.items() if at})
-            reasons = self._saved.get("unhealthy") | {name: tracker.reason}
-            self._saved.set("unhealthy", {chip: text for chip, text in reasons.items() if text})
-        if tracker.unhealthy != was_unhealthy:
-            self._on_change(name)
+        before = tracker.reasons
+        yield tracker
+        save_tracker(name, tracker, self._saved)
+        new = tracker.reasons.keys() - before.keys()
+        if new - {HealthCause.FLAPPING} or (new and not before):
+            self._on_event(Event("DeviceUnhealthy", f"{name} is unhealthy: {tracker.reason}", device=name))
+        if HealthCause.FLAPPING in new:
+            seconds = self._config.current.config.health.flapping.release_seconds
+            by_time = f", or until it has had no new fault for {duration(seconds)}" if seconds else ""
+            message = f"{name} is kept out until `npu-observe uncordon`{by_time}; {tracker.counts.reason}"
+            self._on_event(Event("DeviceFlapping", message, device=name))
+        if before and not tracker.unhealthy:
+            self._on_event(Event("DeviceRecovered", f"{name} is healthy again", warning=False, device=name))

@@ -53,6 +53,9 @@ class Sampler:
         self._busy: set[str] = set()
         self._failing: set[str] = set()
         self._search_now = Signal()
+        self._links_wanted: set[str] = set()  # out of turn
+        self._links_now = Signal()
+        self.reads_links = bool(link_interval)
         self.inventory: Inventory | None = None
         self.devices: dict[str, Device] = {}  # every chip found since start
         self.backend: str | None = None
@@ -132,6 +135,12 @@ class Sampler:
         if tasks:
             await asyncio.wait(tasks, timeout=seconds or min(max(self._interval / 2, 0.5), 3.0))
 
+    def sample_one(self, name: str, on_sample: Callable[[str, Reading | None], None]) -> None:
+        """Start to read one chip out of turn, unless it is being read."""
+        if name not in self._busy:
+            self._busy.add(name)
+            self._tasks.spawn(f"sampling {name}", self._read(self.devices[name], on_sample))
+
     async def _read(self, device: Device, on_sample: Callable[[str, Reading | None], None]) -> None:
         name, began, reading = device.name, self._clock.monotonic(), None
         try:
@@ -155,20 +164,33 @@ class Sampler:
             self._busy.discard(name)
         on_sample(name, reading)
 
-    async def keep_reading_links(self) -> None:
+    def read_links_soon(self, name: str) -> None:
+        self._links_wanted.add(name)
+        self._links_now()
+
+    async def keep_reading_links(self, on_links: Callable[[str, Links], None]) -> None:
         while True:
             began = self._clock.monotonic()
-            for name, device in self.devices.items():
-                if not self.reading(name):
-                    continue
-                try:
-                    links = await self._hardware.read_links(device)
-                except UnsupportedError:
-                    continue
-                except HardwareError:
-                    self.errors[name, "read_links"] += 1
-                else:
-                    self.errors.update((name, call) for call in links.failed_calls)
-                    self._links[name] = links, self._clock.monotonic()
+            for name in list(self.devices):
+                await self._read_links(name, on_links)
             period = self._link_interval if self.samples else min(self._link_interval, self._interval)
-            await asyncio.sleep(max(period - (self._clock.monotonic() - began), period / 10))
+            due = max(began + period, self._clock.monotonic() + period / 10)
+            while (left := due - self._clock.monotonic()) > 0:
+                await self._links_now.wait(left)
+                for name in sorted(self._links_wanted):
+                    await self._read_links(name, on_links)
+
+    async def _read_links(self, name: str, on_links: Callable[[str, Links], None]) -> None:
+        self._links_wanted.discard(name)
+        if not self.reading(name):
+            return
+        try:
+            links = await self._hardware.read_links(self.devices[name])
+        except UnsupportedError:
+            pass
+        except HardwareError:
+            self.errors[name, "read_links"] += 1
+        else:
+            self.errors.update((name, call) for call in links.failed_calls)
+            self._links[name] = links, self._clock.monotonic()
+            on_links(name, links)

@@ -57,6 +57,8 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         health_reason=health.reason,
         health_cause=health.cause,
         unhealthy_since=health.since,
+        flapping=bool(health.counts.reason),
+        fault_count=health.counts.total,
         schedulable=offer.taint is None if offer else None,
         withheld_reason=offer.taint_message if offer else "",
         resource_name=driver.devices.vendor.resource_name(device) if driver else "",

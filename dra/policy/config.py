@@ -12,7 +12,36 @@ from dra.util.yaml_schema import Value, parse_document
 
 MODE_LABEL = "vnpu-mode"
 POLICY_LABEL = "schedulingPolicy"
+_MAX_SECONDS = 366 * 24 * 3600
 MAX_TEMPLATES = 10  # a capacity takes ten valid values
+
+
+@dataclass(frozen=True, slots=True)
+class DoubleBitRule:
+    """Withholds a chip that has this many new uncorrectable memory errors."""
+
+    enabled: bool = True
+    errors: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class LinkRule:
+    """Withholds a chip whose RoCE link stays down. The times are MindCluster's."""
+
+    enabled: bool = True
+    down_seconds: int = 20
+    up_seconds: int = 60
+
+
+@dataclass(frozen=True, slots=True)
+class FlappingRule:
+    """Keeps out a chip that fails again and again. The numbers are MindCluster's."""
+
+    enabled: bool = True
+    faults: int = 3
+    link_faults: int = 5
+    window_seconds: int = 24 * 3600
+    release_seconds: int = 48 * 3600  # 0: only a person releases the chip
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +51,10 @@ class HealthRules:
     unhealthy_after: int = 2  # samples in a row
     healthy_after: int = 3
     fault_levels: Mapping[int, FaultLevel] = field(default_factory=dict)
+    fault_events: bool = True
+    double_bit: DoubleBitRule = DoubleBitRule()
+    link: LinkRule = LinkRule()
+    flapping: FlappingRule = FlappingRule()
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,18 +155,53 @@ def _mount(value: Value) -> Mount:
 
 
 def _rules(value: Value) -> HealthRules:
-    entry = value.fields("unhealthyAfter", "healthyAfter", "faultLevels")
+    entry = value.fields(
+        "unhealthyAfter",
+        "healthyAfter",
+        "faultLevels",
+        "faultEvents",
+        "doubleBitErrors",
+        "roceLink",
+        "flapping",
+    )
     levels = {}
     for code, level in entry["faultLevels"].entries().items():
         if not re.fullmatch(r"(0[xX])?[0-9a-fA-F]{1,16}", code):
             level.fail("a fault code is hexadecimal, such as 80E18402")
         levels[int(code, 16)] = level.choice(FaultLevel)
-    bad, good, usual = entry["unhealthyAfter"], entry["healthyAfter"], HealthRules()
+    usual = HealthRules()
+    memory = entry["doubleBitErrors"].fields("enabled", "errors")
+    link = entry["roceLink"].fields("enabled", "downSeconds", "upSeconds")
+    flapping = entry["flapping"].fields("enabled", "faults", "linkFaults", "windowSeconds", "releaseSeconds")
     return HealthRules(
-        usual.unhealthy_after if bad.absent else bad.integer(1, 1000),
-        usual.healthy_after if good.absent else good.integer(1, 1000),
+        _integer(entry["unhealthyAfter"], usual.unhealthy_after, 1, 1000),
+        _integer(entry["healthyAfter"], usual.healthy_after, 1, 1000),
         levels,
+        _is_on(entry["faultEvents"]),
+        DoubleBitRule(
+            _is_on(memory["enabled"]), _integer(memory["errors"], usual.double_bit.errors, 1, 1000)
+        ),
+        LinkRule(
+            _is_on(link["enabled"]),
+            _integer(link["downSeconds"], usual.link.down_seconds, 0, _MAX_SECONDS),
+            _integer(link["upSeconds"], usual.link.up_seconds, 0, _MAX_SECONDS),
+        ),
+        FlappingRule(
+            _is_on(flapping["enabled"]),
+            _integer(flapping["faults"], usual.flapping.faults, 1, 1000),
+            _integer(flapping["linkFaults"], usual.flapping.link_faults, 1, 1000),
+            _integer(flapping["windowSeconds"], usual.flapping.window_seconds, 1, _MAX_SECONDS),
+            _integer(flapping["releaseSeconds"], usual.flapping.release_seconds, 0, _MAX_SECONDS),
+        ),
     )
+
+
+def _is_on(value: Value) -> bool:
+    return value.absent or value.flag()
+
+
+def _integer(value: Value, default: int, low: int, high: int) -> int:
+    return default if value.absent else value.integer(low, high)
 
 
 def parse_templates(text: str, source: str) -> dict[str, Partitioning]:

@@ -13,9 +13,10 @@ from dra.model.allocations import AllocatableDevice
 from dra.model.checks import Check
 from dra.model.claims import Api
 from dra.model.devices import Device, Inventory, Mode
+from dra.model.health import FaultTable
 from dra.model.node import NodeState
 from dra.model.options import NodeOptions
-from dra.model.readings import FaultLevel, Partitions, Reading
+from dra.model.readings import Partitions, Reading
 from dra.policy.config import Configuration
 from dra.util.errors import HardwareError
 
@@ -71,7 +72,7 @@ class VendorSpec:
     backends: tuple[BackendSpec, ...]  # in the order in which they are tried
     flags: tuple[Flag, ...] = ()
     plugin_sockets: tuple[str, ...] = ()  # how the sockets of its own device plugins begin, in lower case
-    fault_levels: Mapping[int, FaultLevel] = field(default_factory=dict)
+    faults: FaultTable = field(default_factory=FaultTable)
     preparer: type[DevicePreparer] = DevicePreparer
     checks: Callable[[NodeFacts], Iterable[Check]] = lambda _: ()
     # The fix that `explain` gives when the runtime's message about a container contains the key.

@@ -1,4 +1,5 @@
 # Every five minutes npu-3 runs hot, fails for good unless it is reset, and is then replaced.
+# After the third round the daemon keeps it out as a flapping chip.
 model: 910B4
 count: 8
 chips:
@@ -12,7 +13,7 @@ phases:
       3:
         load: 0
         health: critical
-        faultCodes: [80E18402]
+        faultCodes: [80E01801]
         singleBitErrors: 12
         doubleBitErrors: 2
         isolatedPages: 64

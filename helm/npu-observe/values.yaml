@@ -30,7 +30,8 @@ simulation:
 nodes: {}
 # vCANN-RT's files, if they are not under /opt/xpu: a list of {hostPath, containerPath, options}.
 softShareMounts: []
-# unhealthyAfter, healthyAfter and faultLevels (quote the codes); see docs/health.md.
+# unhealthyAfter, healthyAfter, faultLevels (quote the codes), faultEvents, doubleBitErrors, roceLink and
+# flapping; see docs/health.md.
 health: {}
 # vNPU templates in openFuyao's format. If empty they come from the chip, else from built-in tables.
 chipCapabilities: ""

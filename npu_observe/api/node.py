@@ -54,6 +54,8 @@ def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: b
         "policy": chip.policy,
         "healthy": chip.healthy,
         "health_reason": chip.health_reason or None,
+        "health_cause": chip.health_cause,
+        "unhealthy_since": chip.unhealthy_since,
         "schedulable": chip.schedulable,
         "withheld_reason": chip.withheld_reason or None,
         "fresh": chip.reading is not None,

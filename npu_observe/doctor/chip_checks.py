@@ -6,12 +6,28 @@ from collections.abc import Iterator
 from dra.model.allocations import TaintReason
 from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.devices import LimitCause, Mode
+from dra.model.health import HealthCause, ResetAdvice
 from dra.model.options import DriverMode
-from dra.model.readings import Health
+from dra.model.readings import Health, Reading
 from dra.policy.allocatable import configuration_mistakes
+from dra.policy.config import HealthRules
+from dra.policy.faults import BAD_LEVELS, level_of, named_codes
+from dra.policy.health import HealthTracker
 from dra.util.errors import HardwareError
 from dra.util.wording import some
 from npu_observe.doctor.context import CheckContext
+
+_RESET_FIXES = {
+    ResetAdvice.USELESS: "a reset will not help; have the chip repaired or replaced",
+    ResetAdvice.NEEDED: "drain the chip and reset it",
+    ResetAdvice.MAY_HELP: "if the fault stays, drain the chip and reset it",
+    None: "look the fault up in the vendor's manual; reset or replace the chip if it stays",
+}
+_RULE_FIXES = {
+    HealthCause.DOUBLE_BIT_ERRORS: "reset the chip, or accept the errors with `npu-observe uncordon`",
+    HealthCause.LINK_DOWN: "check the cable, the optical module and the switch port",
+    HealthCause.FLAPPING: "find the cause with `npu-observe history`, then run `npu-observe uncordon`",
+}
 
 
 def check_chips(context: CheckContext) -> Iterator[Check]:
@@ -55,18 +71,24 @@ def _health(context: CheckContext) -> Iterator[Check]:
             problems.append(
                 fail("health", f"cannot read {name}: {reading}", "reset the chip, or reboot the node")
             )
-        elif context.health[name].unhealthy and reading.health is Health.OK and not reading.fault_codes:
-            message = f"{name} reports no fault now, but is withheld because {context.health[name].reason}"
-            problems.append(warn("health", message, "wait for a few good samples"))
-        elif reading.health is not Health.OK or reading.fault_codes:
-            codes = "".join(f", fault {code:08X}" for code in reading.fault_codes or ())
-            message = f"{name} reports {reading.health}{codes}"
-            fix = "look the fault up in the vendor's manual; reset or replace the chip if it stays"
-            if context.health[name].unhealthy:
-                problems.append(fail("health", message, fix))
-            else:
-                problems.append(warn("health", f"{message}, which does not withhold it", fix))
+        else:
+            problems += _chip_health(name, reading, context.health[name], context.configuration.config.health)
     yield from problems or [ok("health", "every chip answers and reports no fault")]
+
+
+def _chip_health(name: str, reading: Reading, health: HealthTracker, rules: HealthRules) -> Iterator[Check]:
+    codes = named_codes(reading.fault_codes or (), health.table)
+    report = f"{name} reports {reading.health}" + (f", fault {codes}" if codes else "")
+    if level_of(reading, rules, health.table) in BAD_LEVELS:
+        yield fail("health", report, _RESET_FIXES[health.reset])
+    elif health.fault:
+        message = f"{name} reports no fault now, but is withheld because {health.fault}"
+        yield warn("health", message, "wait for a few good samples")
+    elif reading.health is not Health.OK or codes:
+        yield warn("health", f"{report}, which does not withhold it", _RESET_FIXES[None])
+    for cause, reason in health.reasons.items():
+        if cause in _RULE_FIXES:
+            yield fail("health", f"{name} is unhealthy: {reason}", _RULE_FIXES[cause])
 
 
 def _device_nodes(context: CheckContext) -> Iterator[Check]:

@@ -18,9 +18,10 @@ from dra.model.readings import Partitions, Reading
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.controllers.config_nodes import unknown_nodes
 from dra.node.controllers.prepare_failures import saved_failures
-from dra.node.health_monitor import restored_tracker
+from dra.node.saved_health import restored_tracker
 from dra.policy.allocatable import ChipFacts, allocatable, with_templates
 from dra.policy.config import Configuration
+from dra.policy.health import HealthContext
 from dra.policy.vnpu_capacity import unmanaged_vnpus
 from dra.util.errors import HardwareError, InputError, UserError
 from dra.util.saved_state import SavedState
@@ -141,7 +142,9 @@ async def _check_context(
         name, answers = device.name, chips[device.name]
         health[name] = restored_tracker(name, saved, 0.0)
         reading = answers.reading if isinstance(answers.reading, Reading) else None
-        health[name].update(reading, configuration.config.health, 0.0)
+        health[name].update(
+            reading, HealthContext(rules=configuration.config.health, now=0.0, wall=time.time())
+        )
         vnpus = answers.partitions.vnpus if isinstance(answers.partitions, Partitions) else ()
         holders = [(claim, share) for claim, share in shares if share.device == name and not share.admin]
         facts = ChipFacts(

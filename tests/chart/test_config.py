@@ -20,6 +20,12 @@ CONFIG = {
     "softShareMounts": [{"hostPath": "/a", "containerPath": "/b", "options": ["ro"]}],
     "health": {"unhealthyAfter": 2, "faultLevels": {"80E18402": "ignore"}},
 }
+HEALTH = {
+    "faultEvents": False,
+    "doubleBitErrors": {"enabled": True, "errors": 2},
+    "roceLink": {"enabled": True, "downSeconds": 0, "upSeconds": 31622400},
+    "flapping": {"enabled": False, "faults": 3, "linkFaults": 5, "windowSeconds": 1, "releaseSeconds": 0},
+}
 NUMBERS = [
     0,
     1,
@@ -126,6 +132,20 @@ FORMS = {
 def test_helm_and_the_daemon_agree_on_random_mistakes(form, tmp_path):
     (tree, as_values), rng = FORMS[form], random.Random(form)
     assert {agreed(as_values(mutated(tree, rng)), tmp_path) for _ in range(25)} == {True, False}
+
+
+def test_helm_takes_each_health_threshold_exactly_where_the_daemon_does(tmp_path):
+    assert daemon_refusal(render({"health": HEALTH}), tmp_path) is None
+    for rule in ("doubleBitErrors", "roceLink", "flapping"):
+        for key in [*HEALTH[rule].keys() - {"enabled"}, "misspelt"]:
+            for number in (-1, 0, 31622401) if "Seconds" in key else (0, 1001):
+                values = {"health": {rule: {key: number}}}
+                (tmp_path / "config").write_text(json.dumps(values))
+                if isinstance(rendered(values), str):
+                    with pytest.raises(InputError, match=key):
+                        load_config(tmp_path / "config", "node-a")
+                else:
+                    load_config(tmp_path / "config", "node-a")
 
 
 def saved_config_map(text):

@@ -248,3 +248,12 @@ def test_a_dead_loop_fails(doctor):
         threading.Thread(target=server.handle_request, daemon=True).start()
         status, problems = doctor("--driver=none", f"--listen=127.0.0.1:{server.server_port}", count=1)
     assert (status, problems["daemon"]) == (1, "fail: /healthz fails: stopped publishing slices")
+
+
+def test_a_chip_that_its_past_keeps_out_fails_with_the_daemons_reason(doctor, tmp_path):
+    _, problems = doctor("--driver=none", count=1, chips={0: {"doubleBitErrors": 2}})
+    assert problems["health"] == "fail: npu-0 is unhealthy: its memory has 2 new double-bit errors"
+    saved = {"health.v1": {"npu-0": {"double_bit_accepted": 2, "link_reason": "its RoCE link is down"}}}
+    (tmp_path / "devices.json").write_text(json.dumps(saved))
+    _, problems = doctor(count=1, chips={0: {"doubleBitErrors": 2}})
+    assert problems["health"] == "fail: npu-0 is unhealthy: its RoCE link is down"

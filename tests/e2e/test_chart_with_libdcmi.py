@@ -11,7 +11,7 @@ from tests.support.release import NAMESPACE, install_vendor_driver
 GIB = 1 << 30
 REQUESTS = {"whole": whole(), "soft": share(cores=30), "hard": vnpu(cores=5, cpus=1)}  # chips 0, 1 and 2
 VNPU = 132
-HBM_FAULT = 0x80E18402
+HBM_FAULT = 0x80E18005
 
 
 def first_process(cluster, found):

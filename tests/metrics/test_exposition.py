@@ -145,6 +145,8 @@ async def test_what_is_unknown_is_absent(tmp_path):
         "npu_device_topology_info",
         "npu_device_memory_total_bytes",
         "npu_device_health",
+        "npu_device_flapping",
+        "npu_device_faults_total",
         "npu_device_fresh",
         "npu_device_last_sample_timestamp_seconds",
         "npu_device_sample_duration_seconds",

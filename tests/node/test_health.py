@@ -10,6 +10,7 @@ from tests.support.node_env import hard, soft
 from tests.support.node_harness import eventually
 
 FAILED = {"health": "critical", "faultCodes": ["80E18402"]}
+RESETTABLE = {"health": "alarm", "faultCodes": ["80E18005"]}
 INFERENCE_CARDS = {"model": "300I-Duo", "count": 4}  # a reset hits a card's two chips
 
 
@@ -82,7 +83,7 @@ async def test_a_reset_waits_for_its_whole_group_and_withdraws_it_first(start, m
     monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.6)
     core = await start(reset_failed=True, scenario=INFERENCE_CARDS)
     neighbour = await core.hold("neighbour", 1)
-    core.simulate(chips={"0": {**FAILED, "resetCures": True}})
+    core.simulate(chips={"0": {**RESETTABLE, "resetCures": True}})
     await eventually(lambda: core.taint(0))
     await asyncio.sleep(1)
     assert not simulation.resets(core.state_dir)
@@ -106,7 +107,7 @@ async def test_a_reset_waits_for_its_whole_group_and_withdraws_it_first(start, m
 
 async def test_resets_are_bounded_also_across_restarts(start, monkeypatch):
     monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.1)
-    scenario = {"model": "310P3", "chips": {"0": FAILED}}
+    scenario = {"model": "310P3", "chips": {"0": RESETTABLE}}
     core = await start(reset_failed=True, scenario=scenario, interval=0.02)
     await eventually(lambda: core.notices("ResetsExhausted"))
     await core.stop()
@@ -162,7 +163,7 @@ async def test_what_a_failed_chip_will_not_release_does_not_block_its_reset(star
     monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.3)
     core = await start({0: "hard"}, {"model": "310P3"}, reset_failed=True)
     claim = await core.hold("a", 0, **hard(1, 1))
-    core.simulate(chips={"0": {**FAILED, "resetCures": True, "calls": {"destroy_vnpu": "error"}}})
+    core.simulate(chips={"0": {**RESETTABLE, "resetCures": True, "calls": {"destroy_vnpu": "error"}}})
     await core.unprepare(claim)
     await eventually(lambda: simulation.resets(core.state_dir) and core.traces_left() == [])
 
@@ -200,11 +201,11 @@ async def test_one_good_sample_after_a_restart_does_not_end_a_fault(start):
 
 async def test_a_reset_that_never_reached_the_chip_uses_up_no_attempt(start, monkeypatch):
     monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.1)
-    chip = {**FAILED, "resetCures": True, "calls": {"reset": "unsupported"}}
+    chip = {**RESETTABLE, "resetCures": True, "calls": {"reset": "unsupported"}}
     core = await start(reset_failed=True, scenario={"model": "310P3", "chips": {"0": chip}}, interval=0.05)
     for tries in range(1, 6):
         await eventually(lambda n=tries: core.clock.skip(1) or len(core.operations("reset")) >= n)
     assert {each.work.attributes["npu.reset.attempt"] for each in core.operations("reset")} == {1}
-    core.simulate(chips={"0": {**FAILED, "resetCures": True}})
+    core.simulate(chips={"0": {**RESETTABLE, "resetCures": True}})
     await eventually(lambda: core.clock.skip(1) or simulation.resets(core.state_dir))
     assert not core.notices("ResetsExhausted")

@@ -1,11 +1,63 @@
 import pytest
 
-from dra.model.readings import FaultLevel, Health, Reading
-from dra.policy.config import HealthRules
-from dra.policy.health import HealthTracker, level_of
-from dra.vendors.ascend.spec import ASCEND
+from dra.model.health import FaultChange, FaultEvent
+from dra.model.readings import Ecc, Health, Links, Reading
+from dra.policy.config import DoubleBitRule, FlappingRule, HealthRules, LinkRule
+from dra.policy.health import HealthContext, HealthTracker
+from dra.vendors.ascend.faults import FAULTS, LINK_DOWN
 
+HBM, BUS_ERROR, HOUR = 0x80E01801, 0x80CB8009, 3600
 SAMPLES = {"o": Reading(health=Health.OK), "X": Reading(health=Health.CRITICAL), "?": Reading(), "-": None}
+
+
+class Chip:
+    """A tracker that gets a sample every five seconds."""
+
+    def __init__(self, *, cabled=True, **rules):
+        self.tracker, self.rules, self.now = HealthTracker(FAULTS, 0.0), HealthRules(**rules), 0.0
+        self.cabled, self.resetting = cabled, False
+
+    @property
+    def context(self):
+        moment = {"now": self.now, "wall": 1e9 + self.now}
+        return HealthContext(rules=self.rules, node_is_cabled=self.cabled, resetting=self.resetting, **moment)
+
+    def sample(self, reading, **options):
+        self.now += 5
+        return self.tracker.update(reading, self.context, **options)
+
+    def show(self, *codes, times=1, ecc=None):
+        """Return the faults that passed."""
+        reading = Reading(health=Health.OK, fault_codes=codes, ecc=ecc)
+        return [code for _ in range(times) for code in self.sample(reading)]
+
+    def errors(self, since_start, lifetime):
+        zeros = (
+            "single_bit",
+            "lifetime_single_bit",
+            "single_bit_isolated_pages",
+            "double_bit_isolated_pages",
+        )
+        counts = {"double_bit": since_start, "lifetime_double_bit": lifetime} | dict.fromkeys(zeros, 0)
+        self.show(ecc=Ecc(enabled=True, **counts))
+        return self.tracker.cause
+
+    def link(self, states, *, address=True):
+        """One reading every 20 seconds: u for up, d for down. Return X where the chip is withheld."""
+        seen = ""
+        for state in states:
+            self.now += 20
+            self.tracker.note_links(Links(roce_up=state == "u", roce_has_address=address), self.context)
+            seen += "X" if self.tracker.unhealthy else "."
+        return seen
+
+    def event(self, code, change):
+        self.tracker.note_event(FaultEvent("npu-0", code, Health.ALARM, FaultChange(change)), self.context)
+
+    def fail_and_recover(self):
+        self.show(HBM, times=2)
+        self.show(times=3)
+        return self.tracker.cause
 
 
 @pytest.mark.parametrize(
@@ -21,29 +73,161 @@ SAMPLES = {"o": Reading(health=Health.OK), "X": Reading(health=Health.CRITICAL),
     ],
 )
 def test_hysteresis_works_both_ways_and_unknown_decides_nothing(samples, healthy, failed):
-    tracker, seen = HealthTracker({}, 0.0), []
+    chip, seen = Chip(), []
+    tracker = chip.tracker
     for sample in samples:
-        tracker.update(SAMPLES[sample], HealthRules(), 0.0)
+        chip.sample(SAMPLES[sample])
         seen.append(
             ({True: "1", False: "0", None: "?"}[tracker.healthy(fresh=True)], "F" if tracker.failed else ".")
         )
     assert ["".join(column) for column in zip(*seen, strict=True)] == [healthy, failed]
 
 
+def test_extra_samples_withhold_but_hasten_no_remedy_and_no_recovery():
+    chip = Chip()
+    chip.show()
+    for _ in range(3):
+        chip.sample(SAMPLES["X"], extra=True)
+    assert (chip.tracker.cause, chip.tracker.failed) == ("chip-state", False)
+    for _ in range(9):
+        chip.sample(SAMPLES["o"], extra=True)
+    assert chip.tracker.unhealthy
+
+
+@pytest.mark.parametrize(("unhealthy_after", "cause"), [(2, "fault-code"), (5, None)])
+def test_an_event_that_stands_needs_no_sample(unhealthy_after, cause):
+    chip = Chip(unhealthy_after=unhealthy_after)
+    chip.show()
+    chip.event(HBM, "raised")
+    chip.tracker.confirm_events(chip.context)
+    assert (chip.tracker.cause, chip.tracker.failed) == (cause, False)
+    assert (chip.show(times=4), chip.tracker.counts.total) == ([] if cause else [HBM], 1)
+
+
 @pytest.mark.parametrize(
-    ("health", "codes", "expected"),
+    "changes", [["once"], ["raised", "cleared"], ["raised", "raised", "cleared", "cleared"]]
+)
+def test_a_fault_between_samples_is_told_and_counted_once(changes):
+    chip = Chip()
+    for change in changes:
+        chip.event(HBM, change)
+        chip.event(LINK_DOWN, change)
+    chip.tracker.confirm_events(chip.context)
+    assert (chip.show(times=5), chip.tracker.counts.total, chip.tracker.unhealthy) == ([HBM], 1, False)
+
+
+def test_a_sample_that_predates_an_event_does_not_make_two_faults_of_one():
+    chip = Chip()
+    chip.event(HBM, "raised")
+    assert chip.show() + chip.show(HBM, times=2) + chip.show(times=5) == []
+    assert chip.tracker.counts.total == 1
+
+
+def test_a_brief_fault_is_told_also_on_a_chip_that_is_withheld_for_another():
+    chip = Chip()
+    chip.show(HBM)
+    chip.event(BUS_ERROR, "once")
+    assert chip.show(HBM, times=3) == [BUS_ERROR]
+
+
+@pytest.mark.parametrize(("code", "cause"), [(HBM, "flapping"), (BUS_ERROR, None)])
+def test_brief_faults_make_a_chip_flap_unless_a_tenant_can_cause_them(code, cause):
+    chip = Chip()
+    for _ in range(3):
+        assert chip.show() + chip.show(code) + chip.show() == [code]
+    assert (chip.tracker.cause, chip.tracker.counts.total) == (cause, 3)
+
+
+def test_a_flapping_chip_is_released_by_time_or_by_a_person():
+    chip = Chip()
+    assert [chip.fail_and_recover() for _ in range(3)] == [None, None, "flapping"]
+    assert chip.tracker.reason == "it is flapping: it failed 3 times in 24 hours"
+    for hours, cause in ((47, "flapping"), (1, None)):
+        chip.now += hours * HOUR
+        chip.show()
+        assert chip.tracker.cause == cause
+    assert [chip.fail_and_recover() for _ in range(3)] == [None, None, "flapping"]
+    chip.tracker.release()
+    assert (chip.tracker.since, chip.fail_and_recover(), chip.tracker.counts.total) == (None, None, 7)
+
+
+@pytest.mark.parametrize(
+    ("rule", "hours", "last"),
     [
-        ("warning", (), "ignore"),
-        ("alarm", None, "fail"),
-        ("alarm", (0x81078603,), "ignore"),
-        ("alarm", (0x81078603, 0x1234), "fail"),
-        ("warning", (0x1234,), "ignore"),
-        ("ok", (0x8118043C, 0x80E18402), "fail"),
-        ("unknown", (0x80E18402,), "fail"),
-        ("unknown", (0x81078603,), None),
-        ("critical", (0xABCD,), "cordon"),
+        (FlappingRule(), 13, None),
+        (FlappingRule(enabled=False), 0, None),
+        (FlappingRule(faults=1, release_seconds=0), 999, "flapping"),
     ],
 )
-def test_the_worst_code_decides_and_unlisted_ones_follow_the_chips_state(health, codes, expected):
-    rules = HealthRules(fault_levels={0xABCD: FaultLevel.CORDON})
-    assert level_of(Reading(health=Health(health), fault_codes=codes), rules, ASCEND.fault_levels) == expected
+def test_the_flapping_rule_follows_its_settings(rule, hours, last):
+    chip = Chip(flapping=rule)
+    for _ in range(4):
+        chip.fail_and_recover()
+        chip.now += hours * HOUR
+    chip.show()
+    assert chip.tracker.cause == last
+
+
+def test_what_a_reset_or_a_busy_chip_shows_is_not_counted():
+    chip = Chip()
+    for reading in [Reading(not_ready="busy")] * 2 + [SAMPLES["o"]] * 3:
+        chip.sample(reading)
+    chip.link("u")
+    chip.resetting = True
+    chip.event(HBM, "once")
+    chip.fail_and_recover()
+    assert (chip.link("ddd"), chip.show(times=3), chip.tracker.counts.total) == ("...", [], 0)
+
+
+def test_only_double_bit_errors_since_the_chips_start_or_release_count():
+    chip = Chip()
+    assert [chip.errors(0, 7), chip.errors(1, 8)] == [None, "double-bit-errors"]
+    chip.show()  # the counts could not be read
+    assert (chip.tracker.reason, chip.tracker.failed) == ("its memory has 1 new double-bit error", False)
+    chip.tracker.release()
+    assert [chip.errors(1, 8), chip.errors(2, 9), chip.errors(0, 9)] == [None, "double-bit-errors", None]
+    assert chip.errors(1, 1) == "double-bit-errors"  # another chip in the same slot
+    assert Chip(double_bit=DoubleBitRule(errors=3)).errors(2, 2) is None
+    assert Chip(double_bit=DoubleBitRule(enabled=False)).errors(9, 9) is None
+
+
+@pytest.mark.parametrize(
+    ("states", "address", "cabled", "withheld"),
+    [
+        ("udduuuu", False, True, "..XXXX."),
+        ("ududu", True, True, "....."),
+        ("ddd", True, True, ".XX"),
+        ("dduuduuuu", True, True, ".XXXXXXX."),
+        ("ddd", False, True, "..."),
+        ("ddd", True, False, "..."),
+    ],
+)
+def test_a_link_that_should_be_up_and_stays_down_withholds_its_chip(states, address, cabled, withheld):
+    assert Chip(cabled=cabled).link(states, address=address) == withheld
+    assert "X" not in Chip(link=LinkRule(enabled=False)).link(states)
+
+
+def test_one_old_link_reading_proves_nothing_but_the_fault_code_does():
+    chip = Chip()
+    chip.link("ud")
+    chip.show(times=10)
+    assert (chip.tracker.cause, chip.tracker.link.in_doubt) == (None, True)
+    chip.link("u")
+    chip.show(LINK_DOWN, times=5)
+    assert chip.tracker.cause == "link-down"
+    chip.show(times=13)
+    assert chip.tracker.cause is None
+
+
+def test_a_link_may_fail_five_times():
+    chip = Chip(link=LinkRule(up_seconds=0))
+    assert chip.link("u" + "ddu" * 5) == "." + ".X." * 4 + ".XX"
+    assert "its RoCE link went down 5 times" in chip.tracker.reason
+
+
+@pytest.mark.parametrize(("address", "after"), [(True, "XX"), (False, "..")])
+def test_a_release_gives_up_a_link_only_if_it_has_no_address(address, after):
+    chip = Chip()
+    chip.link("udd", address=address)
+    chip.tracker.release()
+    assert chip.link("dd", address=address) == after

@@ -7,7 +7,7 @@ from pathlib import Path
 from dra.model.options import NodeOptions
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.controllers.prepare_failures import saved_failures
-from dra.node.health_monitor import restored_tracker
+from dra.node.saved_health import restored_tracker
 from dra.policy.config import configured_sharing
 from dra.util.saved_state import SavedState
 

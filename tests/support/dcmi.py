@@ -3,7 +3,7 @@
 host = dcmi.Host(tmp_path / "host", "910C", 16)
 host.options, host.arguments               # for Hardware(), or for the command line
 host.set(3, health=2, ai_core=80)          # by physical id; any field of `struct chip`
-host.set_faults(3, [0x80E18402])
+host.set_faults(3, [0x80E18402])           # also sends the events; send_event() sends one alone
 host.set_processes(3, [(pid, 1 << 30)])
 host.set(5, dead=1)                        # from the next dcmi_init, its slot leads to another chip
 host.set(5, held=1)                        # by a container: the share flag and a reset are refused
@@ -78,7 +78,9 @@ def _build(without, with_dependency):
         (directory / "dsmi.c").write_text("int dsmi_start(void) { return 0; }\n")
         subprocess.run([*compile_, "dsmi.c", "-o", "libdrvdsmi_host.so"], cwd=directory, check=True)
         flags += ["-DWITH_DEPENDENCY", "-L.", "-ldrvdsmi_host"]
-    subprocess.run([*compile_, SOURCE, "-o", "libdcmi.so", *flags, "-ldl"], cwd=directory, check=True)
+    subprocess.run(
+        [*compile_, SOURCE, "-o", "libdcmi.so", *flags, "-ldl", "-pthread"], cwd=directory, check=True
+    )
     return directory
 
 
@@ -155,8 +157,18 @@ class Host:
             else:
                 setattr(self.chips[physical_id], name, value.encode() if isinstance(value, str) else value)
 
-    def set_faults(self, chip, codes):
+    def set_faults(self, chip, codes, severity=2):
+        before = self.chips[chip].faults[: self.chips[chip].fault_count]
         self.set(chip, faults=list(codes), fault_count=len(codes))
+        for code in {*before} ^ {*codes}:
+            self.send_event(chip, code, severity, assertion=int(code in codes))
+
+    def send_event(self, chip, code, severity=2, *, assertion):
+        """The assertion is 0 for a fault's end, 1 for its start, and 2 for one that has no duration."""
+        node, slot = self.node, self.node.event_count % 256
+        node.event_chips[slot], node.event_codes[slot] = self.chips[chip].logic, code
+        node.event_severities[slot], node.event_assertions[slot] = severity, assertion
+        node.event_count += 1
 
     def set_processes(self, chip, processes):
         """(pid, bytes) pairs, 64 at most."""

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -25,12 +26,13 @@ struct chip {
     i64 ai_core, ai_cpu, control_cpu, vector, overall, cube, frequency, ecc[6], network, packets, crc_errors;
     i64 fault_count, faults[128], process_count, pids[64], process_bytes[64];
     i64 vnpu_ids[16], vnpu_cores[16], vnpu_cpus[16], vnpu_in_use[16], vnpu_percent[16], vnpu_used_kib[16];
-    i64 dead, held, busy_calls, shared, resets, boot_polls, booting;
+    i64 address, dead, held, busy_calls, shared, resets, boot_polls, booting;
     char name[32], vnpu_templates[256];
 };
 struct node {
     i64 chip_count, die_policy, vnpu_mode, blank_combined_rates, sample_microseconds, read_only_root;
     i64 in_container, vnpus_on_910c;
+    i64 event_count, event_chips[256], event_codes[256], event_severities[256], event_assertions[256];
     i64 rule_count, rule_chips[16], rule_actions[16];
     char driver_version[64], rule_functions[1024], file_root[1024];
 };
@@ -336,6 +338,32 @@ int dcmi_get_device_resource_info(int card, int id, char *out, int *count) {
     return 0;
 }
 
+/* Fault events. Each process has one thread, which reuses one structure and replays nothing. */
+
+struct event_filter { uint64_t flags; u32 code; uint8_t severity, part, reserved[32]; };
+static void (*subscriber)(char *);
+static i64 events_sent;
+
+static void *send_events(void *unused) {
+    static char event[360] __attribute__((aligned(8)));
+    for (;; usleep(20000)) while (events_sent < __atomic_load_n(&node->event_count, __ATOMIC_ACQUIRE)) {
+        int slot = events_sent++ % 256;
+        memset(event, 0xEE, sizeof event);
+        PUT(int, event, 0, 0); PUT(u32, event, 8, node->event_codes[slot]); PUT(uint16_t, event, 12, node->event_chips[slot]);
+        PUT(uint8_t, event, 18, node->event_severities[slot]); PUT(uint8_t, event, 19, node->event_assertions[slot]);
+        subscriber(event);
+    }
+    return unused;
+}
+int dcmi_subscribe_fault_event(int card, int id, struct event_filter filter, void (*callback)(char *)) {
+    pthread_t thread;
+    ENTER(NULL);
+    if (card != ANY || id != ANY || filter.flags || !callback) return BAD_PARAMETER;
+    if (subscriber) return OCCUPIED;
+    subscriber = callback, events_sent = node->event_count;
+    return pthread_create(&thread, NULL, send_events, NULL) ? INTERNAL : 0;
+}
+
 /* vNPUs, sharing and reset */
 
 static int vnpu_count(struct chip *chip) { int count = 0; SLOTS(slot) count += chip->vnpu_ids[slot] != 0; return count; }
@@ -503,3 +531,10 @@ int dcmi_get_rdma_bandwidth_info(int card, int id, int port, u32 milliseconds, u
     return usleep(node->sample_microseconds), chip->pci_device == P310 ? UNSUPPORTED : 0;
 }
 int dcmi_get_device_network_health(int card, int id, int *out) { CHIP; *out = chip->network; return chip->pci_device == P310 ? UNSUPPORTED : 0; }
+int dcmi_get_device_ip(int card, int id, int type, int port, char *address, char *mask) {
+    CHIP;
+    if (type != 1 || port || chip->pci_device == P310) return UNSUPPORTED;
+    if (!chip->address || *(int *)(address + 16)) return INTERNAL; /* no address, or none of IPv6 */
+    PUT(u32, address, 0, chip->address); PUT(u32, mask, 0, 0xFFFFFF);
+    return 0;
+}

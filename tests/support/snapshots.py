@@ -7,6 +7,7 @@ import time
 
 from dra.model.claims import Claim, ClaimRef, PodRef, Share
 from dra.model.devices import Device, Mode, Partitioning, Policy, Template
+from dra.model.health import HealthCause
 from dra.model.holders import UnknownCause, UnknownHolder
 from dra.model.node import DeviceState, NodeState
 from dra.model.pods import ClaimUse, Container, Pod
@@ -213,6 +214,7 @@ def busy_node():
             Mode.FULL,
             full_reading(health=Health.ALARM, fault_codes=(0x80E01801,)),
             healthy=False,
+            health_cause=HealthCause.FAULT_CODE,
             schedulable=False,
         ),
     ]

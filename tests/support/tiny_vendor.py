@@ -6,6 +6,7 @@ from dra.hardware.vendor import Vendor
 from dra.model.checks import ok
 from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Address, Device
+from dra.model.health import FaultTable, KnownFault
 from dra.model.readings import FaultLevel, Health, Reading
 from dra.vendors.spec import Flag, VendorSpec
 
@@ -50,7 +51,7 @@ TINY = VendorSpec(
     conventions=Tiny,
     backends=(BackendSpec("tiny", "tests.support.tiny_vendor:TinyBackend"),),
     flags=(Flag("tiny-dir", "PATH", "where the chips are"),),
-    fault_levels={7: FaultLevel.FAIL},
+    faults=FaultTable({7: KnownFault(FaultLevel.FAIL)}),
     preparer=TinyPreparer,
     checks=lambda node: [ok("tiny", f"{len(node.chips)} tiny chips")],
 )

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from dra.hardware.backend import BackendSpec, HardwareOptions
+from dra.hardware.workers.fault_events import FaultChannel
 from dra.hardware.workers.pool import HungError, Lane, Limits, WorkerCall, WorkerPool
 from dra.model.devices import Device, Inventory
+from dra.model.health import FaultEvent
 from dra.model.readings import Links, Partitions, Reading
 from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
@@ -42,6 +44,10 @@ class HardwareClient:
         self._stuck: dict[str, str] = {}  # the reason, by chip
         self._crashed: set[str] = set()
         self._probes: dict[str, asyncio.Task[None]] = {}
+
+    def watch_faults(self, on_event: Callable[[FaultEvent], None]) -> None:
+        """Have each sampling worker that starts from now on pass its backend's fault events on."""
+        self._pool.faults = self._resources.enter_context(contextlib.closing(FaultChannel(on_event)))
 
     async def discover(self) -> Inventory:
         """Find the chips with fresh workers, which load the vendor's library anew. Never raises."""

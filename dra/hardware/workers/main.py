@@ -1,5 +1,6 @@
 """This module is the program of a worker, which serves one backend. It imports as little as it can."""
 
+import contextlib
 import fcntl
 import os
 import pickle
@@ -57,7 +58,14 @@ def _attempt(action: Callable[[], Any]) -> tuple[Any, HardwareError | None]:
         return None, HardwareError(f"unexpected {type(error).__name__} at {where}: {error}")
 
 
+def _send_event(descriptor: int, event: object) -> None:
+    with contextlib.suppress(OSError):  # the daemon is stopping
+        os.write(descriptor, pickle.dumps(event, pickle.HIGHEST_PROTOCOL))
+
+
 def _call(backend: Backend, method: str, arguments: tuple[Any, ...], proc: Path) -> Any:
+    if method == "watch_faults":
+        return backend.watch_faults(partial(_send_event, *arguments))
     result = getattr(backend, method)(*arguments)
     if isinstance(result, Reading) and result.processes:
         return replace(result, processes=tuple(cgroups.attribute(each, proc) for each in result.processes))

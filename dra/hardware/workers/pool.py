@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from dra.hardware.backend import BackendSpec, HardwareOptions
+from dra.hardware.workers.fault_events import FaultChannel
 from dra.hardware.workers.process import WorkerProcess
 from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
@@ -44,6 +45,9 @@ class Lane(IntEnum):
     SAMPLE = 1
     PROBE = 2
     LINKS = 3
+
+
+_REPLACED = ("", Lane.SAMPLE)  # the group of a worker that only listens until its successor does
 
 
 class HungError(NoAnswerError):
@@ -89,6 +93,7 @@ class _Worker:
     preempt_after: float = math.inf  # seconds into that call
     preempted: bool = False
     outdated: bool = False
+    listening: bool = False  # for fault events
 
 
 class WorkerPool:
@@ -96,6 +101,7 @@ class WorkerPool:
 
     def __init__(self, options: HardwareOptions, limits: Limits, inherited: Mapping[str, int]) -> None:
         self.main_backend: str | None = None  # the one that keeps a worker while idle
+        self.faults: FaultChannel | None = None
         self._options = options
         self._limits = limits
         self._inherited = inherited
@@ -196,6 +202,10 @@ class WorkerPool:
         extras = self._extras()
         for worker in [worker for worker in self._workers if worker.subject is None]:
             unneeded = worker in extras and now - worker.since > self._limits.idle
+            if worker.outdated and worker.listening and sum(each.listening for each in self._workers) == 1:
+                if worker.worker_group != _REPLACED:
+                    worker.worker_group, worker.since, unneeded = _REPLACED, now, False
+                worker.outdated = False
             if unneeded or worker.outdated or worker.process.ended:
                 self._kill(worker)
         self._killed = [worker for worker in self._killed if not worker.process.ended]
@@ -259,7 +269,8 @@ class WorkerPool:
                     return  # a place may come free
                 raise HardwareError(f"{len(self._killed)} workers hang in the NPU driver; reboot the node")
             variables = call.source.environment(self._options) if call.source.environment else {}
-            process = WorkerProcess(call.source.name, variables, self._inherited)
+            events = {"NPU_FAULT_EVENTS_FD": self.faults.descriptor} if self.faults else {}
+            process = WorkerProcess(call.source.name, variables, {**self._inherited, **events})
         except (HardwareError, OSError) as error:
             self._failed_start[call.worker_group] = now
             if alone:
@@ -279,7 +290,18 @@ class WorkerPool:
                 self._kill(worker)
             if not worker.outdated and not any(w.worker_group == worker.worker_group for w in self._workers):
                 self.refuse_waiting(str(error), lambda call: call.worker_group == worker.worker_group)
+        elif worker.worker_group[1] is Lane.SAMPLE and self.faults and self.faults.is_safe:
+            await self._subscribe(worker, self.faults)
         self._release(worker)
+
+    async def _subscribe(self, worker: _Worker, faults: FaultChannel) -> None:
+        worker.subject = "subscribing"  # if this call never ends, other workers may still start
+        message = ("watch_faults", (faults.descriptor,))
+        _, error = await self._exchange(worker, message, worker.subject, self._limits.call)
+        faults.note_subscription(error)
+        worker.listening = error is None
+        for replaced in [each for each in self._workers if each.worker_group == _REPLACED]:
+            self._kill(replaced)
 
     async def _perform(self, worker: _Worker, call: WorkerCall) -> None:
         what = f"{call.subject}: {call.method}"

@@ -90,7 +90,7 @@ class ResetController:
             self._node.conditions.set(ConditionType.NO_RESET, message, name)
 
     def _is_due(self, name: str, group: Sequence[str]) -> bool:
-        return self._node.health.of(name).failed and all(map(self._is_idle, group))
+        return self._node.health.of(name).wants_reset and all(map(self._is_idle, group))
 
     def _is_idle(self, name: str) -> bool:
         """Tell whether the chip is known to be idle. One that cannot list its processes may have some."""

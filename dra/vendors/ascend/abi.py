@@ -245,3 +245,35 @@ class SioErrors(Structure):
     """The CRC errors between two dies."""
 
     _fields_ = (("tx", c_uint16), ("rx", c_uint16), ("_reserved", c_uint8 * 8))
+
+
+class IpAddress(Structure):
+    """An IPv4 address in the first four bytes, or an IPv6 address."""
+
+    _fields_ = (("octets", c_uint8 * 16), ("family", c_int32))
+
+
+class EventFilter(Structure):
+    """Chooses fault events; all zeros choose every one. It is passed by value, so its size must be exact."""
+
+    _fields_ = (("flags", c_uint64), ("code", c_uint32), ("_rest", c_uint8 * 34))
+
+
+class DmsFault(Structure):
+    """The start of a fault event. Its 64-bit time also gives the structure its alignment."""
+
+    _fields_ = (
+        ("code", c_uint32),
+        ("logic_id", c_uint16),
+        ("_parts", c_uint8 * 4),
+        ("severity", c_uint8),
+        ("assertion", c_uint8),
+        ("_serial_numbers", c_int32 * 2),
+        ("_raised_at", c_uint64),
+    )
+
+
+class DcmiEvent(Structure):
+    """What libdcmi hands to a subscriber."""
+
+    _fields_ = (("kind", c_int32), ("fault", DmsFault))

@@ -10,11 +10,13 @@ from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
 from dra.hardware.partial_reads import before_the_chip, optional
 from dra.model.devices import Address, Device, Partitioning
+from dra.model.health import FaultEvent
 from dra.model.readings import Health, Links, Partitions, Reading
 from dra.util.errors import BusyError, HardwareError, NoAnswerError, NotAttemptedError, UnsupportedError
 from dra.vendors.ascend import (
     abi,
     chips,
+    dcmi_events,
     dcmi_links,
     dcmi_readings,
     dies,
@@ -185,6 +187,9 @@ class DcmiBackend(Backend):
 
     def read_links(self, device: Device) -> Links:
         return hccn.add_readings(dcmi_links.read(self._cards.chip(device), device), device, self._options)
+
+    def watch_faults(self, send: Callable[[FaultEvent], None]) -> None:
+        dcmi_events.subscribe(self._library, self._cards.names_by_logic_id(), send)
 
     def partitions(self, device: Device) -> Partitions:
         return dcmi_readings.partitions(self._cards.chip(device))

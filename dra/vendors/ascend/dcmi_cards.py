@@ -1,6 +1,7 @@
 """Reads libdcmi's table of cards, which can differ from one worker to the next."""
 
 from ctypes import byref, c_int32
+from functools import partial
 
 from dra.hardware.partial_reads import optional
 from dra.model.devices import Address, Device
@@ -33,6 +34,14 @@ class Cards:
             else:
                 found += dies.addresses(card, dead, list_dead=self._sees_every_die(card))
         return tuple(sorted(found, key=lambda place: place.physical_id))
+
+    def names_by_logic_id(self) -> dict[int, str]:
+        ask = partial(optional, self._library.number, "get_device_phyid_from_logicid")
+        slots = ((card, chip) for card in self.ids() for chip in range(len(self.slots(card))))
+        logic_ids = {optional(self._logic_id, *slot) for slot in slots}
+        names = {place.physical_id: place.name for place in self.addresses()}
+        found = {logic: ask(logic) for logic in logic_ids if logic is not None}
+        return {logic: names[physical] for logic, physical in found.items() if physical in names}
 
     def slots(self, card: int) -> list[int | None]:
         """Return the physical id that each chip id of the card leads to."""

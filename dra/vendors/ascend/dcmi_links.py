@@ -1,6 +1,8 @@
 """Reads a chip's interconnects through DCMI. The bandwidth calls block while they sample."""
 
-from dra.hardware.partial_reads import PartialRead
+from ctypes import byref
+
+from dra.hardware.partial_reads import PartialRead, optional
 from dra.model.devices import MIB, Device
 from dra.model.readings import HccsLink, Links
 from dra.util.errors import UnsupportedError
@@ -9,6 +11,8 @@ from dra.vendors.ascend.libdcmi import BadParameterError, Chip, NotPermittedErro
 
 _WINDOW_MILLISECONDS = 200
 _HCCS_LINKS = range(1, 8)
+_ROCE_PORT = (1, 0)  # its type and number
+_IP_FAMILIES = (0, 1)
 _NETWORK_STATES = range(9)
 _NETWORK_GOOD = (0, 6)  # reachable, or not yet probed
 
@@ -16,7 +20,7 @@ _NETWORK_GOOD = (0, 6)  # reachable, or not yet probed
 def read(chip: Chip, device: Device) -> Links:
     # A chip that has vNPUs does not permit the bandwidth calls.
     attempt = PartialRead(excused=(UnsupportedError, NotPermittedError))
-    counters = rates = sio = pcie = network = roce = None
+    counters = rates = sio = pcie = network = roce = has_address = None
     if device.series == "310P" or topology.may_have_hccs(device):  # a 300I Duo joins its chips by HCCS
         counters = attempt("hccs_counters", _hccs_counters, chip)
     if topology.may_have_hccs(device):
@@ -30,12 +34,14 @@ def read(chip: Chip, device: Device) -> Links:
     if hccn.has_port(device):
         network = attempt("network_health", chip.number, "get_device_network_health")
         roce = attempt("roce_bandwidth", _roce, chip)
+        has_address = any(optional(_has_address, chip, family) for family in _IP_FAMILIES) or None
     return Links(
         hccs=tuple(_hccs_link(index, counters, rates) for index in _HCCS_LINKS if counters or rates),
         hccs_window_seconds=_WINDOW_MILLISECONDS / 1000 if rates else None,
         sio_crc_errors={"tx": sio.tx, "rx": sio.rx} if sio else {},
         pcie_bytes_per_second=pcie or {},
         network_healthy=network in _NETWORK_GOOD if network in _NETWORK_STATES else None,
+        roce_has_address=has_address,
         roce_bytes_per_second=roce or {},
         failed_calls=tuple(attempt.failures),
     )
@@ -80,6 +86,14 @@ def _pcie(chip: Chip) -> dict[tuple[str, str], tuple[float, float, float]]:
                 least, most, mean = (figure * MIB * 1000.0 for figure in figures)
                 found[direction, kind] = (least, mean, most)
     return found
+
+
+def _has_address(chip: Chip, family: int) -> bool:
+    """The call also fails for a port that has no address, so a failure tells nothing."""
+    address, mask = blank(abi.IpAddress), blank(abi.IpAddress)
+    address.family = mask.family = family
+    chip.library.call("get_device_ip", *chip.ids, *_ROCE_PORT, byref(address), byref(mask))
+    return any(address.octets)
 
 
 def _roce(chip: Chip) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from dra.hardware.backend import HardwareOptions
-from dra.hardware.host import commands
+from dra.hardware.host import commands, paths
 from dra.model.devices import MIB, Device
 from dra.model.readings import Links
 from dra.util.errors import HardwareError, NoAnswerError
@@ -21,9 +21,12 @@ def has_port(device: Device) -> bool:
 
 
 def add_readings(links: Links, device: Device, options: HardwareOptions) -> Links:
-    """Add what `links` lacks. Without the tool there is nothing to add."""
+    """Add what `links` lacks. Without the tool, only the address can be added."""
+    if not has_port(device):
+        return links
+    links = replace(links, roce_has_address=links.roce_has_address or _lists_address(device, options))
     tool = install.hccn_tool(options)
-    if tool is None or not has_port(device):
+    if tool is None:
         return links
     known = {"net_health": links.network_healthy is not None, "bandwidth": bool(links.roce_bytes_per_second)}
     environment = install.environment(options)
@@ -39,6 +42,16 @@ def add_readings(links: Links, device: Device, options: HardwareOptions) -> Link
             if isinstance(error, NoAnswerError):
                 break  # the other runs would hang too
     return links
+
+
+def _lists_address(device: Device, options: HardwareOptions) -> bool | None:
+    """hccn_tool records each address that it sets in /etc/hccn.conf."""
+    try:
+        text = paths.under_root(options.host_root, "/etc/hccn.conf").read_text(errors="replace")
+    except OSError:
+        return None
+    pattern = rf"^[\ufeff \t]*(ipv6_)?address_{device.physical_id}[ \t]*=[ \t]*[0:.]*[1-9a-f]"
+    return bool(re.search(pattern, text, re.MULTILINE | re.IGNORECASE))
 
 
 def _find(pattern: str, output: str) -> str:

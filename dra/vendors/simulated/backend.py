@@ -3,19 +3,21 @@
 import contextlib
 import os
 import signal
+import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import cgroups
 from dra.model.devices import Address, Device, Mode, Partitioning
+from dra.model.health import FaultEvent
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
 from dra.util.errors import BusyError, HardwareError, InputError, NotAttemptedError, UnsupportedError
 from dra.vendors.ascend.dies import DeadDieError
 from dra.vendors.ascend.limits import Setup, with_limits
-from dra.vendors.simulated import fake_files, presets, readings, statistics
+from dra.vendors.simulated import fake_files, fault_events, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
 from dra.vendors.simulated.scenario import Behaviour, CallFault, DeclaredProcess
 from dra.vendors.simulated.source import ScenarioSource, refuse_real_node
@@ -26,7 +28,8 @@ USABLE_VNPU_MEMORY = 7 / 8  # of the template's nominal size
 
 
 def _fault(behaviour: Behaviour) -> str:
-    return repr((behaviour.health.value, behaviour.fault_codes, sorted(behaviour.calls.items())))
+    fault = repr((behaviour.health.value, behaviour.fault_codes, sorted(behaviour.calls.items())))
+    return f"{fault} {behaviour.double_bit_errors}" if behaviour.double_bit_errors else fault
 
 
 class SimulatedBackend(Backend):
@@ -98,6 +101,10 @@ class SimulatedBackend(Backend):
             return readings.links(
                 self._scenario.preset, self._behaviour(number), self._load(number), sliced=sliced
             )
+
+    def watch_faults(self, send: Callable[[FaultEvent], None]) -> None:
+        with self._call("watch_faults"):
+            threading.Thread(target=fault_events.sender(self._source, send), daemon=True).start()
 
     def partitions(self, device: Device) -> Partitions:
         with self._call("partitions", device.physical_id):
@@ -256,6 +263,8 @@ class SimulatedBackend(Backend):
     def _behaviour(self, number: int) -> Behaviour:
         behaviour = self._scenario.behaviour(number, self._elapsed)
         if self._chips[number].cured == _fault(behaviour):
+            errors = behaviour.old_double_bit_errors + behaviour.double_bit_errors
+            behaviour = replace(behaviour, double_bit_errors=0, old_double_bit_errors=errors)
             return replace(behaviour, health=Health.OK, fault_codes=(), calls={})
         return behaviour
 

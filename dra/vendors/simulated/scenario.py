@@ -7,7 +7,7 @@ from typing import Any
 from dra.model.readings import Health
 from dra.vendors.simulated.presets import Preset
 
-NODE_CALLS = ("start", "addresses", "connect")
+NODE_CALLS = ("start", "addresses", "connect", "watch_faults")
 CHIP_CALLS = (
     *("describe", "read", "read_links", "partitions", "create_vnpu", "destroy_vnpu"),
     *("is_shared", "set_shared", "reset"),
@@ -58,8 +58,10 @@ class Behaviour:
     fault_codes: tuple[int, ...] = ()
     single_bit_errors: int = 0
     double_bit_errors: int = 0
+    old_double_bit_errors: int = 0  # from before the chip last started
     isolated_pages: int = 0
     roce_up: bool = True
+    roce_has_address: bool = True
     crc_errors: int = 0
     processes: tuple[DeclaredProcess, ...] = ()
     vnpus: tuple[ForeignVnpu, ...] = ()

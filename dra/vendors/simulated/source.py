@@ -5,6 +5,7 @@ import fcntl
 import os
 import pickle
 import re
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -105,8 +106,13 @@ class ScenarioSource:
         self._shared = int(shared) if shared else None
         self._loaded = load(options) if self._shared is None else self._exchange(self._shared, None)
         self._seen = self._loaded.text
+        self._lock = threading.Lock()  # the thread that sends fault events reads the file too
 
     def current(self) -> Loaded:
+        with self._lock:
+            return self._current()
+
+    def _current(self) -> Loaded:
         if self._loaded.text is None:
             return self._loaded
         try:

@@ -29,6 +29,11 @@ FAULT = Family("npu_device_fault_info", "An active fault code, in hexadecimal; a
 HEALTHY = Family(
     "npu_device_healthy", "1 if we judge the chip healthy. Slices, kubelet and alerts follow it."
 )
+UNHEALTHY = Family("npu_device_unhealthy_info", "The rule by which we judge the chip unhealthy; always 1.")
+FLAPPING = Family("npu_device_flapping", "1 if the chip is kept out for failing again and again.")
+FAULT_COUNT = Family(
+    "npu_device_faults_total", "Faults that withheld the chip, or came and went.", has_gauge_twin=True
+)
 SCHEDULABLE = Family("npu_device_schedulable", "1 if the chip is offered to new pods.")
 FRESH = Family("npu_device_fresh", "1 if the chip answered recently; at 0 its readings are absent.")
 SAMPLED_AT = Family("npu_device_last_sample_timestamp_seconds", "When the chip last answered.")
@@ -69,6 +74,10 @@ def _add_device(scope: LabelScope, chip: DeviceState, backend: str | None) -> No
     )
     scope.add(MEMORY_TOTAL, memory_total(chip), kind=device.memory_kind)
     scope.add(HEALTHY, chip.healthy)
+    if chip.health_cause:
+        scope.add(UNHEALTHY, 1, cause=chip.health_cause)
+    scope.add(FLAPPING, chip.flapping)
+    scope.add(FAULT_COUNT, chip.fault_count)
     scope.add(SCHEDULABLE, chip.schedulable)
     health = Health.UNKNOWN if reading is None else reading.health
     for state in Health:

@@ -89,6 +89,25 @@ def test_hccn_tool_is_asked_by_physical_id(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("address", "listed", "expected"),
+    [
+        (0, None, None),
+        (0x0A0200C0, None, True),
+        (0, "\ufeffaddress_1=192.0.2.11\r\n", True),
+        (0, "IPv6_address_1 = 2001:db8::1", True),
+        (0, "address_1=0.0.0.0\n#address_1=192.0.2.1\naddress_10=192.0.2.2\naddress_1=\naddress_0=1.1.1.1", False),
+    ],
+)
+def test_a_ports_address_comes_from_dcmi_or_from_hccn_conf(tmp_path, address, listed, expected):
+    host = dcmi.Host(tmp_path, "910B4", 2)
+    host.set(1, address=address)
+    if listed:
+        (tmp_path / "etc/hccn.conf").write_text(listed)
+    backend = DcmiBackend(host.options)
+    assert backend.read_links(last_chip(backend)).roce_has_address is expected
+
+
 def test_hccn_tool_adds_to_dcmi_and_is_left_alone_once_it_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr(hccn, "_SECONDS", 1.5)
     tools = npu_smi.Host(tmp_path, physical_ids=(0,))

@@ -7,9 +7,10 @@ import pytest
 from dra.hardware import vendor
 from dra.model.container_edits import DeviceNode
 from dra.model.devices import MIB, Mode
+from dra.model.health import FaultTable
 from dra.model.readings import Health, Process, Reading
 from dra.policy.config import HealthRules
-from dra.policy.health import level_of
+from dra.policy.faults import level_of
 from dra.util.errors import HardwareError, UnsupportedError
 from dra.vendors.rebellions.backend import RblnBackend
 from dra.vendors.rebellions.groups import Groups
@@ -101,7 +102,7 @@ def test_a_busy_or_starting_chip_is_withheld_but_never_evicts(host, status, driv
     host.set_status("rbln0", status)
     host.measured["rbln0"]["status"] = 1
     reading = backend.read(dataclasses.replace(device, driver_version=driver))
-    assert level_of(reading, HealthRules(), {}) == level
+    assert level_of(reading, HealthRules(), FaultTable()) == level
 
 
 def test_each_source_costs_only_its_own_values(host):
