@@ -23,7 +23,8 @@ CONFIG = {
             {"physicalId": number, **dict(zip(("vnpuMode", "schedulingPolicy"), words.split(), strict=False))}
             for number, words in enumerate(_MODES)
         ]
-    }
+    },
+    "health": {"flapping": {"enabled": False}},  # the failing chip must come back each time
 }
 _FAILING_CHIP = 2
 

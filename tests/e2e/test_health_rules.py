@@ -32,7 +32,7 @@ def test_only_sound_chips_reach_a_pod(cluster):
     driver = cluster.serve("--simulate", simulate({}))
     rules = {"roceLink": {"downSeconds": 1, "upSeconds": 0}, "flapping": {"faults": 2}}
     driver.config_file.write_text(json.dumps({"health": rules}))
-    until(lambda: driver.value("npu_roce_link_up", device="npu-5") == 0, "the links to be read")
+    until(lambda: driver.value("npu_roce_up", device="npu-5") == 0, "the links to be read")
     simulate(INCIDENT | {"4": FAILED})
     until(lambda: tainted() == CAUSES.keys(), "four taints")
     simulate(INCIDENT)
@@ -42,7 +42,10 @@ def test_only_sound_chips_reach_a_pod(cluster):
     driver.start()
     simulate(INCIDENT, phases=[{"after": "100ms", "chips": {"4": FAILED}}, {"after": "101ms"}])
     until(lambda: causes() == CAUSES, "a second, brief fault to keep npu-4 out")
-    until(lambda: {"DeviceFaultPassed", "DeviceFlapping"} <= {e["reason"] for e in cluster.list("Event")}, "Events")
+    until(
+        lambda: {"DeviceFaultPassed", "DeviceFlapping"} <= {e["reason"] for e in cluster.list("Event")},
+        "Events",
+    )
     driver.kill()
     driver.start()
     assert (causes(), tainted()) == (CAUSES, CAUSES.keys())

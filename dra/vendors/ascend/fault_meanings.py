@@ -47,11 +47,11 @@ _PARTS_BY_NAME = {
 }
 _PARTS = {number: name for name, numbers in _PARTS_BY_NAME.items() for number in numbers}
 
-_HARDWARE_ERROR = 0xC0
+_VOLTAGE, _HARDWARE_ERROR = 0x02, 0xC0
 _BAD_REQUESTS = (0x2, 0x3, 0x4, 0x9, 0xA)
 _STATES = {
     0x01: dict.fromkeys(range(6), "too cold") | dict.fromkeys(range(6, 12), "too hot"),
-    0x02: dict.fromkeys(range(6), "voltage too low") | dict.fromkeys(range(6, 12), "voltage too high"),
+    _VOLTAGE: dict.fromkeys(range(6), "voltage too low") | dict.fromkeys(range(6, 12), "voltage too high"),
     0x08: {0x7: "power output out of range", 0x8: "power output cannot be set"},
     0x09: {0xD: "power unit does not answer"},
     0x0C: {
@@ -156,7 +156,8 @@ def meaning(code: int) -> str:
     part, sensor, state = _fields(code)
     if code >> 28 not in (_HOST, _CHIP) or part not in _PARTS:
         return ""
-    return f"{_PARTS[part]}: {_STATES.get(sensor, {}).get(state, 'fault')}"
+    general = "voltage problem" if sensor == _VOLTAGE else "fault"
+    return f"{_PARTS[part]}: {_STATES.get(sensor, {}).get(state, general)}"
 
 
 def is_bad_request(code: int) -> bool:

@@ -96,7 +96,11 @@ def test_hccn_tool_is_asked_by_physical_id(tmp_path):
         (0x0A0200C0, None, True),
         (0, "\ufeffaddress_1=192.0.2.11\r\n", True),
         (0, "IPv6_address_1 = 2001:db8::1", True),
-        (0, "address_1=0.0.0.0\n#address_1=192.0.2.1\naddress_10=192.0.2.2\naddress_1=\naddress_0=1.1.1.1", False),
+        (
+            0,
+            "address_1=0.0.0.0\n#address_1=192.0.2.1\naddress_10=192.0.2.2\naddress_1=\naddress_0=1.1.1.1",
+            False,
+        ),
     ],
 )
 def test_a_ports_address_comes_from_dcmi_or_from_hccn_conf(tmp_path, address, listed, expected):
