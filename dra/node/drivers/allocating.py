@@ -18,7 +18,6 @@ from dra.node.context import NodeContext
 from dra.node.controllers.claim_gc import ClaimCollector
 from dra.node.controllers.claim_repair import ClaimRepair
 from dra.node.controllers.eviction import EvictionController
-from dra.node.controllers.pod_resources import PodResourcesController
 from dra.node.controllers.prepare_failures import PrepareFailureController
 from dra.node.controllers.reset import ResetController
 from dra.node.drivers.base import Driver
@@ -47,8 +46,7 @@ class AllocatingDriver(Driver, ABC):
         )
         self._preparer = spec.preparer(context)
         self._lock: int | None = None
-        self.allocator = Allocator(context, self._preparer)
-        self.pod_resources = PodResourcesController(node, self.devices, self.informers, self.allocator)
+        self.allocator: Allocator = Allocator(context, self._preparer)
 
     @abstractmethod
     def socket_directory(self) -> Path:

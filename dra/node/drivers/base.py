@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
+from dra.allocation.allocator import Allocator
 from dra.hardware.vendor import Host
 from dra.kube.client import Client
 from dra.model.allocations import AllocatableDevice
@@ -26,13 +27,18 @@ from dra.vendors.spec import VendorSpec
 class Driver:
     """Follows who holds the chips, and hands out nothing. The constructor starts nothing."""
 
+    allocator: Allocator | None = None
+
     def __init__(self, node: NodeContext, spec: VendorSpec, host: Host, client: Client | None) -> None:
         self.node = node
         self.spec = spec
         self.devices = NodeDevices(node, spec.conventions(host))
         self.informers = self._informers(client) if client else None
         self.foreign = ForeignClaims(node, self.devices, self.informers) if self.informers else None
-        self.pod_resources = PodResourcesController(node, self.devices, self.informers, None)
+
+    @functools.cached_property
+    def pod_resources(self) -> PodResourcesController:
+        return PodResourcesController(self.node, self.devices, self.informers, self.allocator)
 
     def _informers(self, client: Client) -> NodeInformers:
         name = self.node.options.node_name
