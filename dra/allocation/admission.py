@@ -29,7 +29,12 @@ Offers = Callable[[str], AllocatableDevice | None]
 _Holders = Sequence[tuple[Claim, Share]]
 _AGAIN = "delete the pod so that it is scheduled again"
 # A claim that is already on the chip may still succeed, and a refusal would only leave its pod stuck.
-_FOR_THE_SCHEDULER = (TaintReason.PREPARE_FAILING, TaintReason.STATE_UNWRITABLE, TaintReason.MODE_CHANGE)
+_FOR_THE_SCHEDULER = (
+    TaintReason.PREPARE_FAILING,
+    TaintReason.STATE_UNWRITABLE,
+    TaintReason.MODE_CHANGE,
+    TaintReason.CORDONED,
+)
 
 
 def offer_for(name: str, offers: Offers) -> AllocatableDevice:

@@ -5,7 +5,7 @@ This is the one adapter over the Kubernetes library. It uses plain JSON: the typ
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,10 +33,17 @@ _LONGEST_RETRY_AFTER = 300.0
 class ApiError(UserError):
     """A request failed, or its answer was of no use."""
 
-    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+        causes: Sequence[str] = (),
+    ) -> None:
         super().__init__(message)
         self.status = status  # None when the server did not answer
         self.retry_after = retry_after  # the seconds for which the server asked to be left alone
+        self.causes = causes  # the server's details, such as the budget that refused an eviction
 
     def pause(self, at_least: float) -> float:
         """The seconds that a loop should wait before it tries again."""
@@ -283,12 +290,14 @@ async def _events(response: aiohttp.ClientResponse, path: str) -> AsyncIterator[
 
 def _refusal(request: str, response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     try:
-        message = decode(body)["message"]
-    except (ValueError, KeyError):
-        message = " ".join(body.decode(errors="replace").split())[:200]
+        answer = decode(body)
+        message = answer["message"]
+        causes = [str(each.get("message", "")) for each in answer.get("details", {}).get("causes", ())]
+    except (ValueError, KeyError, AttributeError, TypeError):
+        message, causes = " ".join(body.decode(errors="replace").split())[:200], []
     status = response.status
     seconds = _seconds(response.headers.get("Retry-After")) if status == 429 or status >= 500 else None
-    return ApiError(f"{request}: {status} {message}", status, seconds)
+    return ApiError(f"{request}: {status} {message}", status, seconds, causes)
 
 
 def _seconds(retry_after: object) -> float | None:

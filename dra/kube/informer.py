@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Generic, TypeVar
 
 from dra.kube.client import ApiError, Client, Json
@@ -50,6 +50,17 @@ class Informer(Generic[_Item]):
         self.answered = asyncio.Event()  # the first list came, or was forbidden
 
     async def run(self) -> None:
+        await self._run_until(())
+
+    async def run_while_served(self) -> ApiError:
+        """For an optional resource: returns the error once the resource is absent or forbidden."""
+        error = await self._run_until((403, 404))
+        for uid in list(self.cache) if error.status == 404 else ():
+            self._store(uid, None, deleted=True)
+        self.answered.set()
+        return error
+
+    async def _run_until(self, final: Container[int | None]) -> ApiError:
         backoff = Backoff()
         while True:
             try:
@@ -61,6 +72,8 @@ class Informer(Generic[_Item]):
                 self.current = False
                 if error.status not in _RESUMABLE:
                     self._version = None
+                if error.status in final:
+                    return error
                 if error.status == 403:
                     self.answered.set()
                 if error.status != _EXPIRED:

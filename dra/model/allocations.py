@@ -33,6 +33,8 @@ class TaintReason(StrEnum):
     UNUSABLE = "unusable"  # its mode cannot work here
     UNHEALTHY = "unhealthy"
     SILENT = "silent"  # it has never answered, or its health has long been unknown
+    CORDONED = "cordoned"
+    MAINTENANCE = "maintenance"  # a controller has asked for the node
     RESETTING = "resetting"
     FOREIGN_CLAIMS = "foreign-claims"
     PREPARE_FAILING = "prepare-failing"

@@ -8,6 +8,7 @@ from dra.model.claims import Claim
 from dra.model.devices import Device, Mode, Policy
 from dra.model.health import HealthCause
 from dra.model.holders import UnknownHolder
+from dra.model.maintenance import Action
 from dra.model.options import DriverMode
 from dra.model.pods import Pod
 from dra.model.readings import Links, Reading
@@ -31,8 +32,9 @@ class DeviceState:
     unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts
     flapping: bool = False  # it is kept out for failing again and again
     fault_count: int = 0  # faults so far, also those that came and went; it lasts across restarts
-    schedulable: bool | None = None  # None: we only observe
+    schedulable: bool | None = None  # None: we only observe, or cannot evaluate a DeviceTaintRule
     withheld_reason: str = ""  # why it is not schedulable
+    cordon: Action | None = None  # also while another reason withholds the chip
     resource_name: str = ""  # "huawei.com/Ascend910"
     stats_file: Path | None = None  # vCANN-RT's statistics, which tenants can write
 

@@ -19,9 +19,11 @@ from dra.node import locks
 from dra.node.conditions import Conditions
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.context import NodeContext
+from dra.node.controllers.npunode import NpuNodeController
 from dra.node.drivers.base import Driver
 from dra.node.drivers.build import build_driver
 from dra.node.health_monitor import HealthMonitor
+from dra.node.requests import SavedRequests
 from dra.node.sampler import Sampler
 from dra.node.state import node_state
 from dra.util.clock import Clock
@@ -40,7 +42,9 @@ _SETTLE_SECONDS = 0.05  # lets a prepare finish first, and a burst of changes be
 class NodeAgent:
     """Runs the driver core for the daemon."""
 
-    def __init__(self, options: NodeOptions, hardware: HardwareOptions, clock: Clock | None = None) -> None:
+    def __init__(
+        self, options: NodeOptions, hardware: HardwareOptions, clock: Clock | None = None, version: str = ""
+    ) -> None:
         """Check every input and lock the state directory, so that a mistake changes nothing."""
         self._observers: Sequence[Observer] = ()
         self._broken_observers: set[int] = set()
@@ -75,10 +79,13 @@ class NodeAgent:
             sampler=sampler,
             health=health,
             store=ClaimStore(Checkpoint(options.state_dir), clock, changed),
+            requests=SavedRequests(saved, changed),
             saved=saved,
         )
         self._client: Client | None = None
         self._events: EventRecorder | None = None
+        self._version = version
+        self._npu_node: NpuNodeController | None = None
         self.driver: Driver | None = None  # until a chip is found
 
     async def connect(self) -> None:
@@ -91,9 +98,13 @@ class NodeAgent:
         if self._client and self._allocates:
             self._events = EventRecorder(self._client, options.node_name)
             tasks.keep_running("recording events", self._events.run())
+            self._npu_node = NpuNodeController(node, self._client, lambda: self.driver, self._version)
+            self._npu_node.start_watching()
         node.hardware.watch_faults(node.health.observe_event)
         await node.sampler.discover()
         await node.sampler.sample(node.health.observe, _FIRST_SAMPLE_SECONDS)
+        if self._npu_node:
+            await self._npu_node.start()
         self._start_driver()
         self._report(self.state())
         self._publish()
@@ -172,6 +183,8 @@ class NodeAgent:
         self._config_problems = problems
         if self.driver:
             self.driver.reconcile()
+        if self._npu_node:
+            self._npu_node.reconcile()
 
     async def _reload(self) -> None:
         if await self.context.config.reload():

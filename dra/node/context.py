@@ -9,6 +9,7 @@ from dra.model.reports import Reporter
 from dra.node.conditions import Conditions
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.health_monitor import HealthMonitor
+from dra.node.requests import SavedRequests
 from dra.node.sampler import Sampler
 from dra.util.clock import Clock
 from dra.util.saved_state import SavedState
@@ -30,4 +31,5 @@ class NodeContext:
     sampler: Sampler
     health: HealthMonitor
     store: ClaimStore
+    requests: SavedRequests  # cordons and resets
     saved: SavedState  # what is known about the chips, for the next start

@@ -16,7 +16,7 @@ from dra.policy import allocatable as policy
 from dra.policy.vnpu_capacity import unmanaged_vnpus
 
 _FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
-_NO_EVENT = (None, TaintReason.UNHEALTHY, TaintReason.RESETTING)  # the last two have Events of their own
+_NO_EVENT = (None, TaintReason.UNHEALTHY, TaintReason.RESETTING, TaintReason.CORDONED)  # they have their own
 
 
 class NodeDevices:
@@ -93,6 +93,8 @@ class NodeDevices:
                 *self.vendor.card_limits(device, unshared),
             ),
             conditions=node.conditions.of(name),
+            cordon=node.requests.spec.cordon_of(name),
+            maintenance=node.requests.spec.maintenance,
             lost=node.sampler.is_lost(name),
             unhealthy=health.reason,
             silent=health.silence(node.health.trackers.values(), node.options.interval),

@@ -1,7 +1,10 @@
 """Builds the immutable view of the node that observers get."""
 
 import dataclasses
+from collections.abc import Sequence
 
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
+from dra.model.allocations import AllocatableDevice
 from dra.model.claims import Claim, PodRef
 from dra.model.conditions import ConditionType
 from dra.model.devices import Device, Mode
@@ -44,6 +47,7 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
     sample, health = sampler.samples.get(name), node.health.of(name)
     offer = driver.allocatable(name) if driver else None
     sharing = offer.sharing if offer else next((share for _, share in node.store.holders(name)), None)
+    schedulable, withheld_reason = _schedulable(offer, driver.taint_rules(name) if driver else ())
     return DeviceState(
         device=device,
         mode=sharing.mode if sharing else None,
@@ -59,11 +63,25 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         unhealthy_since=health.since,
         flapping=bool(health.counts.reason),
         fault_count=health.counts.total,
-        schedulable=offer.taint is None if offer else None,
-        withheld_reason=offer.taint_message if offer else "",
+        schedulable=schedulable,
+        withheld_reason=withheld_reason,
+        cordon=node.requests.spec.cordon_of(name),
         resource_name=driver.devices.vendor.resource_name(device) if driver else "",
         stats_file=driver.stats_file(device) if driver and sharing and sharing.mode is Mode.SOFT else None,
     )
+
+
+def _schedulable(
+    offer: AllocatableDevice | None, rules: Sequence[DeviceTaintRule]
+) -> tuple[bool | None, str]:
+    if offer is None:
+        return None, ""
+    if offer.taint or not rules:
+        return offer.taint is None, offer.taint_message
+    rule = rules[0]
+    if rule.has_expressions:
+        return None, f"DeviceTaintRule {rule.name} may taint it: the daemon cannot evaluate its class or CEL"
+    return False, f"DeviceTaintRule {rule.name} taints it with {rule.taint}"
 
 
 def _why_not_ready(node: NodeContext, driver: Driver | None) -> list[str]:

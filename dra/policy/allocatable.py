@@ -7,6 +7,7 @@ from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
 from dra.model.claims import Api, Claim, Share
 from dra.model.conditions import ConditionType
 from dra.model.devices import Device, LimitCause, Mode, ModeLimit, Partitioning, Policy
+from dra.model.maintenance import Action
 from dra.model.options import NodeOptions
 from dra.model.readings import Vnpu
 from dra.policy.config import Configuration, configured_sharing
@@ -27,6 +28,8 @@ class ChipFacts:
     lost: bool = False
     unhealthy: str = ""
     silent: str = ""
+    cordon: Action | None = None
+    maintenance: Action | None = None
 
 
 def with_templates(device: Device, configuration: Configuration) -> Device:
@@ -81,8 +84,11 @@ def _taints(
             yield TaintReason.FOREIGN_CLAIMS, f"{claim.ref} holds it through the {claim.api} API"
         elif claim.foreign and api is Api.DRA and sharing.mode is not Mode.FULL:
             yield TaintReason.FOREIGN_CLAIMS, f"{claim.ref}, which is not in our checkpoint, holds it"
+    yield TaintReason.MAINTENANCE, f"maintenance {chip.maintenance}" if chip.maintenance else ""
     yield TaintReason.UNHEALTHY, chip.unhealthy
     yield TaintReason.SILENT, chip.silent
+    # A cordon refuses no prepare, so it must not hide a reason that does.
+    yield TaintReason.CORDONED, f"cordoned {chip.cordon}" if chip.cordon else ""
     yield TaintReason.STATE_UNWRITABLE, chip.conditions.get(ConditionType.STATE_WRITABLE, "")
     yield TaintReason.PREPARE_FAILING, chip.conditions.get(ConditionType.PREPARES_SUCCEED, "")
     if api is Api.DRA and sharing != wanted:  # a shared chip that went on taking claims might never empty

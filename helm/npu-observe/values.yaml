@@ -64,8 +64,11 @@ deviceClass:
   # Needs the DRAExtendedResource gate.
   extendedResources: []
 
+crds:
+  install: true # the NpuNode definition, which cordon, drain and reset need; `helm uninstall` keeps it
+
 admission:
-  # Each node's daemon may write only its own ResourceSlices and its own Node's labels.
+  # Each node's daemon may write only its own ResourceSlices, NpuNode status and Node labels.
   ownNodeOnly: true
   # Refuse claims that can stall the 1.34 scheduler or make it over-commit a chip.
   sharedClasses:

@@ -58,6 +58,7 @@ def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: b
         "unhealthy_since": chip.unhealthy_since,
         "schedulable": chip.schedulable,
         "withheld_reason": chip.withheld_reason or None,
+        "cordon": chip.cordon and {"by": chip.cordon.by, "reason": chip.cordon.reason, "at": chip.cordon.at},
         "fresh": chip.reading is not None,
         "sampled_at": chip.sampled_at,
         "utilization_ratio": reading.utilization_ratio,

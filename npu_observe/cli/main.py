@@ -20,6 +20,10 @@ COMMANDS = {
     "history": "show the chips' faults, cordons, evictions and resets, with the pods that were there",
     "explain": "say why a pod or Job is waiting for NPUs",
     "doctor": "check this node and its cluster, and name each fix",
+    "cordon": "keep new pods off a chip, or off all of a node's",
+    "uncordon": "offer chips again",
+    "drain": "cordon chips and evict their pods",
+    "reset": "hot-reset idle chips",
     "usage": "report device-hours by namespace from Prometheus",
 }
 

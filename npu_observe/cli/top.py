@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 
+from dra.model.maintenance import Action
 from dra.util.errors import UserError
 from npu_observe.api.client import DaemonApi
 from npu_observe.cli import connection, screen, values
@@ -96,7 +97,8 @@ def render(node: Document, columns: int | None) -> list[Line]:
     notes = [(printable(problem), RED) for problem in node["problems"]]
     for chip in node["chips"]:
         state, style = _chip_state(chip)
-        reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"]))
+        cordon = chip.get("cordon") and f"cordoned {Action(**chip['cordon'])}"  # an older daemon has none
+        reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"], cordon))
         notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != state]
     return [(printable(title), BOLD), *laid_out, *notes]
 
@@ -123,6 +125,8 @@ def _chip_state(chip: Document) -> tuple[str, str]:
         return "unhealthy", RED
     if not chip["fresh"]:
         return "no readings", YELLOW
+    if chip.get("cordon"):
+        return "cordoned", YELLOW
     if chip["schedulable"] is False:
         return "withheld", YELLOW
     return ("healthy", BOLD) if chip["healthy"] else ("unknown", YELLOW)

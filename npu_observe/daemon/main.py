@@ -23,7 +23,7 @@ _Part = TraceObserver | HistoryObserver | Exporter | WebServer
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServer]]:
-    node = NodeAgent(settings.node, settings.hardware)
+    node = NodeAgent(settings.node, settings.hardware, version=__version__)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(node.close)
         await node.connect()

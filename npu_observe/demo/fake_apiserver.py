@@ -95,6 +95,9 @@ class FakeApiServer:
         metadata.setdefault("creationTimestamp", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
         if before and before["metadata"]["uid"] != metadata["uid"]:  # another object has taken the name
             self.delete(resource, key[1], key[0])
+        if resource == "npunodes":
+            old = stored.get(key, {"metadata": {"generation": 0}, "spec": 0})
+            metadata["generation"] = old["metadata"]["generation"] + (item.get("spec") != old.get("spec"))
         self._announce("MODIFIED", resource, item, stored.get(key))
         stored[key] = item
         if resource == "events" and len(stored) > _HISTORY:
@@ -133,6 +136,8 @@ class FakeApiServer:
         if not (match := _PATH.fullmatch(request.path)):
             return refusal(404, "the server could not find the requested resource")
         namespace, resource, name, subresource = match.groups("")
+        if resource == "selfsubjectreviews":
+            return web.json_response({"status": {"userInfo": {"username": "demo"}}}, status=201)
         if not name and request.method == "POST":
             return self._create(request, resource, namespace, await request.json())
         if not name and "watch" in request.query:
@@ -155,7 +160,7 @@ class FakeApiServer:
             return self._write(
                 request, resource, new | {key: status[key] for key in {"status"} & status.keys()}
             )
-        if request.method != "GET":  # a deletion or an eviction
+        if request.method != "GET" and "dryRun" not in request.query:  # a deletion or an eviction
             self.delete(resource, name, namespace)
         return web.json_response(api_rules.as_served(resource, item))
 

@@ -122,6 +122,8 @@ def _modes(context: CheckContext) -> Iterator[Check]:
             yield fail(
                 "prepares", f"{name} is withheld: {each.taint_message}", "look in `dmesg`, or reset the chip"
             )
+        elif each.taint is TaintReason.CORDONED:
+            yield warn("modes", f"{name} is {each.taint_message}", "`npu-observe uncordon` offers it again")
         elif each.taint is TaintReason.MODE_CHANGE:
             yield warn(
                 "modes", f"{name} takes no new pods: {each.taint_message}", "wait, or delete their pods"

@@ -18,6 +18,7 @@ from dra.model.readings import Partitions, Reading
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.controllers.config_nodes import unknown_nodes
 from dra.node.controllers.prepare_failures import saved_failures
+from dra.node.requests import SavedRequests
 from dra.node.saved_health import restored_tracker
 from dra.policy.allocatable import ChipFacts, allocatable, with_templates
 from dra.policy.config import Configuration
@@ -135,6 +136,7 @@ async def _check_context(
     vendor = spec.conventions(registry.host(settings.hardware))
     files = vendor.host_files(configuration.config.soft_mounts, options.runtime_vnpus)
     saved = SavedState(options.devices_file)
+    requested = SavedRequests(saved, lambda: None).spec
     failures = {name: each.message(time.time()) for name, each in saved_failures(saved).items()}
     unshared = [device for device in inventory.devices if device.name in unshared_devices(records)]
     health, offers = {}, {}
@@ -154,6 +156,8 @@ async def _check_context(
             unmanaged_vnpus=unmanaged_vnpus(vnpus, [share for _, share in holders]),
             limits=(*files.limits, *vendor.mode_limits(device), *vendor.card_limits(device, unshared)),
             conditions={ConditionType.PREPARES_SUCCEED: failures.get(name, "")},
+            cordon=requested.cordon_of(name),
+            maintenance=requested.maintenance,
             unhealthy=health[name].reason,
         )
         offers[name] = allocatable(facts, options, configuration)

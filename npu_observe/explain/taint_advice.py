@@ -10,6 +10,8 @@ _ADVICE: dict[str, str] = {
         "it has never answered, or its health has long been unknown: "
         "read `dmesg` there; reset the chip, or reboot the node"
     ),
+    TaintReason.CORDONED: "`kubectl describe npunode` says who and why; `npu-observe uncordon` lifts it",
+    TaintReason.MAINTENANCE: "wait for the maintenance to end; `kubectl describe npunode` says what it is",
     TaintReason.RESETTING: "wait for the reset to end",
     TaintReason.FOREIGN_CLAIMS: "wait for the pods that got it from another driver or API to end",
     TaintReason.PREPARE_FAILING: (

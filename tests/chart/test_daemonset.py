@@ -205,11 +205,14 @@ def test_changing_modes_or_health_rules_restarts_no_pod(files_of):
     assert of_kind(changed, "DaemonSet") == of_kind(render(), "DaemonSet")
 
 
+ALWAYS_WRITTEN = {"events", "npunodes", "npunodes/status"}
+
+
 @pytest.mark.parametrize(
     ("driver", "kubelet", "cdi", "writes"),
     [
-        ("dra", {"plugins/npu.huawei.com", "plugins_registry"}, True, {"resourceslices", "events"}),
-        ("device-plugin", {"device-plugins"}, True, {"events"}),
+        ("dra", {"plugins/npu.huawei.com", "plugins_registry"}, True, {"resourceslices", *ALWAYS_WRITTEN}),
+        ("device-plugin", {"device-plugins"}, True, ALWAYS_WRITTEN),
         ("none", set(), False, set()),
     ],
 )

@@ -85,7 +85,12 @@ def test_an_older_cluster_is_pointed_to_the_device_plugin_and_gets_no_api_that_i
     with pytest.raises(RefusedError, match="set driver=device-plugin"):
         render(kubernetes="1.33.5")
     objects = render({"driver": "device-plugin", "labelNodes": True}, kubernetes="1.28.0")
-    assert {found["apiVersion"] for found in objects} == {"v1", "apps/v1", "rbac.authorization.k8s.io/v1"}
+    assert {found["apiVersion"] for found in objects} == {
+        "v1",
+        "apps/v1",
+        "rbac.authorization.k8s.io/v1",
+        "apiextensions.k8s.io/v1",
+    }
     assert of_kind(render(kubernetes="1.34.1-eks-1234"), "DeviceClass")
 
 

@@ -76,7 +76,8 @@ def test_install_run_all_modes_upgrade_and_uninstall(bare_cluster, release):
     release.helm("helm4", "uninstall", "npu-observe", "--wait")
     until(lambda: not cluster.list("Pod"), "the daemon to end")
 
-    kinds = {found["kind"] for found in chart.render(release.values)}
+    assert cluster.get("NpuNode", NODE)
+    kinds = {found["kind"] for found in chart.render(release.values)} - {"CustomResourceDefinition"}
     labelled = (found["metadata"].get("labels", {}) for kind in kinds for found in cluster.list(kind))
     assert [labels for labels in labelled if labels.get("app.kubernetes.io/name") == "npu-observe"] == []
     leftovers = "find /run/cdi /var/lib/kubelet/plugins* /var/lib/npu-observe -type s -o -name '*-*-*-*-*'"

@@ -257,7 +257,7 @@ class Cluster(RealNode):
         return found
 
     def clean(self):
-        """Undo a test: its objects but for namespaces and CRDs, its processes, and the daemon's files."""
+        """Undo a test: its objects but for namespaces and others' CRDs, its processes and their files."""
         for service in ("apiserver", "kubelet"):
             if (self.directory / f"{service}.stopped").exists():
                 self.start(service)
@@ -273,6 +273,7 @@ class Cluster(RealNode):
                 metadata = found["metadata"]
                 self.delete(found["kind"], metadata["name"], metadata.get("namespace", "default"), wait=False)
         self._applied.clear()
+        self.delete("CustomResourceDefinition", "npunodes.npu-observe.io")  # with any cordon
         until(lambda: not self._delete_all("ResourceClaim"), "all claims to go")
         self._delete_all("ResourceSlice")
         self.forget_device_plugins()

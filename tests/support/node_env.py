@@ -1,5 +1,6 @@
 """A node's surroundings for tests that need no cluster: directories, the API stand-in and tenants."""
 
+import inspect
 import json
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from aiohttp import web
 
 from dra.util import tmpfs
 from dra.util.files import write_atomically
-from npu_observe.demo import objects
+from npu_observe.demo import api_rules, objects
 from npu_observe.demo.fake_apiserver import FakeApiServer, refusal
 from tests.support import simulation
 
@@ -35,6 +36,7 @@ class Site:
         self.failing_path = None
         self.stripped = set()  # device fields that the server drops, as when their gate is off
         self.requests = []
+        self.intercept = lambda request: None  # may answer in the server's place
         self._chips = scenario
         self.api.put("nodes", {"metadata": {"name": name}})
         self.configure(modes or {})
@@ -45,6 +47,8 @@ class Site:
         self.requests.append((request.method, request.path, dict(request.query)))
         if self.api_down or request.path == self.failing_path:
             return refusal(503, "the server is away")
+        if (answer := self.intercept(request)) is not None:
+            return await answer if inspect.iscoroutine(answer) else answer
         if self.stripped and "resourceslices" in request.path and request.method in ("POST", "PUT"):
             body = await request.json()
             for device in body["spec"]["devices"]:
@@ -110,6 +114,13 @@ class Site:
     def published(self, placeholders=False):
         devices = [d for each in self.api.objects["resourceslices"].values() for d in each["spec"]["devices"]]
         return {d["name"]: d for d in devices if placeholders or not d["name"].startswith("placeholder-")}
+
+    def npu_node(self):
+        return self.api.objects["npunodes"].get(("", self.name), {})
+
+    def ask(self, **spec):
+        """Patch the NpuNode's spec."""
+        self.api.put("npunodes", api_rules.merge_patch(self.npu_node(), {"spec": spec}))
 
     def events(self, reason):
         return [event for event in self.api.objects["events"].values() if event["reason"] == reason]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dra.kube.client import Json
+from dra.kube.client import CORE_API, Json, object_path
 from dra.kube.objects.meta import condition, reading, timestamp
 from dra.kube.quantity import quantity
 from dra.model.pods import ClaimUse, Container, Owner, Pod
@@ -30,6 +30,16 @@ def claim_names(pod: Json) -> dict[str, str | None]:
 def extended_claim_name(pod: Json) -> str | None:
     name: str | None = pod.get("status", {}).get("extendedResourceClaimStatus", {}).get("resourceClaimName")
     return name
+
+
+def eviction(pod: Pod) -> tuple[str, Json]:
+    """Returns the path and body of a request that evicts this pod, and no later one of its name."""
+    return object_path(CORE_API, "pods", pod.name, pod.namespace) + "/eviction", {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name, "namespace": pod.namespace},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
 
 
 def parse_pod(pod: Json) -> Pod:

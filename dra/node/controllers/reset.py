@@ -5,7 +5,7 @@ import contextlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dra.model.conditions import ConditionType
@@ -13,6 +13,7 @@ from dra.model.devices import Device
 from dra.model.reports import Event, Operation, OperationKind, Step
 from dra.node.context import NodeContext
 from dra.node.devices import NodeDevices
+from dra.policy.maintenance import ResetObstacle, reset_obstacles
 from dra.util.clock import Clock
 from dra.util.errors import NotAttemptedError, UserError
 from dra.util.files import write_atomically
@@ -21,7 +22,38 @@ log = logging.getLogger(__name__)
 MAX_RESETS = 3  # for a reset group, within RESET_WINDOW_SECONDS
 RESET_WINDOW_SECONDS = 24 * 3600.0
 LEAST_NOTICE_SECONDS = 2.0
+_RESETTING = "its reset group is being reset"
 _MOST_DOUBLINGS = 7  # of the pause between tries: about an hour at the default interval
+
+
+def notice_seconds(node: NodeContext) -> float:
+    """Two samples' time lets the withdrawal arrive, and shows any pod that was on its way."""
+    return max(2 * node.options.interval, LEAST_NOTICE_SECONDS)
+
+
+def _mark(node: NodeContext, chips: Sequence[str], message: str) -> None:
+    for name in chips:
+        node.conditions.set(ConditionType.NO_RESET, message, name)
+
+
+@contextlib.contextmanager
+def withheld_for_reset(node: NodeContext, chips: Sequence[str]) -> Iterator[None]:
+    _mark(node, chips, _RESETTING)
+    try:
+        yield
+    finally:
+        _mark(node, chips, "")
+
+
+def obstacles(node: NodeContext, devices: NodeDevices, name: str, *, failing: bool) -> list[ResetObstacle]:
+    records = node.store.on(name)
+    claims = [record.claim for record in records if not record.releasing]
+    claims += [claim for claim, _ in node.store.holders(name) if claim.foreign]
+    # What a failed chip would not let go of must not keep it from its reset.
+    ours = {share.vnpu_id for record in records for share in record.claim.shares}
+    vnpus = [vnpu for vnpu in devices.vnpus(name) if vnpu.in_use or vnpu.id not in ours]
+    holders = [f"claim {claim.ref}" for claim in claims]
+    return list(reset_obstacles(name, holders, node.sampler.reading(name), vnpus, failing=failing))
 
 
 class ResetHistory:
@@ -82,37 +114,24 @@ class ResetController:
                 self._exhausted.add(key)
             elif self._node.clock.monotonic() >= self._not_before.get(key, 0):
                 self._exhausted.discard(key)
-                self._mark(group, "its reset group is being reset")
+                _mark(self._node, group, _RESETTING)
                 self._node.tasks.spawn(f"resetting {key}", self._withdraw_and_reset(device, key))
-
-    def _mark(self, group: Sequence[str], message: str) -> None:
-        for name in group:
-            self._node.conditions.set(ConditionType.NO_RESET, message, name)
 
     def _is_due(self, name: str, group: Sequence[str]) -> bool:
         return self._node.health.of(name).wants_reset and all(map(self._is_idle, group))
 
     def _is_idle(self, name: str) -> bool:
         """Tell whether the chip is known to be idle. One that cannot list its processes may have some."""
-        reading = self._node.sampler.reading(name)
-        records = self._node.store.on(name)
-        if reading is None or reading.processes != () or not all(record.releasing for record in records):
-            return False
-        # What a failed chip would not let go of must not keep it from its reset.
-        ours = {share.vnpu_id for record in records for share in record.claim.shares}
-        if any(vnpu.in_use or vnpu.id not in ours for vnpu in self._devices.vnpus(name)):
-            return False
-        return not any(claim.foreign for claim, _ in self._node.store.holders(name))
+        return not obstacles(self._node, self._devices, name, failing=False)
 
     async def _withdraw_and_reset(self, device: Device, key: str) -> None:
         group = device.reset_group
         try:
-            # Two samples' time lets the withdrawal arrive, and shows any pod that was on its way.
-            await asyncio.sleep(max(2 * self._node.options.interval, LEAST_NOTICE_SECONDS))
+            await asyncio.sleep(notice_seconds(self._node))
             if all(map(self._is_withheld, group)) and self._is_due(device.name, group):
                 await self._reset(device, key)
         finally:
-            self._mark(group, "")
+            _mark(self._node, group, "")
             tries = min(len(self._attempts.recent(key)) + self._unreached[key], _MOST_DOUBLINGS)
             self._not_before[key] = self._node.clock.monotonic() + self._node.options.interval * 6 * 2**tries
 

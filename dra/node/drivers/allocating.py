@@ -19,6 +19,7 @@ from dra.node.controllers.claim_gc import ClaimCollector
 from dra.node.controllers.claim_repair import ClaimRepair
 from dra.node.controllers.eviction import EvictionController
 from dra.node.controllers.prepare_failures import PrepareFailureController
+from dra.node.controllers.requested_reset import RequestedResetController
 from dra.node.controllers.reset import ResetController
 from dra.node.drivers.base import Driver
 from dra.util.errors import InputError, UserError
@@ -81,6 +82,9 @@ class AllocatingDriver(Driver, ABC):
                 node, informers, lambda name: self.pods_on(name, self.waiting_for(name)), self.withholds
             )
             tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
+        if informers:
+            resets = RequestedResetController(node, self.devices, self.withholds, self.unknown_holders)
+            tasks.keep_running("resetting on request", resets.run())
         if options.reset_failed:
             tasks.repeat(
                 "resetting", ResetController(node, self.devices, self.withholds).sweep, options.interval

@@ -7,6 +7,7 @@ from pathlib import Path
 from dra.allocation.allocator import Allocator
 from dra.hardware.vendor import Host
 from dra.kube.client import Client
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.model.allocations import AllocatableDevice
 from dra.model.claims import Api, Claim
 from dra.model.devices import Device
@@ -90,6 +91,14 @@ class Driver:
 
     def allocatable(self, name: str) -> AllocatableDevice | None:
         return None
+
+    def withholds(self, name: str) -> bool:
+        """Tell whether the scheduler or kubelet already knows to keep new pods off the chip."""
+        return False
+
+    def taint_rules(self, name: str) -> list[DeviceTaintRule]:
+        """Return the administrator's rules that may keep pods off the chip, the certain ones first."""
+        return []
 
     def stats_file(self, device: Device) -> Path | None:
         return None

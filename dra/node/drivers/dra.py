@@ -7,6 +7,7 @@ from dra.allocation.allocator import Allocator
 from dra.hardware.vendor import Host
 from dra.kube.client import ApiError, Client
 from dra.kube.features import SHARING_GATE
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.kubelet.dra_plugin import DraPlugin
 from dra.kubelet.rpc import RpcRunner
 from dra.model.allocations import Allocation, PreparedDevice
@@ -19,6 +20,7 @@ from dra.node.controllers.foreign_claims import ForeignClaims
 from dra.node.drivers.allocating import AllocatingDriver
 from dra.node.kube.informers import NodeInformers
 from dra.node.kube.slice_publisher import SlicePublisher
+from dra.node.kube.taint_rules import TaintRules
 from dra.util.errors import InputError
 from dra.util.tasks import Locks, wait_for
 from dra.vendors.spec import VendorSpec
@@ -78,6 +80,7 @@ class DraDriver(AllocatingDriver):
             self.informers.client, self._own_node, vendor, options.placeholders, node.report, node.clock
         )
         self._config_nodes = ConfigNodesController(node, self.informers.client)
+        self._rules = TaintRules(self.informers.client, vendor.driver_name, options.node_name, node.changed)
         self._node_problem = "the node has not been read yet"
 
     def socket_directory(self) -> Path:
@@ -87,6 +90,7 @@ class DraDriver(AllocatingDriver):
         super().start()
         self.node.tasks.keep_running("watching the node", self._own_node.watch.run())
         self.node.tasks.keep_running("watching slices", self._slices.watch.run())
+        self.node.tasks.keep_running("watching taint rules", self._rules.run())
         self.node.tasks.keep_running("publishing slices", self._slices.run())
         self.node.tasks.repeat("checking node names", self._config_nodes.sweep, self.node.options.interval)
         self.node.tasks.spawn("reading the node", self._read_node())
@@ -120,6 +124,9 @@ class DraDriver(AllocatingDriver):
 
     def withholds(self, name: str) -> bool:
         return self._slices.withholds(name)
+
+    def taint_rules(self, name: str) -> list[DeviceTaintRule]:
+        return self._rules.on(name)
 
     def waiting_for(self, name: str) -> list[Claim]:
         refused = self._claims.refused.values()

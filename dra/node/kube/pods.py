@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from dra.kube.client import Client, object_path
 from dra.kube.informer import Informer
-from dra.kube.objects.pod import claim_names, parse_pod
+from dra.kube.objects.pod import claim_names, eviction, parse_pod
 from dra.model.pods import Pod
 
 ClaimName = tuple[str, str]  # namespace and name
@@ -44,15 +44,7 @@ class Pods:
 
     async def evict(self, pod: Pod) -> None:
         """Asks the Eviction API once. A disruption budget refuses with 429, and the caller tries again."""
-        body = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        await self._client.request(
-            "POST", object_path("/api/v1", "pods", pod.name, pod.namespace) + "/eviction", body, retry=False
-        )
+        await self._client.request("POST", *eviction(pod), retry=False)
 
     def _changed(self, before: Pod | None, pod: Pod, deleted: bool) -> None:
         for name in before.claims if before else ():

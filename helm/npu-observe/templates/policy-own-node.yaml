@@ -1,4 +1,4 @@
-{{- $writes := or (eq .Values.driver "dra") .Values.labelNodes }}
+{{- $writes := ne .Values.driver "none" }}
 {{- /* Before 1.30, tokens do not name their node and there are no admission policies. */}}
 {{- if and .Values.admission.ownNodeOnly $writes (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $name := include "npu-observe.name" . }}
@@ -22,6 +22,10 @@ spec:
         apiVersions: [v1]
         operations: [UPDATE]
         resources: [nodes]
+      - apiGroups: [npu-observe.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [npunodes, npunodes/status]
   matchConditions:
     - name: is-the-daemon
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
@@ -30,12 +34,14 @@ spec:
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
     - name: isNode
       expression: request.resource.resource == "nodes"
+    - name: isSlice
+      expression: request.resource.resource == "resourceslices"
     - name: new
       expression: 'dyn(request.operation == "DELETE" ? oldObject : object)'
     - name: old
       expression: dyn(oldObject)
     - name: target
-      expression: 'variables.isNode ? variables.new.metadata.name : variables.new.spec.?nodeName.orValue("")'
+      expression: 'variables.isSlice ? variables.new.spec.?nodeName.orValue("") : variables.new.metadata.name'
   validations:
     - expression: variables.home != ""
       message: npu-observe may write only with the token of a pod that is bound to a node
@@ -43,7 +49,8 @@ spec:
     - expression: variables.target == variables.home
       messageExpression: '"npu-observe on " + variables.home + " may change only what belongs to that node"'
       reason: Forbidden
-    - expression: variables.isNode || variables.new.spec.driver in [{{ join ", " $drivers }}]
+    - expression: >-
+        !variables.isSlice || variables.new.spec.driver in [{{ join ", " $drivers }}]
       message: npu-observe may not change another driver's ResourceSlices
       reason: Forbidden
     - expression: >-
@@ -52,6 +59,12 @@ spec:
         variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
         variables.new.metadata.?finalizers == variables.old.metadata.?finalizers
       message: npu-observe may change only the labels of its node
+      reason: Forbidden
+    # An NpuNode that was deleted is made again with the cordons that the node remembers.
+    - expression: >-
+        request.resource.resource != "npunodes" || request.?subResource.orValue("") == "status" ||
+        request.operation == "CREATE" && variables.new.?spec.orValue({}).all(key, key == "cordons")
+      message: npu-observe may write only the status of its NpuNode
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -24,6 +24,9 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list, watch]
   # For `npu-observe doctor`, run in the daemon's pod.
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
@@ -33,6 +36,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # The daemon cannot change the spec, so it can neither lift a cordon nor ask for a reset.
+  - apiGroups: [npu-observe.io]
+    resources: [npunodes]
+    verbs: [get, list, watch, create]
+  - apiGroups: [npu-observe.io]
+    resources: [npunodes/status]
+    verbs: [update]
   {{- end }}
   {{- if .Values.labelNodes }}
   - apiGroups: [""]

@@ -2,6 +2,7 @@
 
 from dra.model.devices import Device
 from dra.model.node import DeviceState
+from dra.model.options import DriverMode
 from dra.model.readings import Ecc, Health, Reading
 from npu_observe.attribution.snapshot import UsageSnapshot
 from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
@@ -35,6 +36,7 @@ FAULT_COUNT = Family(
     "npu_device_faults_total", "Faults that withheld the chip, or came and went.", has_gauge_twin=True
 )
 SCHEDULABLE = Family("npu_device_schedulable", "1 if the chip is offered to new pods.")
+CORDONED = Family("npu_device_cordoned", "1 if a person has cordoned the chip.")
 FRESH = Family("npu_device_fresh", "1 if the chip answered recently; at 0 its readings are absent.")
 SAMPLED_AT = Family("npu_device_last_sample_timestamp_seconds", "When the chip last answered.")
 SAMPLE_SECONDS = Family("npu_device_sample_duration_seconds", "How long the last sample took.")
@@ -44,6 +46,8 @@ def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
     state = snapshot.state
     for chip in state.devices:
         _add_device(writer.about(device=chip.device.name), chip, state.backend)
+        if state.driver != DriverMode.OBSERVE_ONLY:
+            writer.add(CORDONED, chip.cordon is not None, device=chip.device.name)
     for card, chip in sorted(card_meters(state.devices).items()):
         writer.add(POWER, chip.reading.card_power_watts if chip.reading else None, card=card)
 

@@ -12,7 +12,7 @@ from tests.support.node_harness import eventually
 
 
 def writes(core):
-    return sum(method == "PUT" for method, _, _ in core.requests)
+    return sum(method == "PUT" and "resourceslices" in path for method, path, _ in core.requests)
 
 
 def change_writes(core, monkeypatch, change):

@@ -1,0 +1,95 @@
+"""What a daemon tells the cluster about its node: the status of its NpuNode. Unknown is None."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from dra.model.maintenance import ResetStatus
+
+
+class Availability(StrEnum):
+    """A chip's state in one word. The first that applies is used."""
+
+    UNHEALTHY = "unhealthy"
+    CORDONED = "cordoned"
+    WITHHELD = "withheld"
+    HELD = "held"
+    UNKNOWN = "unknown"
+    FREE = "free"
+
+
+class StatusConditionType(StrEnum):
+    """The conditions that the daemon writes."""
+
+    READY = "Ready"
+    DEVICES_HEALTHY = "DevicesHealthy"
+    CONFIG_VALID = "ConfigValid"
+    HOLDERS_KNOWN = "HoldersKnown"
+    CORDONS_APPLIED = "CordonsApplied"  # the scheduler or kubelet has been told of cordons and maintenance
+
+
+@dataclass(frozen=True, slots=True)
+class StatusCondition:
+    """A condition in Kubernetes' usual form."""
+
+    type: str
+    holds: bool | None
+    reason: str
+    message: str = ""
+    since: float | None = None
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class DeviceHolder:
+    """A claim on a chip, with one of its pods. A name that kubelet has not yet told is empty."""
+
+    namespace: str
+    claim: str
+    pod: str = ""
+    pod_uid: str = ""
+
+    def __str__(self) -> str:
+        if self.pod:
+            return f"pod {self.namespace}/{self.pod}"
+        return f"claim {self.namespace}/{self.claim}" if self.claim else "a pod that kubelet has not named"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceStatus:
+    """One chip. It holds no reading, so it seldom changes."""
+
+    name: str
+    model: str = ""
+    mode: str = ""
+    state: Availability = Availability.UNKNOWN
+    reason: str = ""
+    since: float | None = None  # when it entered this state
+    healthy: bool | None = None
+    health_cause: str = ""
+    fault_codes: tuple[str, ...] = ()
+    schedulable: bool | None = None
+    cordoned: bool = False
+    reset_group: tuple[str, ...] = ()
+    holders: tuple[DeviceHolder, ...] = ()
+    holders_known: bool = False  # whether `holders` is complete
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NpuNodeStatus:
+    """Where the chips' versions differ, all are listed, with commas between them."""
+
+    observed_generation: int = 0  # of the spec that is in force
+    driver: str = ""  # the daemon's `--driver`
+    driver_name: str = ""  # as ResourceSlices and claims give it
+    backend: str = ""
+    daemon_version: str = ""
+    driver_version: str = ""
+    firmware_version: str = ""
+    conditions: tuple[StatusCondition, ...] = ()
+    devices: tuple[DeviceStatus, ...] = ()
+    reset: ResetStatus | None = None
+
+    def condition(self, kind: str) -> StatusCondition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
+
+    def device(self, name: str) -> DeviceStatus | None:
+        return next((each for each in self.devices if each.name == name), None)

@@ -1,0 +1,173 @@
+{{- /* Helm never upgrades what is in crds/, so this is a template. A definition that this release did not make is left alone. */}}
+{{- if dig "install" true (.Values.crds | default dict) }}
+{{- $found := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "npunodes.npu-observe.io" }}
+{{- $owner := dig "metadata" "annotations" dict $found }}
+{{- if or (not $found) (and (eq (get $owner "meta.helm.sh/release-name") .Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") .Release.Namespace)) }}
+{{- $action := `
+by: {type: string, maxLength: 512, description: The user who asked.}
+reason: {type: string, maxLength: 512}
+at: {type: string, format: date-time}` | trim }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: npunodes.npu-observe.io
+  labels: {{- include "npu-observe.labels" . | nindent 4 }}
+  annotations:
+    # Deleting the definition would delete every cordon.
+    helm.sh/resource-policy: keep
+spec:
+  group: npu-observe.io
+  scope: Cluster
+  names: {kind: NpuNode, listKind: NpuNodeList, plural: npunodes, singular: npunode}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Model, type: string, jsonPath: '.status.devices[0].model'}
+        - {name: Chips, type: integer, jsonPath: .status.counts.total}
+        - {name: Free, type: integer, jsonPath: .status.counts.free}
+        - {name: Unhealthy, type: integer, jsonPath: .status.counts.unhealthy}
+        - {name: Cordoned, type: integer, jsonPath: .status.counts.cordoned}
+        - {name: Driver, type: string, jsonPath: .status.versions.driver}
+        - {name: Backend, type: string, jsonPath: .status.backend}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Firmware, type: string, priority: 1, jsonPath: .status.versions.firmware}
+        - {name: Daemon, type: string, priority: 1, jsonPath: .status.versions.daemon}
+        - {name: API, type: string, priority: 1, jsonPath: .status.driver}
+        - {name: Reset, type: string, priority: 1, jsonPath: .status.reset.phase}
+        - {name: Maintenance, type: string, priority: 1, jsonPath: .spec.maintenance.reason}
+      schema:
+        openAPIV3Schema:
+          description: The NPUs of the Node of the same name, and what has been asked of them.
+          type: object
+          properties:
+            spec:
+              description: What an administrator or a controller asks. `npu-observe cordon`, `uncordon`, `drain` and `reset` write it.
+              type: object
+              properties:
+                cordons:
+                  description: The chips that take no new pods, by name. The name `all` stands for every chip of the node.
+                  type: object
+                  maxProperties: 256
+                  additionalProperties:
+                    type: object
+                    properties: {{- $action | nindent 22 }}
+                uncordons:
+                  description: The latest uncordon of each chip, or of `all`. A new entry also releases a chip that is kept out for its past faults.
+                  type: object
+                  maxProperties: 256
+                  additionalProperties:
+                    type: object
+                    properties: {{- $action | nindent 22 }}
+                evictions:
+                  description: The pods that the latest drain has evicted, by UID, for the node's history. An entry evicts nothing.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    required: [namespace, pod, devices]
+                    properties: {{- $action | nindent 22 }}
+                      namespace: {type: string, maxLength: 63, pattern: '^[a-z0-9]([-a-z0-9]*[a-z0-9])?$'}
+                      pod: {type: string, minLength: 1, maxLength: 253}
+                      devices: {type: array, minItems: 1, maxItems: 256, items: {type: string, maxLength: 63}}
+                      owner:
+                        type: object
+                        properties:
+                          apiVersion: {type: string}
+                          kind: {type: string}
+                          name: {type: string}
+                          uid: {type: string}
+                reset:
+                  description: Asks for one hot reset of these chips' reset groups. It is refused if it has not begun 10 minutes after `at`.
+                  type: object
+                  required: [id, devices, at]
+                  properties: {{- $action | nindent 20 }}
+                    id: {type: string, minLength: 1, maxLength: 63, description: A new id makes a new request.}
+                    devices: {type: array, minItems: 1, maxItems: 256, items: {type: string, maxLength: 63}}
+                    force: {type: boolean, description: Go on where the chips cannot be shown to be idle. A chip that is known to be in use is never reset.}
+                maintenance:
+                  description: Withholds every chip for a controller. It is apart from the cordons, so neither undoes the other.
+                  type: object
+                  properties: {{- $action | nindent 20 }}
+            status:
+              description: What the node's daemon last wrote. It writes only on a change, so this stays as it is if the daemon ends.
+              type: object
+              properties:
+                observedGeneration: {type: integer, format: int64, description: The generation of the spec that is in force.}
+                driver: {type: string, description: 'The API through which chips are handed out: dra or device-plugin.'}
+                driverName: {type: string, description: The driver's name in ResourceSlices and claims.}
+                backend: {type: string, description: How the daemon reaches the chips. `simulated` chips are not real.}
+                versions:
+                  description: Where the chips differ, every version is listed. An unknown version is absent.
+                  type: object
+                  properties:
+                    daemon: {type: string}
+                    driver: {type: string}
+                    firmware: {type: string}
+                counts:
+                  description: Numbers of chips. A chip can be both unhealthy and cordoned. `free` is absent while a holder is unknown.
+                  type: object
+                  properties:
+                    total: {type: integer}
+                    free: {type: integer}
+                    unhealthy: {type: integer}
+                    cordoned: {type: integer}
+                conditions:
+                  description: Ready, DevicesHealthy, ConfigValid, HoldersKnown and CordonsApplied.
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [type]
+                  items:
+                    type: object
+                    required: [type, status]
+                    properties:
+                      type: {type: string}
+                      status: {type: string, enum: ["True", "False", Unknown]}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                devices:
+                  type: array
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      model: {type: string}
+                      mode: {type: string, description: 'full, hard or soft.'}
+                      state: {type: string, description: 'The first that applies of unhealthy, cordoned, withheld, held, unknown and free.'}
+                      reason: {type: string}
+                      since: {type: string, format: date-time, description: When the chip entered this state.}
+                      healthy: {type: boolean, description: Absent while it is unknown.}
+                      healthCause: {type: string, description: The rule by which the chip is unhealthy.}
+                      faultCodes: {type: array, items: {type: string}}
+                      schedulable: {type: boolean, description: Absent while it is unknown.}
+                      cordoned: {type: boolean}
+                      resetGroup: {type: array, items: {type: string}, description: Every chip that a reset of this one hits. Absent if it cannot be reset.}
+                      holdersKnown: {type: boolean, description: Whether `holders` is complete.}
+                      holders:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace: {type: string}
+                            claim: {type: string}
+                            pod: {type: string}
+                            podUID: {type: string}
+                reset:
+                  description: The answer to the reset request of the same id.
+                  type: object
+                  required: [id, phase]
+                  properties:
+                    id: {type: string}
+                    phase: {type: string, enum: [Pending, Running, Succeeded, Failed, Refused, Interrupted]}
+                    message: {type: string}
+                    devices: {type: array, items: {type: string}, description: Every chip that it hits.}
+                    at: {type: string, format: date-time}
+{{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+from npu_observe.demo.fake_apiserver import refusal
+from tests.support.node_harness import eventually
+
+
+def rule(name, selector, effect="NoSchedule"):
+    spec = {"taint": {"key": "sre/repair", "effect": effect}, "deviceSelector": selector}
+    return {"metadata": {"name": name}, "spec": spec}
+
+
+async def test_only_a_rule_that_selects_a_chip_and_blocks_shows_on_it(site):
+    core = await site(count=3)
+    core.intercept = lambda request: (
+        refusal(404, "not found") if "taintrules" in request.path and "v1alpha3" not in request.path else None
+    )
+    for each in (
+        rule("no-selector", None),
+        rule("no-effect", {}, "None"),
+        rule("other-node", {"pool": "node-2"}),
+        rule("other-driver", {"driver": "gpu.example.com"}),
+        rule("by-class", {"device": "npu-2", "deviceClassName": "any"}),
+        rule("repair", {"driver": "npu.huawei.com", "pool": "node-1", "device": "npu-1"}),
+    ):
+        core.api.put("devicetaintrules", each)
+    await core.start()
+
+    await eventually(lambda: [core.chip(n).schedulable for n in range(3)] == [True, False, None])
+    assert core.chip(1).withheld_reason == "DeviceTaintRule repair taints it with sre/repair:NoSchedule"
+    assert core.taint(1) is None
+    core.api.delete("devicetaintrules", "repair")
+    await eventually(lambda: core.chip(1).schedulable)
+    core.api.put("devicetaintrules", rule("everything", {}, "NoExecute"))
+    await eventually(lambda: [core.chip(n).schedulable for n in range(3)] == [False] * 3)
