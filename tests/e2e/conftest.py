@@ -32,6 +32,7 @@ def bare_cluster(session_cluster):
         session_cluster.clean()
     except BaseException:  # one stuck pod must not fail every later test
         session_cluster.stop_processes()
+        session_cluster.nodes = {clusters.NODE: session_cluster}
         session_cluster.up()
         raise
 
@@ -70,16 +71,15 @@ def image_archive(request, tmp_path_factory):
 
 @pytest.fixture
 def release(bare_cluster, image_archive):
-    if (
-        image.REPOSITORY
-        not in bare_cluster.run("ctr", "--namespace=k8s.io", "images", "list", "--quiet").stdout
-    ):
-        bare_cluster.run("ctr", "--namespace=k8s.io", "images", "import", image_archive.result())
-    release = Release(bare_cluster)
+    release = Release(bare_cluster, image_archive.result())
+    release.load_image()
     yield release
     print(release.log())
-    for found in bare_cluster.list("Pod", "default"):  # while the daemon can still release their claims
-        bare_cluster.delete("Pod", found["metadata"]["name"])
+    bare_cluster.remove_joined_nodes()
+    for kind in ("Job", "StatefulSet"):
+        for found in bare_cluster.list(kind, "default"):
+            bare_cluster.delete(kind, found["metadata"]["name"])
+    real_node.until(lambda: not bare_cluster.delete_pods("default"), "the daemon to release the pods' claims")
     release.helm("helm", "uninstall", "npu-observe", "--ignore-not-found")
     remove_vendor_driver(bare_cluster)
 

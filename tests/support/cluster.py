@@ -1,4 +1,4 @@
-"""A real one-node Kubernetes, and what tests do in it.
+"""A real Kubernetes, and what tests do in it.
 
 with running() as cluster:  # or the `cluster` fixture in tests/e2e
     driver = cluster.serve("--simulate", "910B4:8", modes={0: "soft/elastic", 1: "hard"})
@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import tools
 from tests.support.manifests import BUSYBOX, adapt, documents, pod
-from tests.support.real_node import RealNode, child_of, until
+from tests.support.real_node import JoinedNode, RealNode, child_of, until
 
 EXAMPLES = tools.REPOSITORY / "examples"
 NODE = "node-1"
@@ -102,7 +102,7 @@ class Driver(Process, Endpoint):
     def __init__(self, cluster, flags, port, env):
         Endpoint.__init__(self, cluster, f"127.0.0.1:{port}")
         self.config_file = cluster.scratch("dra.config")
-        usual = ["--node-name", NODE, "--listen", self.address, "--interval", "0.5"]
+        usual = ["--node-name", cluster.name, "--listen", self.address, "--interval", "0.5"]
         arguments = [
             sys.executable,
             "-m",
@@ -122,7 +122,7 @@ class Driver(Process, Endpoint):
             {"physicalId": id, **dict(zip(keys, mode.split("/"), strict=False))} for id, mode in modes.items()
         ]
         draft = self.config_file.with_suffix(".new")
-        draft.write_text(yaml.safe_dump({"nodes": {NODE: chips}} if chips else {}))
+        draft.write_text(yaml.safe_dump({"nodes": {self.cluster.name: chips}} if chips else {}))
         draft.replace(self.config_file)
 
     def start(self, ready=True):
@@ -148,6 +148,7 @@ class Cluster(RealNode):
     def __init__(self, directory, gates=None):
         super().__init__(directory, gates)
         self.processes = []
+        self.nodes = {NODE: self}  # by name; each has `run`, `http` and `path`
         self._applied = []
         self._numbers = itertools.count()
 
@@ -155,12 +156,34 @@ class Cluster(RealNode):
         """A new path that is the same on the node and outside."""
         return self.directory / f"{next(self._numbers)}-{name}"
 
-    def spawn(self, *arguments, env=None):
-        return self._track(Process(self, arguments, env)).launch()
+    def add_nodes(self, *names):
+        """Join "node-2", "node-3" and so on, or boot lost nodes again with their disks as they were."""
+        self._script("join", *names)
+        self.nodes |= {name: JoinedNode(self, name) for name in names}
+        for name in names:
+            until(lambda name=name: not self._has_condition_taint(name), f"{name} to take pods")
 
-    def serve(self, *flags, modes=None, port=9482, env=None, ready=True):
+    def _has_condition_taint(self, name):
+        taints = self.get("Node", name)["spec"].get("taints", [])
+        return any(taint["key"].endswith(("/not-ready", "/unreachable")) for taint in taints)
+
+    def lose_node(self, name):
+        """Cut a joined node's power. It becomes unreachable about 20 s later; its pods stay listed."""
+        self._script("lose", name)
+
+    def remove_joined_nodes(self):
+        for name in self.nodes.keys() - {NODE}:
+            self.lose_node(name)
+            self.delete("Node", name)
+            self.delete("Lease", name, "kube-node-lease")
+            shutil.rmtree(self.nodes.pop(name).directory)
+
+    def spawn(self, *arguments, env=None, node=NODE):
+        return self._track(Process(self.nodes[node], arguments, env)).launch()
+
+    def serve(self, *flags, modes=None, port=9482, env=None, ready=True, node=NODE):
         """Start the daemon as the cluster's administrator. Later flags override earlier ones."""
-        driver = self._track(Driver(self, flags, port, env))
+        driver = self._track(Driver(self.nodes[node], flags, port, env))
         driver.configure(modes or {})
         return driver.start(ready)
 
@@ -238,17 +261,28 @@ class Cluster(RealNode):
         allocations = (claim["status"]["allocation"] for claim in self.claims_of(name, namespace))
         return [result["device"] for allocation in allocations for result in allocation["devices"]["results"]]
 
-    def published(self):
-        """The slices' devices by name, without placeholders."""
+    def published(self, node=NODE):
+        """The devices of one node's slices by name, without placeholders."""
+        specs = (found["spec"] for found in self.list("ResourceSlice"))
         devices = (
-            device for found in self.list("ResourceSlice") for device in found["spec"].get("devices") or []
+            each for spec in specs if spec.get("nodeName") == node for each in spec.get("devices") or []
         )
         return {device["name"]: device for device in devices if not device["name"].startswith("placeholder-")}
 
     def remove_workloads(self):
-        for kind in ("Job", "Deployment", "DaemonSet", "Pod"):
+        for kind in ("Job", "Deployment", "StatefulSet", "DaemonSet", "Pod"):
             self._delete_all(kind)
-        until(lambda: not self._delete_all("Pod"), "all pods to go", period=0.3)
+        until(lambda: not self.delete_pods(), "all pods to go", period=0.3)
+
+    def delete_pods(self, namespace=None):
+        """Return the pods that there were. Those of a lost node go by force, as no kubelet ends them."""
+        live = {None, *(name for name, node in self.nodes.items() if not node.lost)}
+        pods = self.list("Pod", namespace)
+        for found in pods:
+            grace = 1 if found["spec"].get("nodeName") in live else 0
+            path = self.url("Pod", found["metadata"]["name"], found["metadata"]["namespace"])
+            self._unless_gone("DELETE", path, {"gracePeriodSeconds": grace})
+        return pods
 
     def _delete_all(self, kind):
         found = [item["metadata"] for item in self.list(kind)]
@@ -261,7 +295,8 @@ class Cluster(RealNode):
         for service in ("apiserver", "kubelet"):
             if (self.directory / f"{service}.stopped").exists():
                 self.start(service)
-        drivers = [process for process in self.processes if isinstance(process, Driver)]
+        self.remove_joined_nodes()
+        drivers = [each for each in self.processes if isinstance(each, Driver) and each.cluster is self]
         if drivers and self.list("Pod") and not any(driver.running for driver in drivers):
             drivers[0].start(ready=False)  # kubelet lets no pod go until a driver has released its claims
         try:

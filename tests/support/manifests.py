@@ -24,7 +24,7 @@ def documents(manifests):
 
 def adapt(found, image):
     """Make the two changes that the real node needs: it has no registry and no pod network."""
-    if found["kind"] in ("Pod", "Job", "Deployment", "DaemonSet"):
+    if found["kind"] in ("Pod", "Job", "Deployment", "StatefulSet", "DaemonSet"):
         spec = found["spec"] if found["kind"] == "Pod" else found["spec"]["template"]["spec"]
         spec["hostNetwork"] = True
         for container in spec["containers"] + spec.get("initContainers", []):

@@ -49,44 +49,8 @@ def until(probe, what, timeout=60, period=0.1):
         time.sleep(period)
 
 
-class RealNode:
-    def __init__(self, directory, gates=None):
-        self.directory = Path(directory)
-        self.kubeconfig = self.directory / "kubeconfig"
-        self.environment = {
-            **{name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")},
-            "PATH": f"{tools.DIRECTORY}/debian/usr/bin:{tools.DIRECTORY}/conda/bin:{os.environ['PATH']}",
-            "KUBECONFIG": str(self.kubeconfig),
-            "KUBECACHEDIR": str(self.directory / "kube-cache"),
-            "REAL_NODE_DIR": str(self.directory),
-            "REAL_NODE_OWNER": str(os.getpid()),
-            **({} if gates is None else {"REAL_NODE_GATES": gates}),
-        }
-        self._resources = {}
-
-    def up(self, api_only=False):
-        self._script("up", *(["api-only"] if api_only else []))
-        self._pid = child_of(int((self.directory / "pid").read_text()))
-        self._token = (self.directory / "tokens.csv").read_text().split(",")[0]
-        self.tls = ssl.create_default_context(cafile=self.directory / "tls.crt")
-
-    def down(self):
-        self._script("down")
-
-    def stop(self, service):
-        """Kill "kubelet" or "apiserver"."""
-        self._script("stop", service)
-
-    def start(self, service):
-        self._script("start", service)
-
-    def restart(self, service):
-        self.stop(service)
-        self.start(service)
-
-    def _script(self, *arguments):
-        done = subprocess.run([SCRIPT, *arguments], env=self.environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"real-node {' '.join(arguments)}: {done.stderr}"
+class Machine:
+    """The files, processes and network of one node. A subclass sets `environment`, `tls` and `_pid`."""
 
     def path(self, path):
         """One of the node's files, as seen from outside. Say /run, not /var/run: that link leads out."""
@@ -142,6 +106,66 @@ class RealNode:
             connection.request(method, parts._replace(scheme="", netloc="").geturl(), body, headers or {})
             response = connection.getresponse()
             return response.status, response.read().decode()
+
+
+class JoinedNode(Machine):
+    """A further node, with its own kubelet and containerd. It reaches the others by their `address`."""
+
+    def __init__(self, cluster, name):
+        self.name, self.address = name, f"192.0.2.{name.removeprefix('node-')}"
+        self.directory = cluster.directory / name
+        self.environment = cluster.environment | {"KUBECONFIG": str(self.directory / "kubeconfig")}
+        self.tls, self.scratch = cluster.tls, cluster.scratch
+
+    @property
+    def lost(self):
+        return not (self.directory / "pid").exists()
+
+    @property
+    def _pid(self):
+        return child_of(int((self.directory / "pid").read_text()))
+
+
+class RealNode(Machine):
+    name, address, lost = "node-1", "192.0.2.1", False
+
+    def __init__(self, directory, gates=None):
+        self.directory = Path(directory)
+        self.kubeconfig = self.directory / "kubeconfig"
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")},
+            "PATH": f"{tools.DIRECTORY}/debian/usr/bin:{tools.DIRECTORY}/conda/bin:{os.environ['PATH']}",
+            "KUBECONFIG": str(self.kubeconfig),
+            "KUBECACHEDIR": str(self.directory / "kube-cache"),
+            "REAL_NODE_DIR": str(self.directory),
+            "REAL_NODE_OWNER": str(os.getpid()),
+            **({} if gates is None else {"REAL_NODE_GATES": gates}),
+        }
+        self._resources = {}
+
+    def up(self, api_only=False):
+        self._script("up", *(["api-only"] if api_only else []))
+        self._pid = child_of(int((self.directory / "pid").read_text()))
+        self._token = (self.directory / "tokens.csv").read_text().split(",")[0]
+        self.tls = ssl.create_default_context(cafile=self.directory / "tls.crt")
+
+    def down(self):
+        self._script("down")
+
+    def stop(self, service):
+        """Kill "kubelet" or "apiserver"."""
+        self._script("stop", service)
+
+    def start(self, service):
+        self._script("start", service)
+
+    def restart(self, service):
+        self.stop(service)
+        self.start(service)
+
+    def _script(self, *arguments):
+        done = subprocess.run([SCRIPT, *arguments], env=self.environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"real-node {' '.join(arguments)}: {done.stderr}"
 
     def api(self, method, path, body=None, token=None):
         """Call the API server, as its administrator unless given a token. PATCH is a merge patch."""

@@ -9,15 +9,22 @@ from tests.support import chart, dcmi, hosts, image, tools
 from tests.support.real_node import until
 
 NAMESPACE = "npu-observe"
+_IMAGES = ("ctr", "--namespace=k8s.io", "images")
 _NULL_DEVICE = os.makedev(1, 3)
 
 
 class Release:
     """A Helm release of the chart, with our image, on the real node."""
 
-    def __init__(self, cluster):
-        self.cluster = cluster
+    def __init__(self, cluster, archive):
+        self.cluster, self._archive = cluster, archive
         self.values = {"image": {"repository": image.REPOSITORY, "tag": image.TAG}, "hostNetwork": True}
+
+    def load_image(self):
+        """Put our image on each node that lacks it. `set` does this; call it for a node that joins later."""
+        for node in self.cluster.nodes.values():
+            if not node.lost and image.REPOSITORY not in node.run(*_IMAGES, "list").stdout:
+                node.run(*_IMAGES, "import", self._archive)
 
     def helm(self, program, *arguments, **options):
         return self.cluster.run(
@@ -27,6 +34,7 @@ class Release:
     def set(self, program, **values):
         """Install or upgrade, adding to the values so far."""
         self.values |= values
+        self.load_image()
         flags = ["--install", "--create-namespace", "--wait", "--timeout=90s", "--values=-"]
         return self.helm(
             program, "upgrade", "npu-observe", chart.DIRECTORY, *flags, input=json.dumps(self.values)
