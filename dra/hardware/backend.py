@@ -22,6 +22,7 @@ class HardwareOptions:
     vendor_flags: Mapping[str, str] = field(default_factory=dict)  # those given, by name without dashes
     host_root: Path = Path("/")
     state_dir: Path = Path("/var/lib/npu-observe")
+    host_name: str = ""  # derived, not a flag: the addresses of simulated chips follow from it
 
     def path(self, flag: str) -> Path | None:
         return Path(self.vendor_flags[flag]) if flag in self.vendor_flags else None

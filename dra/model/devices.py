@@ -101,6 +101,10 @@ class Device:
     pcie_root: str | None = None
     hccs_group: int | None = None
     sio_group: int | None = None
+    device_ip: str | None = None  # of its RoCE port
+    super_pod_id: int | None = None
+    super_device_id: int | None = None  # the SDID
+    switch_id: str | None = None  # the leaf that it was last linked to; the node fills it in from Links
     partitioning: Partitioning | None = None
     # Every chip that a reset of this one hits, itself included. Empty: it cannot be reset.
     reset_group: tuple[str, ...] = ()

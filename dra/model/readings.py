@@ -119,6 +119,7 @@ class Links:
     network_healthy: bool | None = None
     roce_up: bool | None = None
     roce_has_address: bool | None = None
+    switch_id: str | None = None  # the LLDP neighbour, in a form that fits a label
     roce_up_count: int | None = None
     roce_speed_bytes_per_second: float | None = None
     roce_bytes_per_second: Mapping[str, float] = field(default_factory=dict)  # by "tx" or "rx"

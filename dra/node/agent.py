@@ -14,6 +14,7 @@ from dra.kube.events import EventRecorder
 from dra.model.conditions import ConditionType
 from dra.model.node import NodeState
 from dra.model.options import DriverMode, NodeOptions
+from dra.model.readings import Links
 from dra.model.reports import Event, Observer, Report
 from dra.node import locks
 from dra.node.conditions import Conditions
@@ -52,7 +53,7 @@ class NodeAgent:
         self._host = registry.host(hardware)
         clock, tasks, changed = clock or Clock(), Tasks(), Signal()
         config = ConfigWatcher(options, changed)
-        client = registry.hardware_client(hardware)
+        client = registry.hardware_client(dataclasses.replace(hardware, host_name=options.node_name))
         self._allocates = options.driver != DriverMode.OBSERVE_ONLY
         self._lock = locks.lock(options.state_dir, "--state-dir") if self._allocates else None
         saved = SavedState(options.devices_file)
@@ -119,7 +120,7 @@ class NodeAgent:
         tasks.repeat("reading the host's files", self._refresh, _REFRESH_SECONDS, delay=_REFRESH_SECONDS)
         tasks.repeat("keeping sockets", self._keep_sockets, 2 * TICK_SECONDS)
         if options.link_interval:
-            tasks.keep_running("reading links", node.sampler.keep_reading_links(node.health.observe_links))
+            tasks.keep_running("reading links", node.sampler.keep_reading_links(self._links_read))
 
     async def stop(self) -> None:
         await self.context.tasks.close(loops_only=True)
@@ -169,6 +170,12 @@ class NodeAgent:
                 self._start_driver()
         node.changed()
         self._report(self.state())
+
+    def _links_read(self, name: str, links: Links) -> None:
+        self.context.health.observe_links(name, links)
+        known = self.driver.devices.by_name.get(name) if self.driver else None
+        if self.driver and known and links.switch_id not in (None, known.switch_id):
+            self.driver.refresh()
 
     async def _reconcile(self) -> None:
         while True:

@@ -36,7 +36,11 @@ class NodeDevices:
         """Look again at what changes slowly: the chips, the templates and the host's files."""
         options, config = self._node.options, self._node.config.current
         found = self._node.sampler.devices
-        self.by_name = {name: policy.with_templates(device, config) for name, device in found.items()}
+        switches = self._switches()
+        self.by_name = {
+            name: dataclasses.replace(policy.with_templates(device, config), switch_id=switches.get(name))
+            for name, device in found.items()
+        }
         if options.driver == DriverMode.OBSERVE_ONLY:
             return
         self.host_files = self.vendor.host_files(config.config.soft_mounts, options.runtime_vnpus)
@@ -45,6 +49,17 @@ class NodeDevices:
             self._node.report(Event("ConfigNamesNoChip", message))
         self._mistakes = mistakes
         self._node.changed()
+
+    def _switches(self) -> dict[str, str]:
+        """A link that is down names no switch, so each chip keeps its last one, also across a restart."""
+        sampler, saved = self._node.sampler, self._node.saved
+        known = {name: value for name, value in saved.get("switches").items() if isinstance(value, str)}
+        for name in sampler.devices:
+            if (links := sampler.links(name)) and links.switch_id:
+                known[name] = links.switch_id
+        if known:
+            saved.set("switches", known)
+        return known
 
     def vnpus(self, name: str) -> tuple[Vnpu, ...]:
         return self._node.sampler.last_vnpus.get(name, ((), 0.0))[0]

@@ -15,7 +15,10 @@ from dra.util.errors import HardwareError, UnsupportedError
 from dra.util.tasks import Signal, Tasks
 
 log = logging.getLogger(__name__)
-_LASTING = ("uuid", "memory_total_bytes", "pci_bus_id", "numa_node", "pcie_root", "partitioning")
+_LASTING = (
+    *("super_pod_id", "super_device_id"),
+    *("uuid", "memory_total_bytes", "pci_bus_id", "numa_node", "pcie_root", "partitioning"),
+)
 _MISSES = 3  # samples after which a reading is no longer served
 _LEAST_LIFETIME = 3.0  # seconds; moving to another worker must not look like a miss
 _SEARCH_AGAIN = 15.0  # seconds at most, while no chip answers

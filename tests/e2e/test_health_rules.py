@@ -11,7 +11,7 @@ INCIDENT = {
     "1": {"health": "warning", "faultCodes": ["8C0E4E00"]},
     "2": {"doubleBitErrors": 40},
     "3": {"roce": "down"},
-    "5": {"roce": "down", "roceAddress": False},  # it never had a cable
+    "5": {"roce": "down", "deviceIP": "none"},  # it never had a cable
 }
 CAUSES = {"npu-1": "fault-code", "npu-2": "double-bit-errors", "npu-3": "link-down", "npu-4": "flapping"}
 WORDS = ("8C0E4E00 (log service on the chip: no heartbeat)", "40 new double-bit", "link is down", "flapping")

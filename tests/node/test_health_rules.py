@@ -102,7 +102,7 @@ async def test_a_dead_link_is_read_again_out_of_turn_and_an_uncabled_node_loses_
     core.clock.skip(30)
     await core.sampled(5)
     assert all(core.chip(n).healthy for n in range(3))
-    core.simulate(chips={"1": {"roce": "down"}, "2": {"roce": "down", "roceAddress": False}})
+    core.simulate(chips={"1": {"roce": "down"}, "2": {"roce": "down", "deviceIP": "none"}})
     await eventually(lambda: core.chip(2).links.roce_has_address is False and core.taint(1))
     await eventually(lambda: [core.chip(n).health_cause for n in range(3)] == [None, "link-down", None])
     await core.stop()

@@ -23,7 +23,7 @@ async def test_chips_carry_the_guides_attributes_and_capacities(start):
         "numaNode",
     }
     assert set(whole) == {"name", "attributes"}
-    assert set(whole["attributes"]) == {*names, *prefixed, "topoHccsRingID"}
+    assert set(whole["attributes"]) == {*names, *prefixed, "topoHccsRingID", "deviceIP"}
     assert whole["attributes"]["memoryTotal"] == {"int": 32768}
     assert shared["attributes"]["schedulingPolicy"] == {"string": "fixed-share"}
     assert shared["capacity"] == {

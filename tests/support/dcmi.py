@@ -50,6 +50,7 @@ _IDLE = {
     "memory_temperature": 38,
     "frequency": 800,
     "packets": 1000,
+    "super_pod": 0xFFFFFFFF,
 }
 
 

@@ -26,7 +26,8 @@ struct chip {
     i64 ai_core, ai_cpu, control_cpu, vector, overall, cube, frequency, ecc[6], network, packets, crc_errors;
     i64 fault_count, faults[128], process_count, pids[64], process_bytes[64];
     i64 vnpu_ids[16], vnpu_cores[16], vnpu_cpus[16], vnpu_in_use[16], vnpu_percent[16], vnpu_used_kib[16];
-    i64 address, dead, held, busy_calls, shared, resets, boot_polls, booting;
+    i64 dead, held, busy_calls, shared, resets, boot_polls, booting;
+    i64 ip4[4], ip6[16], super_pod, sdid;
     char name[32], vnpu_templates[256];
 };
 struct node {
@@ -419,6 +420,10 @@ int dcmi_get_device_info(int card, int id, int main, u32 sub, char *out, u32 *si
         if (*size != 224) return BAD_PARAMETER;
         put_computing(out + 72, chip->cores - taken(chip, chip->vnpu_cores), total_cpus(chip) - taken(chip, chip->vnpu_cpus), 0);
         return 0;
+    case 1201:
+        if (*size != 48) return BAD_PARAMETER;
+        PUT(u32, out, 0, chip->sdid); PUT(u32, out, 4, 384); PUT(u32, out, 8, chip->super_pod); PUT(u32, out, 12, chip->sdid >> 22);
+        return chip->pci_device == A3 ? 0 : UNSUPPORTED;
     case 5600:
         if (*size != 12) return BAD_PARAMETER;
         PUT(uint16_t, out, 0, chip->crc_errors + 1); PUT(uint16_t, out, 2, chip->crc_errors + 2);
@@ -530,11 +535,14 @@ int dcmi_get_rdma_bandwidth_info(int card, int id, int port, u32 milliseconds, u
     out[0] = 1200, out[1] = 3400;
     return usleep(node->sample_microseconds), chip->pci_device == P310 ? UNSUPPORTED : 0;
 }
-int dcmi_get_device_network_health(int card, int id, int *out) { CHIP; *out = chip->network; return chip->pci_device == P310 ? UNSUPPORTED : 0; }
-int dcmi_get_device_ip(int card, int id, int type, int port, char *address, char *mask) {
+/* The caller chooses the family. A port with no address of that family is an error, not 0.0.0.0. */
+int dcmi_get_device_ip(int card, int id, int kind, int port, char *address, char *mask) {
     CHIP;
-    if (type != 1 || port || chip->pci_device == P310) return UNSUPPORTED;
-    if (!chip->address || *(int *)(address + 16)) return INTERNAL; /* no address, or none of IPv6 */
-    PUT(u32, address, 0, chip->address); PUT(u32, mask, 0, 0xFFFFFF);
+    if (kind != 1 || port || chip->pci_device == P310) return UNSUPPORTED;
+    int is_v6 = address[16] == 1;
+    i64 *octets = is_v6 ? chip->ip6 : chip->ip4;
+    if (!octets[0]) return -8023;
+    for (int n = 0; n < (is_v6 ? 16 : 4); n++) address[n] = octets[n], mask[n] = n < 3 ? 255 : 0;
     return 0;
 }
+int dcmi_get_device_network_health(int card, int id, int *out) { CHIP; *out = chip->network; return chip->pci_device == P310 ? UNSUPPORTED : 0; }

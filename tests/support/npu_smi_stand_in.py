@@ -150,6 +150,14 @@ def on_chip(verb, subject, chip):
     elif subject == "usages":
         capacity = f"{'DDR' if node['series'] == '310P' else 'HBM'} Capacity(MB)"
         show(**{capacity: node["memory"], "Aicore Usage Rate(%)": chip["percent"]})
+    elif subject == "spod-info":
+        show(
+            **{
+                "SDID": chip["physical"],
+                "Super Pod Size": 384,
+                "Super Pod ID": node.get("super_pod", 2**32 - 1),
+            }
+        )
     elif subject == "info-vnpu":
         vnpus(chip)
     elif subject == "create-vnpu":

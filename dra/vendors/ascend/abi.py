@@ -10,6 +10,7 @@ VNPU_ACTIVITY = (52, 5)
 HCCS_COUNTERS_32 = (16, 3)
 HCCS_COUNTERS_64 = (16, 5)
 SIO_ERRORS = (56, 0)
+SUPER_POD = (12, 1)
 
 INVALID = 0xFFFFFFFF
 
@@ -241,16 +242,22 @@ class RoceBandwidth(Structure):
     _fields_ = (("tx", c_uint32), ("rx", c_uint32))
 
 
+class IpAddress(Structure):
+    """A port's address. The caller sets `family`: 0 for IPv4, which takes four octets, or 1 for IPv6."""
+
+    _fields_ = (("octets", c_uint8 * 16), ("family", c_int32))
+
+
+class SuperPodInfo(Structure):
+    """A die's place in its super pod."""
+
+    _fields_ = (("sdid", c_uint32), ("_size", c_uint32), ("super_pod_id", c_uint32), ("_rest", c_uint32 * 9))
+
+
 class SioErrors(Structure):
     """The CRC errors between two dies."""
 
     _fields_ = (("tx", c_uint16), ("rx", c_uint16), ("_reserved", c_uint8 * 8))
-
-
-class IpAddress(Structure):
-    """An IPv4 address in the first four bytes, or an IPv6 address."""
-
-    _fields_ = (("octets", c_uint8 * 16), ("family", c_int32))
 
 
 class EventFilter(Structure):

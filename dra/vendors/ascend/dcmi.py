@@ -23,6 +23,7 @@ from dra.vendors.ascend import (
     flag_change,
     hccn,
     limits,
+    network,
     templates,
     topology,
 )
@@ -119,7 +120,7 @@ class DcmiBackend(Backend):
             shows_vnpu_support=series != "910C" or self._shows_vnpu_support(device, vnpu_mode),
             vnpus_for_vms=vnpu_mode == 1,
         )
-        return limits.with_limits(device, setup)
+        return limits.with_limits(network.from_dcmi(device, chip, self._options), setup)
 
     def _shows_vnpu_support(self, device: Device, vnpu_mode: int | None) -> bool:
         """Only creating a vNPU would prove it. A driver without it hides the vNPU mode from a container."""

@@ -1,18 +1,15 @@
 """Reads a chip's interconnects through DCMI. The bandwidth calls block while they sample."""
 
-from ctypes import byref
-
 from dra.hardware.partial_reads import PartialRead, optional
 from dra.model.devices import MIB, Device
 from dra.model.readings import HccsLink, Links
 from dra.util.errors import UnsupportedError
 from dra.vendors.ascend import abi, hccn, topology
 from dra.vendors.ascend.libdcmi import BadParameterError, Chip, NotPermittedError, blank
+from dra.vendors.ascend.network import dcmi_address
 
 _WINDOW_MILLISECONDS = 200
 _HCCS_LINKS = range(1, 8)
-_ROCE_PORT = (1, 0)  # its type and number
-_IP_FAMILIES = (0, 1)
 _NETWORK_STATES = range(9)
 _NETWORK_GOOD = (0, 6)  # reachable, or not yet probed
 
@@ -34,7 +31,7 @@ def read(chip: Chip, device: Device) -> Links:
     if hccn.has_port(device):
         network = attempt("network_health", chip.number, "get_device_network_health")
         roce = attempt("roce_bandwidth", _roce, chip)
-        has_address = any(optional(_has_address, chip, family) for family in _IP_FAMILIES) or None
+        has_address = bool(optional(dcmi_address, chip)) or None
     return Links(
         hccs=tuple(_hccs_link(index, counters, rates) for index in _HCCS_LINKS if counters or rates),
         hccs_window_seconds=_WINDOW_MILLISECONDS / 1000 if rates else None,
@@ -86,14 +83,6 @@ def _pcie(chip: Chip) -> dict[tuple[str, str], tuple[float, float, float]]:
                 least, most, mean = (figure * MIB * 1000.0 for figure in figures)
                 found[direction, kind] = (least, mean, most)
     return found
-
-
-def _has_address(chip: Chip, family: int) -> bool:
-    """The call also fails for a port that has no address, so a failure tells nothing."""
-    address, mask = blank(abi.IpAddress), blank(abi.IpAddress)
-    address.family = mask.family = family
-    chip.library.call("get_device_ip", *chip.ids, *_ROCE_PORT, byref(address), byref(mask))
-    return any(address.octets)
 
 
 def _roce(chip: Chip) -> dict[str, float]:

@@ -50,6 +50,8 @@ def describe_dead(place: Address, living: Device) -> Device:
         chip_id=place.chip_id,
         uuid=None,
         pci_bus_id=None,
+        device_ip=None,
+        super_device_id=None,
     )
 
 

@@ -1,6 +1,8 @@
 """Reads a chip's RoCE port and optics, with one run of hccn_tool for each kind of reading."""
 
+import ipaddress
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -45,13 +47,36 @@ def add_readings(links: Links, device: Device, options: HardwareOptions) -> Link
 
 
 def _lists_address(device: Device, options: HardwareOptions) -> bool | None:
+    text = _configuration(options)
+    return None if text is None else _address_in(text, device) is not None
+
+
+def configured_address(device: Device, options: HardwareOptions) -> str | None:
+    return _address_in(_configuration(options) or "", device)
+
+
+def _configuration(options: HardwareOptions) -> str | None:
     """hccn_tool records each address that it sets in /etc/hccn.conf."""
     try:
-        text = paths.under_root(options.host_root, "/etc/hccn.conf").read_text(errors="replace")
+        return paths.under_root(options.host_root, "/etc/hccn.conf").read_text("utf-8-sig", "replace")
     except OSError:
         return None
-    pattern = rf"^[\ufeff \t]*(ipv6_)?address_{device.physical_id}[ \t]*=[ \t]*[0:.]*[1-9a-f]"
-    return bool(re.search(pattern, text, re.MULTILINE | re.IGNORECASE))
+
+
+def _address_in(text: str, device: Device) -> str | None:
+    for key in ("address", "ipv6_address"):
+        values = re.findall(rf"(?im)^[ \t]*{key}_{device.physical_id}[ \t]*=[ \t]*([0-9a-f.:]+)", text)
+        if values and (address := usable_address(values[-1])):
+            return address
+    return None
+
+
+def usable_address(value: str | bytes) -> str | None:
+    try:
+        address = ipaddress.ip_address(value)
+    except ValueError:
+        return None
+    return None if address.is_unspecified else str(address)
 
 
 def _find(pattern: str, output: str) -> str:
@@ -109,6 +134,16 @@ def _optics(links: Links, output: str) -> Links:
     )
 
 
+def _neighbour(links: Links, output: str) -> Links:
+    """The tool prints nothing while the link is down, or if the switch sends no LLDP."""
+    if not output.strip():
+        return links
+    chassis = _find(r"Chassis ID TLV\s+(\S[^\r\n]*)", output).strip()
+    if mac := re.fullmatch(r"MAC *: *((?:[0-9a-f]{2}:){5}[0-9a-f]{2})", chassis, re.IGNORECASE):
+        return replace(links, switch_id=mac[1].lower().replace(":", "-"))
+    return replace(links, switch_id=f"id-{zlib.crc32(chassis.encode()):08x}")
+
+
 PARSERS: dict[str, Callable[[Links, str], Links]] = {
     "link": _link,
     "net_health": _network_health,
@@ -117,4 +152,5 @@ PARSERS: dict[str, Callable[[Links, str], Links]] = {
     "stat": _counters,
     "optical": _optics,
     "bandwidth": _bandwidth,
+    "lldp": _neighbour,
 }

@@ -19,6 +19,7 @@ from dra.vendors.ascend import (
     flag_change,
     hccn,
     limits,
+    network,
     smi_ids,
     smi_info,
     smi_text,
@@ -151,7 +152,8 @@ class SmiBackend(Backend):
             shows_vnpu_support=bool(listing.templates),
             tool_refuses_vnpus=listing.refused_here,
         )
-        return limits.with_limits(device, setup)
+        super_pod = self._fields("spod-info", address) if series == "910C" else {}
+        return limits.with_limits(network.from_tools(device, super_pod, self._options), setup)
 
     @cached_property
     def _allows_single_dies(self) -> bool | None:

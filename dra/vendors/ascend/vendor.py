@@ -9,6 +9,7 @@ from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
 from dra.model.holders import HeldDevices, Holder
 from dra.model.pods import Pod
+from dra.policy.network_labels import network_labels, super_pod
 from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
@@ -48,6 +49,10 @@ class Ascend(Vendor):
             "numaNode": device.numa_node,
             "topoHccsRingID": device.hccs_group,
             "topoSioID": device.sio_group,
+            "deviceIP": device.device_ip,
+            "superPodID": device.super_pod_id,
+            "superDeviceID": device.super_device_id,
+            "switchID": device.switch_id,
             "resource.kubernetes.io/numaNode": device.numa_node,
             "resource.kubernetes.io/pciBusID": device.pci_bus_id,
             "resource.kubernetes.io/pcieRoot": device.pcie_root,
@@ -69,6 +74,8 @@ class Ascend(Vendor):
             "huawei.com/npu.chip.memory": memory,
             "huawei.com/npu.server.type": server_type,
             "infer-card-type": is_duo and "card-300i-duo",
+            "huawei.com/topotree.superpodid": super_pod(devices),
+            **network_labels(devices),
         }
         return {name: value for name, value in labels.items() if isinstance(value, str)}
 

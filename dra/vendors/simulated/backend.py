@@ -17,7 +17,7 @@ from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
 from dra.util.errors import BusyError, HardwareError, InputError, NotAttemptedError, UnsupportedError
 from dra.vendors.ascend.dies import DeadDieError
 from dra.vendors.ascend.limits import Setup, with_limits
-from dra.vendors.simulated import fake_files, fault_events, presets, readings, statistics
+from dra.vendors.simulated import fake_files, fault_events, network, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
 from dra.vendors.simulated.scenario import Behaviour, CallFault, DeclaredProcess
 from dra.vendors.simulated.source import ScenarioSource, refuse_real_node
@@ -57,7 +57,11 @@ class SimulatedBackend(Backend):
 
     def describe(self, address: Address) -> Device:
         with self._call("describe", address.physical_id):
-            return self._device(address.physical_id)
+            return self._placed(address.physical_id)
+
+    def _placed(self, number: int) -> Device:
+        behaviour = self._scenario.behaviour(number, self._elapsed)
+        return network.place(self._device(number), self._scenario, behaviour, self._options.host_name)
 
     def connect(self, devices: Sequence[Device]) -> tuple[Device, ...]:
         with self._call("connect"):
@@ -216,10 +220,11 @@ class SimulatedBackend(Backend):
         if not self._options.state_dir.is_dir():  # only a driver needs them, and it has made its directory
             return
         scenario = self._scenario
+        addresses = [self._placed(number).device_ip for number in range(scenario.count)]
         try:
             with self._state.locked():
                 root = self._options.stand_in_root
-                fake_files.write(root, scenario.count, scenario.driver_version, scenario.missing_files)
+                fake_files.write(root, addresses, scenario.driver_version, scenario.missing_files)
         except HardwareError as error:
             if os.access(self._options.state_dir, os.W_OK):
                 warnings.warn(f"{error}; pods cannot start on simulated chips", stacklevel=1)

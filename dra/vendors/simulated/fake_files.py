@@ -2,7 +2,7 @@
 
 import platform
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dra.util.files import write_atomically
@@ -94,15 +94,17 @@ def empty_library(soname: str, machine: str) -> bytes:
     )
 
 
-def write(root: Path, count: int, driver_version: str, missing: Collection[str]) -> None:
+def write(root: Path, addresses: Sequence[str | None], driver_version: str, missing: Collection[str]) -> None:
     """Files that are already right are left alone: running containers have them mounted."""
     wanted = {path: empty_library(Path(path).name, platform.machine()) for path in _LIBRARIES}
     wanted |= {path: f"#!/bin/sh\n{script}\n".encode() for path, script in _SCRIPTS.items()}
-    wanted |= dict.fromkeys((*_PLAIN, *(f"dev/davinci{number}" for number in range(count))), b"")
+    wanted |= dict.fromkeys((*_PLAIN, *(f"dev/davinci{number}" for number in range(len(addresses)))), b"")
     wanted[_VERSION_FILE] = f"Version={driver_version}\n".encode()
     wanted[_INSTALL_FILE] = b"Driver_Install_Path_Param=/usr/local/Ascend\nDriver_Install_Status=complete\n"
     wanted[_NETWORK_FILE] = "".join(
-        f"address_{number}=192.0.2.{10 + number}\nnetmask_{number}=255.255.255.0\n" for number in range(count)
+        f"address_{number}={address}\nnetmask_{number}=255.255.255.0\n"
+        for number, address in enumerate(addresses)
+        if address
     ).encode()
     for node in root.glob("dev/davinci[0-9]*"):
         if f"dev/{node.name}" not in wanted:

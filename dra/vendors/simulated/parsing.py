@@ -1,5 +1,6 @@
 """Parses and validates scenario files."""
 
+import ipaddress
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from yaml import ScalarNode
 from dra.model.devices import MIB
 from dra.model.readings import Health
 from dra.util.yaml_schema import Value, parse_document
-from dra.vendors.simulated import fake_files, presets, statistics
+from dra.vendors.simulated import fake_files, network, presets, statistics
 from dra.vendors.simulated.scenario import (
     CHIP_CALLS,
     NODE_CALLS,
@@ -31,7 +32,7 @@ _UNITS = {"ki": 1 / 1024, "mi": 1, "gi": 1024}
 def parse_scenario(text: str, source: str) -> Scenario:
     top = parse_document(text, source).fields(
         *("model", "count", "driverVersion", "dieMode", "vnpuSupport", "missingFiles"),
-        *("calls", "chips", "phases", "repeat"),
+        *("calls", "chips", "phases", "repeat", "superPodID", "serverIndex"),
     )
     preset = presets.PRESETS["910B4" if top["model"].absent else top["model"].choice(presets.PRESETS)]
     node = Scenario(
@@ -43,6 +44,8 @@ def parse_scenario(text: str, source: str) -> Scenario:
         or preset.driver_version,
         single_die=top["dieMode"].absent or top["dieMode"].choice(("single", "dual")) == "single",
         vnpu_support=top["vnpuSupport"].absent or _910c_flag(top["vnpuSupport"], preset),
+        super_pod_id=_910c_number(top["superPodID"], preset, MAX_COUNTER - 1),
+        server_index=_910c_number(top["serverIndex"], preset, network.SERVERS_PER_SUPER_POD - 1),
         missing_files=tuple(map(_stand_in, top["missingFiles"].items())),
         calls=_calls(top["calls"], NODE_CALLS),
         repeat=None if top["repeat"].absent else _seconds(top["repeat"], least=0.1),
@@ -61,10 +64,31 @@ def parse_scenario(text: str, source: str) -> Scenario:
     )
 
 
-def _910c_flag(value: Value, preset: presets.Preset) -> bool:
+def _on_910c(value: Value, preset: presets.Preset) -> Value:
     if preset.series != "910C":
         value.fail("only a 910C has this; remove it, or set `model: 910C`")
-    return value.flag()
+    return value
+
+
+def _910c_flag(value: Value, preset: presets.Preset) -> bool:
+    return _on_910c(value, preset).flag()
+
+
+def _910c_number(value: Value, preset: presets.Preset, most: int) -> int | None:
+    return None if value.absent else _on_910c(value, preset).integer(0, most)
+
+
+def _device_ip(value: Value) -> str:
+    if value.text().lower() == "none":
+        return ""
+    try:
+        return str(ipaddress.ip_address(value.text().replace("%", " ")))
+    except ValueError:
+        value.fail(f"{value.text()[:40]!r} is not an IP address, or `none`")
+
+
+def _switch_id(value: Value) -> str | None:
+    return _matching(value, r"[a-z0-9]([-\w.]{0,61}[a-z0-9])?", "a label's value, such as leaf-1")
 
 
 def _matching(value: Value, pattern: str, expected: str) -> str | None:
@@ -184,7 +208,8 @@ def _behaviour(value: Value, node: Scenario, physical_id: int) -> dict[str, Any]
         "oldDoubleBitErrors": ("old_double_bit_errors", _counter),
         "isolatedPages": ("isolated_pages", _counter),
         "roce": ("roce_up", lambda each: each.choice(("up", "down")) == "up"),
-        "roceAddress": ("roce_has_address", Value.flag),
+        "deviceIP": ("device_ip", _device_ip),
+        "switchID": ("switch_id", _switch_id),
         "crcErrors": ("crc_errors", _counter),
         "processes": ("processes", lambda each: tuple(_process(item, node) for item in each.items())),
         "vnpus": ("vnpus", lambda each: _vnpus(each, node, physical_id)),

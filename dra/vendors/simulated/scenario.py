@@ -61,7 +61,8 @@ class Behaviour:
     old_double_bit_errors: int = 0  # from before the chip last started
     isolated_pages: int = 0
     roce_up: bool = True
-    roce_has_address: bool = True
+    device_ip: str | None = None  # empty for a port that has no address
+    switch_id: str | None = None
     crc_errors: int = 0
     processes: tuple[DeclaredProcess, ...] = ()
     vnpus: tuple[ForeignVnpu, ...] = ()
@@ -90,6 +91,8 @@ class Scenario:
     driver_version: str
     single_die: bool = True
     vnpu_support: bool = True  # of a 910C's driver
+    super_pod_id: int | None = None
+    server_index: int | None = None  # by default, it follows from the node's name
     missing_files: tuple[str, ...] = ()
     calls: Mapping[str, CallFault] = field(default_factory=dict)
     chips: Overrides = field(default_factory=dict)

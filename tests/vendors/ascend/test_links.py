@@ -16,6 +16,7 @@ PORT = {
     "stat": "packet statistics:\nmac_tx_pfc_pkt_num:7\nroce_rx_err_pkt_num:18446744073709551614",
     "optical": "present : present\ntemperature : 47 C\nVcc : 3250.00 mV\nTx Power0 : 1.5 mW\nRx Power3 : NA",
     "bandwidth": "Bandwidth TX:    2.50 MB/sec\nBandwidth RX:    0.00 MB/sec",
+    "lldp": "Chassis ID TLV\n\tMAC: 0C:2E:57:aa:bb:01\nPort ID TLV\n\tIfname: 400GE1/1/20:2",
 }
 
 
@@ -78,6 +79,7 @@ def test_hccn_tool_is_asked_by_physical_id(tmp_path):
     assert backend.read_links(last_chip(backend)) == Links(
         network_healthy=True,
         roce_up=False,
+        switch_id="0c-2e-57-aa-bb-01",
         roce_up_count=3,
         roce_speed_bytes_per_second=25e9,
         roce_bytes_per_second={"tx": 2.5 * MIB, "rx": 0},
@@ -93,7 +95,7 @@ def test_hccn_tool_is_asked_by_physical_id(tmp_path):
     ("address", "listed", "expected"),
     [
         (0, None, None),
-        (0x0A0200C0, None, True),
+        (192, None, True),
         (0, "\ufeffaddress_1=192.0.2.11\r\n", True),
         (0, "IPv6_address_1 = 2001:db8::1", True),
         (
@@ -105,7 +107,7 @@ def test_hccn_tool_is_asked_by_physical_id(tmp_path):
 )
 def test_a_ports_address_comes_from_dcmi_or_from_hccn_conf(tmp_path, address, listed, expected):
     host = dcmi.Host(tmp_path, "910B4", 2)
-    host.set(1, address=address)
+    host.set(1, ip4=[address, 0, 2, 10])
     if listed:
         (tmp_path / "etc/hccn.conf").write_text(listed)
     backend = DcmiBackend(host.options)

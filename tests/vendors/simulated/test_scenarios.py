@@ -139,6 +139,6 @@ async def test_a_simulated_910c_has_the_real_drivers_limits(tmp_path):
     finally:
         await hardware.close()
     root = tmp_path / "simulated/root"
-    assert "address_7=192.0.2.17\n" in (root / "etc/hccn.conf").read_text()
+    assert "address_7=240.0.0.8\n" in (root / "etc/hccn.conf").read_text()
     assert "=/usr/local/Ascend\n" in (root / "etc/ascend_install.info").read_text()
     assert (root / "usr/local/Ascend/driver/tools/hccn_tool").stat().st_mode & 0o111
