@@ -256,4 +256,24 @@ async def test_a_chip_beside_a_vnpu_is_not_taken_for_a_vnpu_in_either_order(star
     )
     assert core.given(chips, "x")["env"] == {"ASCEND_VISIBLE_DEVICES": "void"}
     assert core.given(chips, "y")["env"] == {"ASCEND_VISIBLE_DEVICES": "2"}
-    assert core.given(vnpu)["env"] == {"ASCEND_VISIBLE_DEVICES": "116", "ASCEND_RUNTIME_OPTIONS": "VIRTUAL"}
+    assert core.given(vnpu)["env"] == {"ASCEND_VISIBLE_DEVICES": "void"}
+
+
+async def test_a_vnpu_gives_way_to_a_chip_that_was_prepared_for_an_earlier_pod(start):
+    core = await start({1: "hard"})
+    chip = await core.prepare(core.tenant("chip", 0))
+    pod = core.pod("later", {"main": ["chip", "vnpu"]})
+    vnpu = await core.prepare(core.claim("vnpu", [pod], [core.result(1, **hard())]))
+    assert core.given(chip)["env"] == {"ASCEND_VISIBLE_DEVICES": "0"}
+    assert core.given(vnpu)["env"] == {"ASCEND_VISIBLE_DEVICES": "void"}
+
+
+async def test_a_whole_card_suits_a_pod_that_the_watch_has_not_seen(start, monkeypatch):
+    core = await start({1: "hard"})
+    monkeypatch.setattr(core.api, "_deliver", lambda *_: None)
+    pod = core.pod("p", {"both": ["chip", "vnpu"], "second": ["chip"]})
+    core.claim("vnpu", [pod], [core.result(1, **hard())])
+    chip = await core.prepare(core.claim("chip", [pod], [core.result(0)]))
+    assert ("GET", "/api/v1/namespaces/default/pods/p", {}) in core.requests
+    assert core.given(chip)["env"] == {"ASCEND_VISIBLE_DEVICES": "void"}
+    assert simulation.shared(core.state_dir) == {"npu-0"}

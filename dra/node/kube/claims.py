@@ -6,7 +6,6 @@ from dra.kube.client import RESOURCE_API, Client, Json, object_path
 from dra.kube.objects.resourceclaim import allocation_results, is_reserved_for_group, parse_claim
 from dra.model.allocations import Allocation, AllocationResult
 from dra.model.claims import Claim, ClaimRef, PodRef
-from dra.model.devices import Mode
 from dra.model.pods import Pod
 from dra.node.kube.pods import Pods
 from dra.util.errors import RefusedError
@@ -53,23 +52,21 @@ class Claims:
         for entry in allocation_results(claim):
             if entry["driver"] == self._driver and entry["pool"] != self._node:
                 raise RefusedError(f"claim {ref} was given a device of {entry['pool']}, not of {self._node}")
-        is_sliced = any(result.mode is not Mode.FULL for result in allocation.results)
-        must_know = is_sliced or len({result.request for result in allocation.results}) > 1
-        pods = await self._pods_of(allocation.claim, must_know)
+        pods = await self._pods_of(allocation.claim)
         if is_reserved_for_group(claim):
             members = self._pods.using((ref.namespace, ref.name))
-            if must_know and not members:
+            if not members:
                 members = await self._pods.fetch_using((ref.namespace, ref.name))
             allocation = _with_members(allocation, members)
             pods = tuple({pod.uid: pod for pod in (*pods, *members)}.values())
         neighbours = await self._neighbours(ref, pods)
         return dataclasses.replace(allocation, pods=pods, neighbours=neighbours)
 
-    async def _pods_of(self, claim: Claim, must_know: bool) -> tuple[Pod, ...]:
+    async def _pods_of(self, claim: Claim) -> tuple[Pod, ...]:
         pods = []
         for user in claim.pods:
             pod = self._pods.by_uid.get(user.uid)
-            if pod is None and must_know:  # the watch may lag behind kubelet's
+            if pod is None:  # the watch may lag behind kubelet's
                 pod = await self._pods.fetch(claim.ref.namespace, user.name)
             if pod and pod.uid == user.uid:
                 pods.append(pod)

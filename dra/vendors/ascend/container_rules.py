@@ -47,12 +47,12 @@ def check(allocation: Allocation, *, runtime_vnpus: bool) -> None:
             )
 
 
-def requests_beside_vnpus(allocation: Allocation) -> set[str]:
-    """Return the claim's requests that reach a container which also gets a vNPU, from any claim."""
+def mixed_requests(allocation: Allocation) -> set[str]:
+    """Return the claim's requests that reach a container with both a chip and a vNPU, from any claims."""
     return {
         result.request
         for _, given in _containers(allocation)
-        if any(result.mode is Mode.HARD for _, result in given)
+        if len({result.mode is Mode.HARD for _, result in given}) > 1
         for claim, result in given
         if claim == allocation.claim.ref.name
     }

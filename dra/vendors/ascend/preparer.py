@@ -35,7 +35,7 @@ class AscendPreparer(DevicePreparer):
         self._memory = SharedMemory(
             context.options.state_dir, context.report, simulated=context.devices.vendor.host.simulated
         )
-        self._beside_vnpus: dict[str, set[str]] = {}  # requests, by the UID of their claim
+        self._mixed: dict[str, set[str]] = {}  # requests, by the UID of their claim
         self._vnpus = Vnpus(context.hardware, context.store, context.cdi)
         self._flags = ShareFlags(context.hardware, context.store, lambda: context.devices.by_name.values())
         self._flag_is_on: dict[str, bool] = {}  # from `intend` until `prepare_share`, under the card's lock
@@ -43,7 +43,7 @@ class AscendPreparer(DevicePreparer):
     def check(self, allocation: Allocation, *, runtime_vnpus: bool) -> None:
         container_rules.check(allocation, runtime_vnpus=runtime_vnpus)
         if allocation.pods:
-            self._beside_vnpus[allocation.claim.ref.uid] = container_rules.requests_beside_vnpus(allocation)
+            self._mixed[allocation.claim.ref.uid] = container_rules.mixed_requests(allocation)
 
     def devices_to_change(self, allocation: Allocation) -> Iterable[str]:
         hard = [result.device for result in allocation.results if result.mode is Mode.HARD]
@@ -109,18 +109,21 @@ class AscendPreparer(DevicePreparer):
             chip = self.context.devices.vendor.set_edits([self.context.device(share.device)], (), None)
             return chip + ContainerEdits(env=(("ASCEND_VNPU_SPECS", share.template or ""),))
         edits = super().share_edits(record, share)
-        # The vNPU's VIRTUAL would make ascend-docker-runtime take this chip's id for that of a vNPU.
-        if share.vnpu_id is None and self._is_beside_a_vnpu(record, share):
+        # A vNPU's VIRTUAL would make ascend-docker-runtime take a chip's id for that of a vNPU. Both claims
+        # give way, because either can have been prepared for an earlier pod.
+        if self._is_mixed(record, share):
             return dataclasses.replace(edits, env=CHIPS_AND_VNPUS.env)
         return edits
 
-    def _is_beside_a_vnpu(self, record: Record, share: Share) -> bool:
-        if record.uid in self._beside_vnpus:
-            return share.request in self._beside_vnpus[record.uid]
-        # The claim's containers are not known, so any vNPU of the same pods counts.
+    def _is_mixed(self, record: Record, share: Share) -> bool:
+        if record.uid in self._mixed:
+            return share.request in self._mixed[record.uid]
+        # The claim's containers are not known, so every device of the same pods counts.
         return any(
-            other.vnpu_devices and set(other.claim.pods) & set(record.claim.pods)
+            (each.mode is Mode.HARD) != (share.mode is Mode.HARD)
             for other in self.context.store.records.values()
+            if set(other.claim.pods) & set(record.claim.pods)
+            for each in other.claim.shares
         )
 
     def has_files(self, claim: Claim) -> bool:
@@ -140,7 +143,7 @@ class AscendPreparer(DevicePreparer):
         return self._memory.stats_file(device)
 
     def remove_files(self, uid: str) -> None:
-        self._beside_vnpus.pop(uid, None)
+        self._mixed.pop(uid, None)
         self._files.remove(uid)
         record = self.context.store.records.get(uid)
         for name in _soft_devices(record.claim) if record else ():
