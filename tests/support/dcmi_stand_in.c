@@ -497,6 +497,7 @@ int dcmi_set_device_reset(int card, int id, int channel) {
         code = open_process_list();
         EACH(each) if (!code && !each->dead) code = obey("dcmi_get_device_resource_info", each); /* of the whole node */
     }
+    if (!code && chip->pci_device == A3) code = obey("dcmi_get_netdev_brother_device", chip);
     if (!code && partner >= 0 && !is_listed(partner)) code = INTERNAL;
     EACH(each) if (!code && each->held && is_hit(each, chip, card, partner)) code = OCCUPIED;
     log_change(__func__, chip, code);

@@ -29,7 +29,7 @@ class Host:
         self._state = hosts.write(self.root, "npu-smi.json")
         chips = [self._chip(logic, each, model) for logic, each in enumerate(physical_ids)]
         node = {"driver": "26.0.rc1", "die_policy": "INDEP_POLICY", "replies": {}, "rivals": []}
-        node["in_container"] = in_container
+        node |= {"in_container": in_container, "read_only_process_file": False}
         self._state.write_text(
             json.dumps(node | _MODELS[model] | {"templates": _TEMPLATES[model], "chips": chips})
         )
@@ -50,7 +50,7 @@ class Host:
         ids = {"card": 30 - slot, "chip": chip, "logic": logic, "physical": physical, "bus": bus, "ring": 0}
         readings = {"health": "OK", "power": 92.5, "celsius": 40 + physical, "percent": 0, "used": 3000}
         rest = {"codes": [], "processes": [], "vnpus": {}, "shared": False, "hung": False, "resets": 0}
-        return ids | readings | rest | {"dead": False, "held": False}
+        return ids | readings | rest | {"dead": False, "held": False, "process_error": 0}
 
     @contextlib.contextmanager
     def edit(self):

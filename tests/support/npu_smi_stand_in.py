@@ -22,6 +22,16 @@ def stop(message, status):
     sys.exit(status)
 
 
+def exit_status(code):
+    """The tool's error codes count down from -9000."""
+    return (-9000 + code) % 256
+
+
+def fail(action, code):
+    """Only the exit status tells the cause."""
+    stop(f"\tStatus : Fail\n\tMessage : Failed to {action}", exit_status(code))
+
+
 def reach(chip):
     if chip["hung"]:
         time.sleep(600)
@@ -47,19 +57,19 @@ def refuse_in_a_container(subject):
 
 def set_share_flag(chip, shared):
     """A 910C stops at the first die that refuses, and undoes nothing."""
-    confirm(int(shared))
+    confirm(int(shared or node["series"] == "910C"))
     card = [each for card, _, each in slots() if card == int(options["-i"])]
     for each in card if node["series"] == "910C" else [chip]:
         if each["held"] and each["shared"] != shared:
             write()
-            stop(f"\tStatus : Fail\n\tMessage : The chip {options['-i']} is occupied by Docker.", 203)
+            fail("set chip device-share", -13)
         each["shared"] = shared
     save()
 
 
 def confirm(times):
     if sys.stdin.read().split()[:times] != ["y"] * times:
-        stop("\tStatus : Fail\n\tMessage : User aborts", 240)
+        stop("\tStatus : Fail\n\tMessage : User aborts", 200)
 
 
 def write():
@@ -91,7 +101,7 @@ def table():
         rows = [
             f"| {card}  {chip['chip']} | {pid} | {name} | {mib} |"
             for chip in listed()
-            if chip["card"] == card
+            if chip["card"] == card and not chip["process_error"]  # the table hides that error
             for pid, name, mib in chip["processes"]
         ]
         print("\n".join(rows) or f"| No running processes found in NPU {card} |", RULE, sep="\n")
@@ -139,6 +149,33 @@ def create(chip, template):
     save()
 
 
+def processes(chip):
+    if chip["process_error"]:
+        sys.exit(exit_status(chip["process_error"]))
+    rows = [
+        f"\tProcess id:{pid} Process name:{name} Process memory(MB):{mib}"
+        for pid, name, mib in chip["processes"]
+    ]
+    print("\n".join(rows) or "\tNo process in device.")
+
+
+def reset(chip):
+    is_alone = node["series"] == "310P" or int(node["board"], 16) == 0x33  # a board without HCCS
+    hit = [each for each in chips if each["card"] == chip["card"] or not is_alone]
+    confirm(min(len(hit), 2))
+    if node["series"] != "310P":
+        if node["read_only_process_file"]:
+            fail("reset server", -14)
+        for each in chips:
+            if each["process_error"]:
+                fail("reset server", each["process_error"])
+    if any(each["held"] for each in hit):
+        fail("reset server", -20)
+    for each in hit:
+        each.update(health="OK", codes=[], resets=each["resets"] + 1)
+    save()
+
+
 def on_chip(verb, subject, chip):
     reach(chip)
     if subject == "board":
@@ -158,6 +195,8 @@ def on_chip(verb, subject, chip):
                 "Super Pod ID": node.get("super_pod", 2**32 - 1),
             }
         )
+    elif subject == "proc-mem":
+        processes(chip)
     elif subject == "info-vnpu":
         vnpus(chip)
     elif subject == "create-vnpu":
@@ -173,11 +212,7 @@ def on_chip(verb, subject, chip):
     elif subject == "device-share":
         set_share_flag(chip, options["-d"] == "1")
     elif subject == "reset":
-        hit = chips if node["series"] != "310P" else [each for each in chips if each["card"] == chip["card"]]
-        confirm(min(len(hit), 2))
-        for each in hit:
-            each.update(health="OK", codes=[], resets=each["resets"] + 1)
-        save()
+        reset(chip)
 
 
 def main():

@@ -14,6 +14,7 @@ class ToolError(HardwareError):
 
     def __init__(self, command: str, status: int, output: str) -> None:
         super().__init__(f"`{command}` failed with status {status}: {excerpt(output)}")
+        self.status = status
         self.output = output
 
 

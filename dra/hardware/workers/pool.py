@@ -24,7 +24,7 @@ class Limits:
 
     call: float = 10.0
     links: float = 30.0
-    reset: float = 150.0
+    reset: float = 600.0  # a server with many chips can take six minutes to boot them
     start: float = 20.0
     patience: float = 0.5  # behind one slow call, before another worker starts
     backlog: float = 3.0  # the same, for each worker, behind many calls that are each quick enough

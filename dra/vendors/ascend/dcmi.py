@@ -24,6 +24,7 @@ from dra.vendors.ascend import (
     hccn,
     limits,
     network,
+    resets,
     templates,
     topology,
 )
@@ -37,7 +38,6 @@ _INTERNAL_ERROR = -8005
 _VDIE = 1
 _IN_BAND = 1
 _FULLY_BOOTED = 16
-_LISTS_PROCESSES_SINCE = (26, 0)
 # Bad parameter, not permitted, bad device id, a file, an upgrade, and in use.
 _RESET_REFUSALS = (-8001, -8002, -8007, FILE_FAILED, -8017, -8020)
 _TOPOLOGY = {3: topology.HCCS, 7: topology.HCCS, 6: topology.SIO}
@@ -47,7 +47,7 @@ class DcmiBackend(Backend):
     """This backend reads and changes Ascend chips through libdcmi."""
 
     name = "dcmi"
-    boot_seconds = 90.0
+    boot_seconds = resets.BOOT_SECONDS
     boot_poll_seconds = 1.0
 
     def __init__(self, options: HardwareOptions) -> None:
@@ -236,12 +236,15 @@ class DcmiBackend(Backend):
                 for card in {place.card_id for place in waiting}:
                     dies.check_whole_card(self._cards.slots(card), "reset")
             chip_id = 0 if device.series == "310P" else device.chip_id  # a 300I Duo accepts only its first
-            obstacles = self._reset_obstacles(device, everyone)
+            checks_first = resets.checks_the_node_first(device, self._options.host_root)
+            obstacles = self._reset_obstacles(device, everyone) if checks_first else {}
         try:
             self._library.call("set_device_reset", device.card_id, chip_id, _IN_BAND, changes=True)
         except DcmiError as error:
             if error.code in obstacles:
                 raise NotAttemptedError(f"{error}, because {obstacles[error.code]}") from error
+            if checks_first and error.code > 0:  # only that step passes on the kernel layer's own code
+                raise NotAttemptedError(f"{error}, because the HCCS state cannot be read") from error
             if error.code in _RESET_REFUSALS:
                 raise NotAttemptedError(str(error)) from error
             raise
@@ -254,13 +257,8 @@ class DcmiBackend(Backend):
             waiting = [place for place in waiting if not self._has_booted(place)]
 
     def _reset_obstacles(self, device: Device, everyone: Sequence[Address]) -> dict[int, str]:
-        """Find what will stop libdcmi before it resets anything, by the error code that it will then give.
-
-        It first lists the processes of every chip of the node. Older drivers are not known to do so.
-        """
+        """Find what will stop libdcmi before it resets anything, by the error code that it will then give."""
         found: dict[int, str] = {}
-        if device.series == "310P" or chips.driver_is_older(device, _LISTS_PROCESSES_SINCE):
-            return found
         for place in filter(chips.has_physical_id, everyone):
             chip = Chip(self._library, place.card_id, place.chip_id)
             try:
@@ -269,8 +267,16 @@ class DcmiBackend(Backend):
                 if isinstance(error, DcmiError):
                     found.setdefault(error.code, f"the processes of {place.name} cannot be listed")
         if device.series == "910C":
-            for card in (self._partner_cards(device) or set()).difference(self._cards.ids()):
-                found.setdefault(_INTERNAL_ERROR, f"the driver could not set up the partner card {card}")
+            try:
+                partner = self._living_chip(device).number("get_netdev_brother_device")
+            except HardwareError as error:
+                if isinstance(error, DcmiError):
+                    found.setdefault(error.code, "the partner card cannot be found")
+            else:
+                if partner not in (-1, *self._cards.ids()):
+                    found.setdefault(
+                        _INTERNAL_ERROR, f"the driver could not set up the partner card {partner}"
+                    )
         return found
 
     def _has_booted(self, place: Address) -> bool:

@@ -17,14 +17,17 @@ _TIMED_OUT = (-8006, -8011)
 _BUSY = -8013  # the header calls it "not supported in a container", but the kernel's EBUSY becomes it too
 _BUSY_PAUSES = (0.01, 0.04)  # short, because one reading makes about twenty calls
 FILE_FAILED = -8014
+RESET_FILE_FIX = (
+    "libdcmi cannot open custom_process.cfg for writing; "
+    "link /host-etc/custom_process.cfg to /dev/null in this container, as our image does"
+)
 _FILE_FIXES = {
     **dict.fromkeys(
         ("create_vdevice", "set_destroy_vdevice"),
         "libdcmi cannot read or write /etc/vnpu.cfg; "
         "give this container one that says `vnpu_config_recover:disable`, as our image does",
     ),
-    "set_device_reset": "libdcmi cannot open custom_process.cfg for writing; "
-    "link /host-etc/custom_process.cfg to /dev/null in this container, as our image does",
+    "set_device_reset": RESET_FILE_FIX,
 }
 _MEANINGS = {
     -8001: "bad parameter",

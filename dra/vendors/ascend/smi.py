@@ -22,6 +22,7 @@ from dra.vendors.ascend import (
     network,
     smi_ids,
     smi_info,
+    smi_reset,
     smi_text,
     templates,
     topology,
@@ -29,7 +30,6 @@ from dra.vendors.ascend import (
 from dra.vendors.ascend.smi_tool import NpuSmi
 
 _CHANGE_SECONDS = 9.0
-_RESET_SECONDS = 140.0
 
 
 class SmiBackend(Backend):
@@ -322,20 +322,12 @@ class SmiBackend(Backend):
         )
 
     def reset(self, device: Device) -> None:
-        """The tool waits for the boot. Its second question means that other chips will be hit too."""
         with before_the_chip():
             chips.check_reset_group(device)
             for slots in self._die_slots().values() if device.series == "910C" else ():
                 dies.check_whole_card(slots, "reset")
         self._unread = {}
-        self._tool.change(
-            "reset",
-            device.card_id,
-            0 if device.series == "310P" else device.chip_id,
-            *("-m", 1),  # in-band
-            seconds=_RESET_SECONDS,
-            confirmations=min(len(device.reset_group), 2),
-        )
+        smi_reset.reset(self._tool, device, self._addresses, self._options.host_root)
         self._hung_at = -math.inf
 
 

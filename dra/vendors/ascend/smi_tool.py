@@ -22,6 +22,12 @@ _REFUSALS = {
     "User aborts": NotAttemptedError,
 }
 _REFUSAL = re.compile(rf"^(?!\s*(?:\||Error Information|:)).*({'|'.join(_REFUSALS)})", re.MULTILINE)
+# A failed change prints the same words for every cause. Its exit status is the low byte of an error code.
+BAD_PARAMETER = 215
+_REFUSED_CHANGES: dict[int, tuple[type[NotAttemptedError], str]] = {
+    214: (NotAttemptedError, "it needs root in a privileged container, on a physical machine"),
+    203: (BusyError, "a container holds the chip"),
+}
 
 
 class TemplateListing(NamedTuple):
@@ -59,7 +65,13 @@ class NpuSmi:
         self, subject: str, card: int, chip: int, *more: object, seconds: float, confirmations: int = 0
     ) -> None:
         arguments = ("set", "-t", subject, "-i", card, "-c", chip, *more)
-        output = self.run(*arguments, seconds=seconds, typed="y\n" * confirmations)
+        try:
+            output = self.run(*arguments, seconds=seconds, typed="y\n" * confirmations)
+        except commands.ToolError as error:
+            if error.status not in _REFUSED_CHANGES:
+                raise
+            kind, cause = _REFUSED_CHANGES[error.status]
+            raise kind(f"{error}; {cause}") from error
         if smi_text.fields(output).get("Status") != "OK":
             raise HardwareError(f"`npu-smi set -t {subject}` did not succeed: {commands.excerpt(output)}")
 

@@ -2,11 +2,13 @@
 
 import os
 import threading
+import types
 
 import pytest
 
+from dra.hardware.workers.pool import Limits
 from dra.util.errors import BusyError, HardwareError, NotAttemptedError
-from dra.vendors.ascend import flag_change
+from dra.vendors.ascend import flag_change, resets, smi_reset
 from dra.vendors.ascend.dcmi import DcmiBackend
 from dra.vendors.registry import hardware_client
 from tests.support import dcmi, hosts, npu_smi
@@ -66,7 +68,7 @@ async def test_a_reset_stopped_by_the_hosts_read_only_file_was_not_attempted(hos
 @pytest.mark.parametrize(
     ("function", "code", "attempted"),
     [
-        *(("set_device_reset", code, False) for code in (-8002, -8013, -8020, -8255)),
+        *(("set_device_reset", code, False) for code in (-8002, -8013, -8020, -8255, 7)),
         *(("set_device_reset", code, True) for code in (-8005, -8006, -8015)),
         *(("get_device_resource_info", code, False) for code in (-8005, -8006, -8013)),
         ("get_card_list", -8005, False),
@@ -87,6 +89,80 @@ def test_a_reset_without_the_partner_card_was_not_attempted(tmp_path):
         host.set(die, dead=1)
     with pytest.raises(NotAttemptedError, match="partner card 5"):
         DcmiBackend(host.options).reset(device)
+
+
+def test_a_reset_that_cannot_find_the_partner_card_was_not_attempted(tmp_path):
+    host = dcmi.Host(tmp_path, "910C", 4)
+    backend, devices = discover(host)
+    host.fail("get_netdev_brother_device", -8009)
+    with pytest.raises(NotAttemptedError, match="partner card cannot be found"):
+        backend.reset(devices[0])
+
+
+@pytest.mark.parametrize("has_file", [True, False])
+def test_an_older_driver_is_known_to_list_processes_by_its_file(host, has_file):
+    host.node.driver_version = b"25.5.0"
+    if not has_file:
+        (host.root / "etc/custom_process.cfg").unlink()
+    backend, (device, _) = discover(host)
+    host.fail("get_device_resource_info", chip=1)
+    with pytest.raises(HardwareError, match="-8005") as caught:
+        backend.reset(device)
+    assert isinstance(caught.value, NotAttemptedError) is has_file
+
+
+def test_a_reset_may_take_the_six_minutes_that_npu_smi_announces(host, monkeypatch):
+    slept = []
+    clock = types.SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept))
+    monkeypatch.setattr("dra.vendors.ascend.dcmi.time", clock)
+    host.set(1, boot_polls=355)
+    backend, (device, _) = discover(host)
+    backend.boot_poll_seconds = 1
+    backend.reset(device)
+    assert sum(slept) == 356
+    assert resets.BOOT_SECONDS < smi_reset.SECONDS < Limits().reset
+
+
+@pytest.mark.parametrize(
+    ("node", "other_chip", "cause"),
+    [
+        ({"read_only_process_file": True}, {}, "link /host-etc/custom_process.cfg"),
+        ({}, {"held": True}, "in use"),
+        ({}, {"process_error": -5}, "processes of npu-6 cannot be listed"),
+        ({"board": "0x33"}, {"process_error": -5}, "status 211.*processes of npu-6 cannot be listed"),
+        ({}, {"processes": [(7, "train", 100)]}, "npu-6 runs a process"),
+    ],
+)
+def test_a_reset_that_npu_smi_refuses_was_not_attempted(tmp_path, node, other_chip, cause):
+    host = npu_smi.Host(tmp_path)
+    with host.edit() as state:
+        state.update(node)
+    backend, (device, _) = test_npu_smi.discover(host)
+    host.set(6, **other_chip)
+    with pytest.raises(NotAttemptedError, match=cause):
+        backend.reset(device)
+    assert host.chip(4)["resets"] == 0
+
+
+def test_npu_smi_resets_no_chip_that_only_looks_idle_in_its_table(tmp_path):
+    host = npu_smi.Host(tmp_path, "310P3")
+    backend, (device, _) = test_npu_smi.discover(host)
+    host.set(4, processes=[(7, "serve", 100)], process_error=-5)
+    assert backend.read(device).processes == ()
+    with pytest.raises(NotAttemptedError, match="processes of npu-4 cannot be listed"):
+        backend.reset(device)
+    assert host.chip(4)["resets"] == 0
+
+
+def test_npu_smis_exit_status_says_whether_a_reset_reached_the_chip(tmp_path):
+    host = npu_smi.Host(tmp_path)
+    backend, (device, _) = test_npu_smi.discover(host)
+    host.reply("npu-smi info -t proc-mem", "Error parameter of -t", 215)
+    for status, attempted in {211: True, 201: True, 214: False, 7: False}.items():
+        host.reply("npu-smi set -t reset", "\tStatus : Fail\n\tMessage : Failed to reset server", status)
+        with pytest.raises(HardwareError, match=f"status {status}") as caught:
+            backend.reset(device)
+        assert isinstance(caught.value, NotAttemptedError) is not attempted
 
 
 def test_a_busy_chip_is_asked_again_and_counted_if_it_stays_busy(host):
