@@ -1,11 +1,13 @@
 """Reads the cluster's nodes and devices, and works out what allocated claims take of them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dra.kube import features
 from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json
+from dra.kube.objects import devicetaintrule
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.kube.objects.meta import full_name
 from dra.kube.objects.resourceclaim import allocation_results, reserved_pods
 from dra.kube.objects.resourceslice import SliceDevice, newest_generation
@@ -30,7 +32,9 @@ def holder_name(claim: Json) -> str:
     return f"pod {namespace}/{'+'.join(pods)}" if pods else f"claim {full_name(claim)}"
 
 
-def index_devices(slices: Iterable[Json], claims: Iterable[Json]) -> DeviceIndex:
+def index_devices(
+    slices: Iterable[Json], claims: Iterable[Json], rules: Sequence[DeviceTaintRule] = ()
+) -> DeviceIndex:
     pools: dict[tuple[str, str], list[Json]] = defaultdict(list)
     for each in slices:
         pools[each["spec"]["driver"], each["spec"]["pool"]["name"]].append(each["spec"])
@@ -47,6 +51,8 @@ def index_devices(slices: Iterable[Json], claims: Iterable[Json]) -> DeviceIndex
             devices.drivers[node].add(driver)
             if not is_complete:
                 devices.incomplete.add(node)
+    for key, entry in by_id.items() if rules else ():
+        entry.rules = [rule for rule in rules if rule.may_block(*key)]
     for claim in claims:
         _charge(claim, by_id)
     return devices
@@ -89,6 +95,19 @@ async def read_classes(access: Access) -> dict[str, Json] | None:
         return None
 
 
+async def read_taint_rules(access: Access) -> list[DeviceTaintRule]:
+    """Returns none if the server has no such resource, or if the user may not list it."""
+    for path in devicetaintrule.PATHS:
+        try:
+            found = await access.items_if_allowed(path, "DeviceTaintRules")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        else:
+            return list(map(devicetaintrule.parse, found or ()))
+    return []
+
+
 async def read_snapshot(
     access: Access, namespace: str, classes: dict[str, Json], *, with_devices: bool, with_pods: bool
 ) -> ClusterSnapshot:
@@ -107,7 +126,7 @@ async def read_snapshot(
     partial = claims is None or nodes is None or pods is None
     if claims is None:
         claims = await access.client.items(f"{RESOURCE_API}/namespaces/{namespace}/resourceclaims")
-    devices = index_devices(slices, claims)
+    devices = index_devices(slices, claims, await read_taint_rules(access) if with_devices else ())
     if nodes is None and (with_pods or not devices.drivers):
         raise ApiError("cannot tell without the right to list nodes", 403)
     by_node = defaultdict(list)

@@ -134,7 +134,7 @@ def _candidates(request: DeviceRequest, judged: Judged) -> list[SliceDevice]:
         device
         for device, each in judged[request].items()
         if (not isinstance(each, Refusal) or each.cause in sizes)
-        and not (device.is_placeholder or device.taken or device.spec.get("taints"))
+        and not (device.is_placeholder or device.taken or device.spec.get("taints") or device.rules)
     ]
 
 

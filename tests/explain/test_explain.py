@@ -146,6 +146,20 @@ async def test_a_toleration_opens_a_tainted_chip(api):
     assert (await api.explain(whole(tolerations=[{"operator": "Exists"}]))).verdict == "fits"
 
 
+async def test_a_device_taint_rule_is_named_unless_it_is_tolerated_or_cannot_be_evaluated(api):
+    api.node("a", SharingMode())
+    spec = {"deviceSelector": {"pool": "a"}, "taint": {"key": "k", "effect": "NoSchedule"}}
+    api.objects["devicetaintrules"] = [{"metadata": {"name": "repair"}, "spec": spec}]
+    blocked = await api.explain(whole())
+    assert (blocked.verdict, "DeviceTaintRule repair" in blocked.nodes[0].findings[0].message) == (
+        "blocked",
+        True,
+    )
+    assert (await api.explain(whole(tolerations=[{"key": "k", "operator": "Exists"}]))).verdict == "fits"
+    spec["deviceSelector"]["deviceClassName"] = "any"
+    assert (await api.explain(whole())).verdict == "cannot-tell"
+
+
 @pytest.mark.parametrize(
     ("hold", "advice"),
     [

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Protocol
 
 from dra.kube.client import RESOURCE_API, Json
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.kube.quantity import quantity
 from dra.model.allocations import (
     AI_CORE_CAPACITY,
@@ -59,6 +60,7 @@ class SliceDevice:
     taken: bool = False  # held whole
     used: Counter[str] = field(default_factory=Counter)
     holders: list[str] = field(default_factory=list)
+    rules: list[DeviceTaintRule] = field(default_factory=list)  # those that may keep pods off it
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dra.kube.client import Json
+from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.kube.objects.resourceslice import SliceDevice
 from dra.kube.quantity import LARGEST, quantity
 from dra.model import allocations
@@ -165,8 +166,18 @@ def judge(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Re
         return taken
     if taint := untolerated(device.spec.get("taints", ()), request.spec.get("tolerations", ())):
         return Refusal(Cause.TAINT, taint)
+    rules = [rule for rule in device.rules if _rule_blocks(rule, request)]
+    if rule := next((rule for rule in rules if not rule.has_expressions), None):
+        return Refusal(Cause.TAINT, f"{rule.taint} by DeviceTaintRule {rule.name}")
     if in_use:
         return Refusal(Cause.IN_USE)
+    if rules:
+        return Refusal(Cause.UNKNOWN, f"DeviceTaintRule {rules[0].name} selects by class or CEL")
     if device.spec.get("consumesCounters"):
         return Refusal(Cause.UNKNOWN, "shared counters of partitionable devices are not modelled")
     return taken
+
+
+def _rule_blocks(rule: DeviceTaintRule, request: DeviceRequest) -> bool:
+    taint = {"key": rule.key, "value": rule.value, "effect": rule.effect}
+    return untolerated([taint], request.spec.get("tolerations", ())) is not None

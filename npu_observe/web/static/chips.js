@@ -94,6 +94,7 @@ function tenant(held) {
 function verdict(chip) {
   if (chip.healthy === false) return ["unhealthy", "bad"];
   if (!chip.fresh) return ["no readings", "warn"];
+  if (chip.cordon) return ["cordoned", "warn"];
   if (chip.schedulable === false) return ["withheld", "warn"];
   return chip.healthy ? ["healthy", "good"] : ["health unknown", "warn"];
 }
@@ -101,7 +102,8 @@ function verdict(chip) {
 function card(chip, tenants, history, now) {
   const [word, tone] = verdict(chip);
   const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
-  const reasons = new Set([chip.health_reason, chip.withheld_reason, stale].filter((text) => text && text !== word));
+  const cordon = chip.cordon && `cordoned by ${chip.cordon.by || "an unknown user"}: ${chip.cordon.reason || "no reason was given"}`;
+  const reasons = new Set([chip.health_reason, chip.withheld_reason, cordon, stale].filter((text) => text && text !== word));
   const vacant = chip.tenants.length ? "No tenant matches" : chip.core_allocated_ratio == null ? UNSEEN : "No claims";
   const facts = [
     chip.model,
