@@ -117,7 +117,7 @@ async def test_an_eviction_and_the_reset_after_it_are_traced_and_counted(core, r
     claim = await core.hold("train", 0)
     core.run(claim)
     root = await span(receiver, "npu.allocation")
-    core.simulate(chips={"0": {"health": "critical", "faultCodes": ["80E18402"], "resetCures": True}})
+    core.simulate(chips={"0": {"health": "critical", "faultCodes": ["80E18005"], "resetCures": True}})
     eviction = await span(receiver, "npu.evict")
     assert (eviction.error, eviction.parent_id, eviction.attributes["k8s.pod.name"]) == (None, None, "train")
     assert [(link["trace_id"], link["span_id"]) for link in eviction.links] == [(root.trace_id, root.span_id)]
