@@ -28,6 +28,7 @@ class Allocator:
         self._context = context
         self._store = context.store
         self._cdi = context.cdi
+        self._groups = context.groups
         self._preparer = preparer
         self._claims = Locks()
         self._cards = Locks()
@@ -53,6 +54,7 @@ class Allocator:
                 with self._outcome(allocation):
                     await self._reserve(allocation, operation)
                     try:
+                        self._make_group_files(allocation.claim, allocation)
                         return await self._build(uid, operation, is_stored=False)
                     except Exception:
                         await self._release_or_defer(uid, step)
@@ -147,7 +149,12 @@ class Allocator:
             if record.pending:
                 device = self._context.device(record.claim.shares[record.pending.share].device)
                 await self._preparer.partitions(device, operation.work)
+            self._make_group_files(record.claim, allocation)
             return await self._build(record.uid, operation, is_stored=True)
+
+    def _make_group_files(self, claim: Claim, allocation: Allocation | None) -> None:
+        if self._groups:
+            self._groups.prepare(claim, allocation.pods if allocation else ())
 
     async def _build(self, uid: str, operation: Operation, *, is_stored: bool) -> list[PreparedDevice]:
         step, record = operation.work, self._store.records[uid]
@@ -174,9 +181,10 @@ class Allocator:
     ) -> list[PreparedDevice]:
         shares, common = record.claim.shares, self._context.devices.host_files.common
         with step.step("cdi.write"):
+            group = self._groups.edits(record.claim) if self._groups else ContainerEdits()
             edits = [
                 self._preparer.share_edits(record, share)
-                + (ContainerEdits() if share.admin else extra[share.device])
+                + (ContainerEdits() if share.admin else extra[share.device] + group)
                 for share in shares
             ]
             ids = self._cdi.write(record, common, edits)
@@ -218,6 +226,8 @@ class Allocator:
         with step.step("cdi.remove") if step else contextlib.nullcontext():
             self._cdi.remove(uid)
         self._preparer.remove_files(uid)
+        if self._groups:
+            self._groups.remove(uid)
 
 
 def _all_use_whole_claim(allocation: Allocation) -> bool:

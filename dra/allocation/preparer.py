@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dra.allocation.cdi import CdiFiles
+from dra.allocation.group_files import GroupFiles
 from dra.allocation.records import Record
 from dra.allocation.store import ClaimStore
 from dra.hardware.vendor import HostFiles, Vendor
@@ -42,6 +43,7 @@ class AllocationContext:
     store: ClaimStore
     cdi: CdiFiles
     report: Reporter
+    groups: GroupFiles | None = None
     # Hears how each prepare of these chips ended, unless the claim itself was at fault.
     on_outcome: Callable[[Sequence[str], HardwareError | OSError | None], None] = lambda *_: None
 

@@ -58,6 +58,8 @@ class Vendor(ABC):
 
     driver_name: ClassVar[str]
     resource_domain: ClassVar[str]  # of its extended resources
+    # Where the vendor's own tools mount a group's rank table. Without one, its pods get no table.
+    rank_table_directory: ClassVar[str | None] = None
 
     def __init__(self, host: Host) -> None:
         self.host = host

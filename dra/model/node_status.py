@@ -69,6 +69,11 @@ class DeviceStatus:
     schedulable: bool | None = None
     cordoned: bool = False
     reset_group: tuple[str, ...] = ()
+    physical_id: int | None = None  # with the next four, what a rank table and placement need
+    device_ip: str | None = None
+    super_pod_id: int | None = None
+    super_device_id: int | None = None
+    switch_id: str | None = None
     holders: tuple[DeviceHolder, ...] = ()
     holders_known: bool = False  # whether `holders` is complete
 

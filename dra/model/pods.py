@@ -22,6 +22,7 @@ class Container:
     restarted: bool = False
     started_at: float | None = None  # of the current or last run
     finished_at: float | None = None  # None unless it is terminated now
+    user: int | None = None  # runAsUser; None leaves it to the image
     claims: tuple[ClaimUse, ...] = ()
     resources: tuple[tuple[str, int], ...] = ()  # extended resources that no DRA claim serves, with counts
 
@@ -51,6 +52,8 @@ class Pod:
     claims: tuple[str, ...] = ()  # names of its ResourceClaims
     job: str | None = None
     owner: Owner | None = None
+    group: str | None = None  # the name of its NpuGroup
+    fs_group: int | None = None
     traceparent: str | None = None  # the annotation, unchecked
     annotations: tuple[tuple[str, str], ...] = ()  # only those in the domains of its extended resources
 

@@ -95,6 +95,11 @@ def _device(
         schedulable=chip.schedulable,
         cordoned=chip.cordon is not None,
         reset_group=device.reset_group,
+        physical_id=device.physical_id,
+        device_ip=device.device_ip,
+        super_pod_id=device.super_pod_id,
+        super_device_id=device.super_device_id,
+        switch_id=device.switch_id,
         holders=tuple(sorted(holders)),
         holders_known=holders_known,
     )

@@ -8,7 +8,9 @@ PARTIAL_SUFFIX = ".partial"
 _PROBE_BYTES = 64 * 1024  # more than the files of one claim
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: int = 0o644) -> None:
+def write_atomically(
+    path: Path, data: bytes, *, durable: bool = False, mode: int = 0o644, owner: tuple[int, int] | None = None
+) -> None:
     """Replace `path`, making its directory if needed. A durable write also survives a power cut."""
     partial = f"{path}{PARTIAL_SUFFIX}"
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
@@ -22,6 +24,8 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False, mode: in
     try:
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)  # whatever the umask: containers read these as any user
+            if owner:
+                os.fchown(descriptor, *owner)
             file.write(data)
             if durable:
                 file.flush()

@@ -1,6 +1,7 @@
 """The chips' addresses, super pod and switch, as slice attributes and node labels."""
 
 from dra.hardware.backend import HardwareOptions
+from dra.kube.objects import npunode
 from dra.policy.network_labels import SUPER_POD_LABEL, SWITCH_LABEL
 from dra.vendors.simulated.backend import SimulatedBackend
 from tests.support.node_harness import eventually
@@ -25,6 +26,19 @@ async def test_a_scenario_sets_the_attributes_and_labels(start):
     names = ("deviceIP", "superPodID", "superDeviceID", "switchID")
     assert [attribute(core, 7, name) for name in names] == ["10.0.0.8", 0, 38600711, "leaf-1"]
     assert attribute(core, 0, "deviceIP") is None
+
+    def in_status():
+        found = core.api.objects["npunodes"].get(("", core.name))
+        chip = found and npunode.parse(found).status.device("npu-7")
+        return chip and (
+            chip.physical_id,
+            chip.device_ip,
+            chip.super_pod_id,
+            chip.super_device_id,
+            chip.switch_id,
+        )
+
+    await eventually(lambda: in_status() == (7, "10.0.0.8", 0, 38600711, "leaf-1"))
     wanted = {SWITCH_LABEL: "leaf-1", SUPER_POD_LABEL: "0", "huawei.com/topotree.superpodid": "0"}
     assert wanted.items() <= labels(core).items()
 

@@ -153,6 +153,9 @@ class Site:
 
     def traces_left(self):
         """Everything that claims have left on the node."""
-        places = [self.cdi_dir, *(self.state_dir / each for each in ("checkpoint", "claims", "shm", "tmpfs"))]
+        places = [
+            self.cdi_dir,
+            *(self.state_dir / each for each in ("checkpoint", "claims", "groups", "shm", "tmpfs")),
+        ]
         files = [str(path.relative_to(self.root)) for place in places for path in place.glob("*")]
         return [*files, *simulation.vnpus(self.state_dir).items(), *simulation.shared(self.state_dir)]

@@ -1,6 +1,8 @@
 """Finds the pod and the container that a host process belongs to."""
 
+import contextlib
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,3 +49,16 @@ def attribute(process: Process, proc: Path) -> Process:
     except OSError:  # it has ended
         return process
     return replace(process, pod_uid=pod_uid, container_id=container_id)
+
+
+def container_users(proc: Path, container_ids: Collection[str]) -> dict[str, tuple[int, int]]:
+    """Return the user and group of each container's first process. One that is not found is left out."""
+    found: dict[str, tuple[int, int]] = {}
+    for pid in sorted(int(entry.name) for entry in proc.glob("[0-9]*") if entry.name.isdecimal()):
+        container_id = attribute(Process(pid, 0), proc).container_id
+        if container_id in container_ids and container_id and container_id not in found:
+            with contextlib.suppress(OSError, ValueError):
+                status = (proc / str(pid) / "status").read_text(errors="replace")
+                user, group = re.findall(r"^[UG]id:\s+(\d+)", status, re.MULTILINE)
+                found[container_id] = int(user), int(group)
+    return found

@@ -245,6 +245,11 @@ def _parse_device(found: Json) -> DeviceStatus:
         schedulable=found.get("schedulable"),
         cordoned=found.get("cordoned", False),
         reset_group=tuple(found.get("resetGroup", ())),
+        physical_id=found.get("physicalID"),
+        device_ip=found.get("deviceIP"),
+        super_pod_id=found.get("superPodID"),
+        super_device_id=found.get("superDeviceID"),
+        switch_id=found.get("switchID"),
         holders=tuple(DeviceHolder(*(each.get(k, "") for k in keys)) for each in found.get("holders", ())),
         holders_known=found.get("holdersKnown", False),
     )
@@ -264,6 +269,11 @@ def _device(device: DeviceStatus) -> Json:
         schedulable=device.schedulable,
         cordoned=device.cordoned,
         resetGroup=list(device.reset_group),
+        physicalID=device.physical_id,
+        deviceIP=device.device_ip,
+        superPodID=device.super_pod_id,
+        superDeviceID=device.super_device_id,
+        switchID=device.switch_id,
         holders=[
             _present(namespace=each.namespace, claim=each.claim, pod=each.pod, podUID=each.pod_uid)
             for each in device.holders

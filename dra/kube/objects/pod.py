@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dra.kube.client import CORE_API, Json, object_path
 from dra.kube.objects.meta import condition, reading, timestamp
+from dra.kube.objects.npugroup import group_name
 from dra.kube.quantity import quantity
 from dra.model.pods import ClaimUse, Container, Owner, Pod
 
@@ -69,6 +70,8 @@ def _pod(pod: Json) -> Pod:
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),
         owner=_owner(metadata),
+        group=group_name(pod),
+        fs_group=spec.get("securityContext", {}).get("fsGroup"),
         traceparent=annotations.get("traceparent", "")[:256] or None,
         annotations=_device_annotations(annotations, containers),
     )
@@ -118,6 +121,9 @@ def _containers(spec: Json, status: Json, names: dict[str, str]) -> Iterator[Con
                 restarted=reported.get("restartCount", 0) > 0,
                 started_at=started_at or None,  # one that failed to start reports the epoch
                 finished_at=timestamp(state.get("terminated", {}).get("finishedAt")) or None,
+                user=(spec.get("securityContext", {}) | container.get("securityContext", {})).get(
+                    "runAsUser"
+                ),
                 claims=tuple(uses),
                 resources=_plugin_resources(container, extended),
             )

@@ -6,19 +6,23 @@ from pathlib import Path
 
 from dra.allocation.allocator import Allocator
 from dra.allocation.cdi import CdiFiles
+from dra.allocation.group_files import GroupFiles
 from dra.allocation.preparer import AllocationContext
+from dra.hardware.host import cgroups
 from dra.hardware.vendor import Host
 from dra.kube.client import Client
 from dra.model.allocations import AllocatableDevice
 from dra.model.claims import Claim
 from dra.model.conditions import ConditionType
 from dra.model.devices import Device
+from dra.model.pods import Pod
 from dra.node import locks
 from dra.node.context import NodeContext
 from dra.node.controllers.claim_gc import ClaimCollector
 from dra.node.controllers.claim_repair import ClaimRepair
 from dra.node.controllers.eviction import EvictionController
 from dra.node.controllers.prepare_failures import PrepareFailureController
+from dra.node.controllers.rank_tables import RankTableController
 from dra.node.controllers.requested_reset import RequestedResetController
 from dra.node.controllers.reset import ResetController
 from dra.node.drivers.base import Driver
@@ -35,6 +39,13 @@ class AllocatingDriver(Driver, ABC):
         super().__init__(node, spec, host, client)
         self._cdi = CdiFiles(node.options.cdi_dir, self.devices.vendor.driver_name)
         self._failures = PrepareFailureController(node, self.devices)
+        groups = self._rank_tables = None
+        if self.informers and (vendor_path := self.devices.vendor.rank_table_directory):
+            groups, proc = (
+                GroupFiles(node.options.state_dir / "groups", vendor_path),
+                cgroups.proc_directory(host.root),
+            )
+            self._rank_tables = RankTableController(node, self.informers, groups, self.pods_of, proc)
         context = AllocationContext(
             options=node.options,
             clock=node.clock,
@@ -43,6 +54,7 @@ class AllocatingDriver(Driver, ABC):
             store=node.store,
             cdi=self._cdi,
             report=node.report,
+            groups=groups,
             on_outcome=self._failures.note,
         )
         self._preparer = spec.preparer(context)
@@ -75,6 +87,8 @@ class AllocatingDriver(Driver, ABC):
             tasks.repeat(
                 "repairing claims", ClaimRepair(node, self.allocator, informers).sweep, options.interval
             )
+        if self._rank_tables:
+            tasks.keep_running("writing rank tables", self._rank_tables.run())
         if informers and options.label_node:
             tasks.keep_running("labelling the node", informers.node.keep_labels())
         if informers and options.evict_from_failed:
@@ -116,6 +130,15 @@ class AllocatingDriver(Driver, ABC):
         super().refresh()
         if self.informers and (devices := list(self.devices.by_name.values())):
             self.informers.node.want_labels(self.devices.vendor.node_labels(devices))
+
+    def reconcile(self) -> None:
+        if self._rank_tables:
+            self._rank_tables.wake()
+
+    def _pod_changed(self, pod: Pod) -> None:
+        super()._pod_changed(pod)
+        if self._rank_tables:
+            self._rank_tables.wake()
 
     def close(self) -> None:
         if self._lock is not None:

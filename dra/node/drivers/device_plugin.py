@@ -63,6 +63,7 @@ class DevicePluginDriver(AllocatingDriver):
             await plugin.stop()
 
     def reconcile(self) -> None:
+        super().reconcile()
         offers = self.devices.publish()
         by_name = {offer.device.name: offer for offer in offers}
         listed: defaultdict[str, list[PluginDevice]] = defaultdict(list)

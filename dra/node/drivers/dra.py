@@ -111,6 +111,7 @@ class DraDriver(AllocatingDriver):
         self.node.conditions.set(ConditionType.SHARING_SUPPORTED, message)
 
     def reconcile(self) -> None:
+        super().reconcile()
         health, reading = self.node.health.of, self.node.sampler.reading
         self._plugin.show_health(
             {

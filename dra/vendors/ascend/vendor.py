@@ -36,6 +36,7 @@ class Ascend(Vendor):
 
     driver_name = "npu.huawei.com"
     resource_domain = "huawei.com"
+    rank_table_directory = "/user/serverid/devindex/config"
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         attributes = {

@@ -231,8 +231,8 @@ spec:
             readOnlyRootFilesystem: true
             {{- if .simulated }}
             allowPrivilegeEscalation: false
-            # To see which containers hold simulated chips.
-            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH]}
+            # To see which containers hold simulated chips, and to give a rank table to its pod's user.
+            capabilities: {drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH, CHOWN]}
             seccompProfile: {type: RuntimeDefault}
             {{- else }}
             privileged: true # the kernel driver lets no other container open a chip that a tenant holds

@@ -149,6 +149,11 @@ spec:
                       schedulable: {type: boolean, description: Absent while it is unknown.}
                       cordoned: {type: boolean}
                       resetGroup: {type: array, items: {type: string}, description: Every chip that a reset of this one hits. Absent if it cannot be reset.}
+                      physicalID: {type: integer}
+                      deviceIP: {type: string, description: The address of the chip's RoCE port.}
+                      superPodID: {type: integer, format: int64}
+                      superDeviceID: {type: integer, format: int64, description: The SDID.}
+                      switchID: {type: string, description: The leaf switch that the chip was last linked to.}
                       holdersKnown: {type: boolean, description: Whether `holders` is complete.}
                       holders:
                         type: array

@@ -43,6 +43,9 @@ rules:
   - apiGroups: [npu-observe.io]
     resources: [npunodes/status]
     verbs: [update]
+  - apiGroups: [npu-observe.io]
+    resources: [npugroups]
+    verbs: [list, watch]
   {{- end }}
   {{- if .Values.labelNodes }}
   - apiGroups: [""]
