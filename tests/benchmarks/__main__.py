@@ -18,7 +18,7 @@ from tests.benchmarks import api_load, footprint, machine, preparing, scraping, 
 from tests.benchmarks.apis import RealApi
 from tests.benchmarks.figures import NotMeasured, markdown
 from tests.benchmarks.lab import QUICK, Lab, Sizes
-from tests.support import cluster, real_node, tools
+from tests.support import chart, cluster, real_node, tools
 
 BENCHMARKS = {
     "footprint": footprint.footprint,
@@ -93,6 +93,7 @@ def main():
         kubeconfig = None
         if not args.stand_in_api:
             real = stack.enter_context(cluster.running(api_only=True))
+            real.apply(list(chart.of_kind(chart.render(), "CustomResourceDefinition").values()))
             stack.enter_context(real.network())
             kubeconfig, setting["API server"] = real.kubeconfig, real.api("GET", "/version")["gitVersion"]
         figures, failures = asyncio.run(measure(args, kubeconfig))

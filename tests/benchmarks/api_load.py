@@ -19,6 +19,7 @@ class Meter:
     async def start(self, lab):
         self.kubeconfig = lab.directory("meter") / "kubeconfig"
         self.requests, self.watches, self.bytes = [], 0, 0
+        self.counts_npunode = False  # how many claims share one write of its status depends on timing
         upstream = apis.session(lab.real_api.kubeconfig, timeout=aiohttp.ClientTimeout())
         self._upstream = await lab.enter_async_context(upstream)
         runner = web.ServerRunner(web.Server(self._forward, handler_cancellation=True), shutdown_timeout=0.1)
@@ -34,9 +35,10 @@ class Meter:
         self.kubeconfig.write_text(json.dumps(config))
 
     async def _forward(self, request):
+        is_status = "/npunodes" in request.path
         if "watch" in request.query:
             self.watches += 1
-        else:
+        elif self.counts_npunode or not is_status:
             self.requests.append(f"{request.method} {request.path}")
         options = {"data": await request.read(), "headers": {"Content-Type": request.content_type}}
         async with self._upstream.request(request.method, request.rel_url, **options) as answer:
@@ -44,7 +46,7 @@ class Meter:
             with contextlib.suppress(ConnectionError):
                 await response.prepare(request)
                 async for chunk in answer.content.iter_any():
-                    self.bytes += len(chunk)
+                    self.bytes += len(chunk) if self.counts_npunode or not is_status else 0
                     await response.write(chunk)
         return response
 
@@ -65,7 +67,7 @@ async def _metered_node(lab):
 
 
 async def _quiet(measure, node, meter, work):
-    began = time.monotonic()
+    began, meter.counts_npunode = time.monotonic(), True
     await work
     check(await node.probe("/readyz") and await node.shows_tenants(), "the daemon stopped working")
     requests, watches, kib = meter.take()
@@ -86,7 +88,10 @@ async def api_load(lab):
     measure = f"API requests as {count:,} pods and claims come to other nodes"
     crowded = await _quiet(measure, node, meter, each(elsewhere, range(count)))
     requests, _, kib = (await _metered_node(lab))[1].take()
-    start, before = f"to start and prepare {lab.sizes.few} claims among them", "before they came"
+    start, before = (
+        f"to start and prepare {lab.sizes.few} claims among them, besides the NpuNode",
+        "before they came",
+    )
     note = f"and {watches} watches"
     return [
         idle,

@@ -88,14 +88,20 @@ async def test_a_deleted_edited_or_doubled_slice_is_repaired(start):
 
 async def test_an_idle_node_and_a_restart_write_nothing_and_ask_only_about_this_node(start):
     core = await start({0: "soft"})
+    await eventually(lambda: core.npu_node().get("status"))
     await core.stop()
     core.requests.clear()
     await core.start()
-    await eventually(lambda: sum("watch" in query for _, _, query in core.requests) == 3)
+    await eventually(lambda: sum("watch" in query for _, _, query in core.requests) == 5)
     await asyncio.sleep(0.5)
     assert [request for request in core.requests if request[0] != "GET" and "dryRun" not in request[2]] == []
-    lists = [query for _, path, query in core.requests if path.endswith("s") and "dryRun" not in query]
-    assert all("node-1" in query["fieldSelector"] for query in lists)
+    lists = [
+        (path, query) for _, path, query in core.requests if path.endswith("s") and "dryRun" not in query
+    ]
+    unselected = {path for path, query in lists if "node-1" not in query.get("fieldSelector", "")}
+    assert unselected == {
+        "/apis/resource.k8s.io/v1/devicetaintrules"
+    }  # the server cannot select those by node
     core.requests.clear()
     await asyncio.sleep(0.5)
     assert core.requests == []
