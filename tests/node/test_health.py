@@ -4,6 +4,7 @@ import pytest
 
 from dra.kubelet import sockets
 from dra.kubelet.protos import health_pb2
+from dra.model.reports import Event
 from dra.node.controllers import reset
 from tests.support import simulation
 from tests.support.node_env import hard, soft
@@ -100,6 +101,8 @@ async def test_a_reset_waits_for_its_whole_group_and_withdraws_it_first(start, m
     refused.set()
     (operation,) = await eventually(lambda: core.operations("reset"))
     assert (operation.devices, operation.work.error) == (("npu-0", "npu-1"), None)
+    told = [each.device for each in core.reports if isinstance(each, Event) and each.reason == "DeviceReset"]
+    assert told == ["npu-0", "npu-1"]
     assert any(b'"resetting"' in line for _, _, line in core.api._history)
     await eventually(lambda: core.chip(0).healthy and not core.taint(0) and not core.taint(1))
     assert set(simulation.resets(core.state_dir)) == {"npu-0", "npu-1"}

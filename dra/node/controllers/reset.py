@@ -150,4 +150,5 @@ class ResetController:
         self._node.report(Operation(OperationKind.RESET, step, devices=device.reset_group))
         outcome = f"failed: {step.error}" if step.error else "is done"
         message = f"the reset of {', '.join(device.reset_group)} for {device.name} {outcome}"
-        self._node.report(Event("DeviceReset", message, warning=bool(step.error), device=device.name))
+        for name in device.reset_group:
+            self._node.report(Event("DeviceReset", message, warning=bool(step.error), device=name))
