@@ -1,6 +1,7 @@
 """Renders the chips' history as JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from dra.model.node import NodeState
 from npu_observe.history.entries import HistoryEntry
@@ -13,6 +14,11 @@ def known_devices(history: HistoryObserver, state: NodeState) -> list[str]:
     """The node's chips, then those that are gone but have a history."""
     names = [chip.device.name for chip in state.devices]
     return list(dict.fromkeys([*names, *(entry.device for entry in history.entries() if entry.device)]))
+
+
+def named_device(text: str, known: Sequence[str]) -> str | None:
+    """As for `cordon`, a number stands for the chip whose name ends in it."""
+    return next((name for name in known if text in (name, name.rpartition("-")[2])), None)
 
 
 def history_document(

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from dra.model.node import NodeState
 from npu_observe.api import allocations
-from npu_observe.api.history import history_document, known_devices
+from npu_observe.api.history import history_document, known_devices, named_device
 from npu_observe.api.node import node_document
 from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.history.observer import HistoryObserver
@@ -86,9 +86,9 @@ def routes(
         return _json(allocations.summary(found, tracer) | {"waterfalls": allocations.waterfalls(found)})
 
     async def entries(request: web.Request) -> web.Response:
-        device, now = request.query.get("device"), state()
-        if device is not None and device not in (known := known_devices(history, now)):
-            problem = f"no chip is named {device[:64]}; {now.name} has {', '.join(known) or 'none'}"
+        given, device, now = request.query.get("device"), None, state()
+        if given is not None and not (device := named_device(given, known := known_devices(history, now))):
+            problem = f"no chip is named {given[:64]}; {now.name} has {', '.join(known) or 'none'}"
             return _json({"error": problem}, 404)
         return _json(history_document(history, now, device, _limit(request)))
 

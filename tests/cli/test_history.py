@@ -30,9 +30,10 @@ def test_it_lists_what_happened_oldest_first_with_each_pod(history, node):
     ]
 
 
-def test_one_chip_as_json(history, node):
+@pytest.mark.parametrize("name", ["NPU-0", "0"])
+def test_one_chip_as_json(history, node, name):
     node.add_history()
-    evicted, failed = json.loads(history("NPU-0", "--json"))["entries"]
+    evicted, failed = json.loads(history(name, "--json"))["entries"]
     assert (evicted["kind"], failed["kind"]) == ("eviction", "fault")
     uid = node.claims["train"].pods[0].uid
     assert evicted["pods"] == [{"namespace": "team-a", "name": "train", "uid": uid, "owner": "Job/train"}]
