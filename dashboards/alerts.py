@@ -1,39 +1,12 @@
 """The alerts. Each has an entry in docs/runbook.md, and tests on both sides of its thresholds."""
 
-from dataclasses import dataclass
-
+from dashboards import link_alerts, maintenance_alerts
+from dashboards.alert_rule import CHIP_NAME, NODE_NAME, Alert
 from dashboards.queries import CHIP, HEALTHY, HOLDING, IDLE, duration_quantile, increase, one
 
 JOB = 'job="npu-observe"'
 
 
-@dataclass(frozen=True, slots=True)
-class Alert:
-    """One Prometheus alerting rule."""
-
-    name: str
-    severity: str  # "critical": act now; "warning": within a working day; "info": for the tenant
-    wait: str
-    expr: str
-    summary: str
-    description: str
-
-    def rule(self) -> dict[str, object]:
-        return {
-            "alert": self.name,
-            "expr": self.expr,
-            "for": self.wait,
-            "labels": {"severity": self.severity},
-            "annotations": {
-                "summary": self.summary,
-                "description": self.description,
-                "runbook": f"docs/runbook.md#{self.name.lower()}",
-            },
-        }
-
-
-_NODE = "{{ $labels.node }}"
-_CHIP = f"{{{{ $labels.device }}}} on {_NODE}"
 _CLAIM = "Claim {{ $labels.namespace }}/{{ $labels.claim }}"
 _CONTAINER = "Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }}"
 _PERCENT = "{{ $value | humanizePercentage }}"
@@ -78,7 +51,7 @@ ALERTS = (
         "2m",
         f"{HEALTHY} == 0",
         "An NPU is unhealthy.",
-        f"{_CHIP} is unhealthy. Pods on it:{_TENANTS}.",
+        f"{CHIP_NAME} is unhealthy. Pods on it:{_TENANTS}.",
     ),
     Alert(
         "NpuPodOnUnhealthyDevice",
@@ -86,16 +59,17 @@ ALERTS = (
         "2m",
         f"{one(f'{CHIP}, namespace, pod', 'npu_claim_pod_info')} and on ({CHIP}) npu_device_healthy == 0",
         "A pod holds an unhealthy NPU.",
-        f"Pod {{{{ $labels.namespace }}}}/{{{{ $labels.pod }}}} holds {_CHIP}, which is unhealthy.",
+        f"Pod {{{{ $labels.namespace }}}}/{{{{ $labels.pod }}}} holds {CHIP_NAME}, which is unhealthy.",
     ),
     Alert(
         "NpuDeviceWithheld",
         "warning",
         "30m",
         f"{one(CHIP, 'npu_device_schedulable')} == 0"
-        f" unless on ({CHIP}) (npu_device_healthy == 0 or npu_device_fresh == 0)",  # these have their own
+        # These have alerts of their own.
+        f" unless on ({CHIP}) (npu_device_healthy == 0 or npu_device_fresh == 0 or npu_device_cordoned == 1)",
         "An NPU takes no pods.",
-        f"{_CHIP} is not offered to new pods, though it reports no fault.",
+        f"{CHIP_NAME} is not offered to new pods, though it reports no fault.",
     ),
     Alert(
         "NpuDeviceHot",
@@ -103,7 +77,7 @@ ALERTS = (
         "10m",
         f"{one(CHIP, 'npu_device_temperature_celsius')} > 85",
         "An NPU runs hot.",
-        f"{_CHIP} is at {{{{ $value }}}} degrees Celsius.",
+        f"{CHIP_NAME} is at {{{{ $value }}}} degrees Celsius.",
     ),
     Alert(
         "NpuEccUncorrectable",
@@ -111,7 +85,7 @@ ALERTS = (
         "0m",
         f"{_ecc_errors('double', '30m')} > 0",
         "An NPU's memory had an uncorrectable error.",
-        f"{_CHIP} had a double-bit memory error in the last 30 minutes.",
+        f"{CHIP_NAME} had a double-bit memory error in the last 30 minutes.",
     ),
     Alert(
         "NpuEccCorrectableRising",
@@ -119,7 +93,7 @@ ALERTS = (
         "0m",
         f"{_ecc_errors('single', '1h')} > 100",
         "An NPU's memory has many corrected errors.",
-        f"{_CHIP} corrected over 100 memory errors in the last hour.",
+        f"{CHIP_NAME} corrected over 100 memory errors in the last hour.",
     ),
     Alert(
         "NpuReadingsStale",
@@ -127,7 +101,7 @@ ALERTS = (
         "5m",
         f"{one(CHIP, 'npu_device_fresh')} == 0",
         "An NPU does not answer.",
-        f"{_CHIP} gives no readings.",
+        f"{CHIP_NAME} gives no readings.",
     ),
     Alert(
         "NpuReadingsFailing",
@@ -135,7 +109,7 @@ ALERTS = (
         "15m",
         increase(f"{CHIP}, call", "npu_collector_errors_total", "", "5m") + " > 0",
         "A vendor call keeps failing.",
-        f'{{{{ $labels.call }}}} keeps failing for {{{{ or $labels.device "all chips" }}}} on {_NODE}.',
+        f'{{{{ $labels.call }}}} keeps failing for {{{{ or $labels.device "all chips" }}}} on {NODE_NAME}.',
     ),
     Alert(
         "NpuDevicesMissing",
@@ -143,7 +117,7 @@ ALERTS = (
         "10m",
         f"{one('node', 'max_over_time(npu_node_devices[1d])')} - {one('node', 'npu_node_devices')} > 0",
         "A node has lost NPUs.",
-        f"{_NODE} has {{{{ $value }}}} fewer than it had within the last day.",
+        f"{NODE_NAME} has {{{{ $value }}}} fewer than it had within the last day.",
     ),
     Alert(
         "NpuExporterDown",
@@ -159,7 +133,7 @@ ALERTS = (
         "10m",
         f"{one('instance, node', 'max_over_time(npu_node_devices[1h])')} > 0 unless on (instance) up",
         "An NPU node no longer runs npu-observe.",
-        f"{_NODE} had NPUs within the last hour and is no longer a target.",
+        f"{NODE_NAME} had NPUs within the last hour and is no longer a target.",
     ),
     Alert(
         "NpuExporterAbsent",
@@ -175,7 +149,7 @@ ALERTS = (
         "10m",
         f"{one('node', 'npu_observe_ready')} == 0 and on (node) npu_node_devices > 0",
         "npu-observe is not ready on a node with NPUs.",
-        f"npu-observe on {_NODE} is not ready.",
+        f"npu-observe on {NODE_NAME} is not ready.",
     ),
     Alert(
         "NpuConfigInvalid",
@@ -183,7 +157,7 @@ ALERTS = (
         "10m",
         f"{one('node', 'npu_observe_config_ok')} == 0",
         "A broken configuration is being ignored.",
-        f"{_NODE} still runs its last good configuration.",
+        f"{NODE_NAME} still runs its last good configuration.",
     ),
     Alert(
         "NpuHoldersUnknown",
@@ -191,7 +165,7 @@ ALERTS = (
         "15m",
         one("node", "npu_node_unknown_holders", 'cause!="no-api-server"') + " > 0",
         "Some chips may have holders that cannot be seen.",
-        f"Free and allocated figures of {_NODE} are absent, and its unknown holders are not charged.",
+        f"Free and allocated figures of {NODE_NAME} are absent, and its unknown holders are not charged.",
     ),
     Alert(
         "NpuChargebackNotSaved",
@@ -199,7 +173,7 @@ ALERTS = (
         "10m",
         f"{one('node', 'npu_observe_chargeback_saved')} == 0",
         "Chargeback counters cannot be saved.",
-        f"npu-observe on {_NODE} cannot write to its state directory.",
+        f"npu-observe on {NODE_NAME} cannot write to its state directory.",
     ),
     Alert(
         "NpuPreparesFailing",
@@ -207,7 +181,7 @@ ALERTS = (
         "10m",
         f"{_FAILED_PREPARES} > 0",
         "Pods cannot get their NPUs.",
-        f"Prepares keep failing on {_NODE}.",
+        f"Prepares keep failing on {NODE_NAME}.",
     ),
     Alert(
         "NpuPreparesSlow",
@@ -215,7 +189,7 @@ ALERTS = (
         "15m",
         f"{duration_quantile(0.9, 'node', _PREPARES, '10m')} > 5",
         "Pods wait long for their NPUs.",
-        f"Over a tenth of the prepares on {_NODE} take more than 5 seconds.",
+        f"Over a tenth of the prepares on {NODE_NAME} take more than 5 seconds.",
     ),
     Alert(
         "NpuMemoryNearQuota",
@@ -223,7 +197,7 @@ ALERTS = (
         "15m",
         f"{_MEMORY_OF_QUOTA} > 0.95 <= 1",
         "A container is close to its NPU memory quota.",
-        f"{_CONTAINER} uses {_PERCENT} of its quota on {_CHIP}.",
+        f"{_CONTAINER} uses {_PERCENT} of its quota on {CHIP_NAME}.",
     ),
     Alert(
         "NpuMemoryOverQuota",
@@ -231,7 +205,7 @@ ALERTS = (
         "5m",
         f"{_MEMORY_OF_QUOTA} > 1",
         "A container is over its NPU memory quota.",
-        f"{_CONTAINER} uses {_PERCENT} of its quota on {_CHIP}.",
+        f"{_CONTAINER} uses {_PERCENT} of its quota on {CHIP_NAME}.",
     ),
     Alert(
         "NpuCoresNearQuota",
@@ -239,7 +213,7 @@ ALERTS = (
         "15m",
         f"{_CORES_OF_QUOTA} > 0.95 <= 1.2",
         "A fixed share is held back by its core quota.",
-        f"{_CLAIM} uses {_PERCENT} of its quota on {_CHIP}.",
+        f"{_CLAIM} uses {_PERCENT} of its quota on {CHIP_NAME}.",
     ),
     Alert(
         "NpuCoresOverQuota",
@@ -247,7 +221,7 @@ ALERTS = (
         "15m",
         f"{_CORES_OF_QUOTA} > 1.2",  # the margin is for estimates
         "A fixed share is over its core quota.",
-        f"{_CLAIM} uses {_PERCENT} of its quota on {_CHIP}.",
+        f"{_CLAIM} uses {_PERCENT} of its quota on {CHIP_NAME}.",
     ),
     Alert(
         "NpuAllocationIdle",
@@ -255,7 +229,7 @@ ALERTS = (
         "2h",
         f"{IDLE} > 0",
         "NPUs are held but not used.",
-        f"{_CLAIM} has left {{{{ $value }}}} NPUs on {_NODE} idle for two hours.",
+        f"{_CLAIM} has left {{{{ $value }}}} NPUs on {NODE_NAME} idle for two hours.",
     ),
     Alert(
         "NpuForeignVnpu",
@@ -263,7 +237,7 @@ ALERTS = (
         "15m",
         f"{one(CHIP, 'npu_device_foreign_vnpus')} > 0",
         "A chip has a vNPU that no claim explains.",
-        f"{_CHIP} has {{{{ $value }}}} that no claim explains.",
+        f"{CHIP_NAME} has {{{{ $value }}}} that no claim explains.",
     ),
     Alert(
         "NpuScrapeLabelsClash",
@@ -282,4 +256,6 @@ ALERTS = (
         "Kueue admits more NPUs than are healthy.",
         "Quota for {{ $labels.resource }} is {{ $value }} above the healthy devices.",
     ),
+    *maintenance_alerts.ALERTS,
+    *link_alerts.ALERTS,
 )

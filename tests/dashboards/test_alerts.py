@@ -10,14 +10,14 @@ import yaml
 from tests.support.tools import REPOSITORY, require
 
 RULE_FILE = REPOSITORY / "dashboards/rules.yaml"
-RULES = {
-    r["alert"]: r for g in yaml.safe_load(RULE_FILE.read_text())["groups"] for r in g["rules"] if "alert" in r
-}
+GROUPS = yaml.safe_load(RULE_FILE.read_text())["groups"]
+RULES = {rule["alert"]: rule for group in GROUPS for rule in group["rules"] if "alert" in rule}
 NODE = {"node": "a"}
 CHIP = NODE | {"device": "npu-0"}
 CLAIM = NODE | {"namespace": "lab", "claim": "c"}
 HOLDING = CHIP | CLAIM
 CONTAINER = HOLDING | {"pod": "p", "container": "main"}
+POD = NODE | {"namespace": "lab", "pod": "p"}
 UP = {"job": "npu-observe", "instance": "a"}
 CHIPS = {"resource": "huawei.com/Ascend910"}
 
@@ -28,6 +28,7 @@ class Case(NamedTuple):
     description: str
     firing: list
     quiet: list  # other inputs, on none of which it fires
+    ends: int | None = None  # the first minute at which it no longer fires
 
 
 def series(metric, labels, values, **further):
@@ -116,13 +117,126 @@ def withheld(schedulable=0, fresh=1, healthy=None):
     )
 
 
+def evicted(at, **labels):
+    """Evicted from two chips at that minute, and exported for an hour."""
+    name, values = "npu_pod_evicted_timestamp_seconds", f"_x{at} {60 * at}x60"
+    return [each for chip in ("npu-0", "npu-1") for each in series(name, POD | labels, values, device=chip)]
+
+
+def reset(outcome, at=5, healthy=0, age=0):
+    """The series appears at that minute, with a time that many seconds before it."""
+    values = f"_x{at} {60 * at - age}x150"
+    last = series("npu_device_last_reset_timestamp_seconds", CHIP, values, outcome=outcome)
+    return last + series("npu_device_healthy", CHIP, healthy)
+
+
+def evictions(outcome, values):
+    return series("npu_driver_operations_total", NODE, values, operation="evict", outcome=outcome)
+
+
+def link_errors(values):
+    return (
+        series("npu_hccs_crc_errors_total", CHIP, values, link="1")
+        + series("npu_sio_crc_errors_total", CHIP, values, direction="rx")
+        + series("npu_roce_errors_total", CHIP, values, kind="rx_fcs")
+    )
+
+
+def light(milliwatts, direction="rx", up=1):
+    power = series(
+        "npu_optics_power_watts", CHIP, f"{milliwatts / 1000:.9f}x150", direction=direction, lane="2"
+    )
+    return power + series("npu_roce_up", CHIP, up)
+
+
 CASES = {
+    "NpuDeviceCordoned": Case(
+        1440,
+        CHIP,
+        "npu-0 on a is still cordoned.",
+        *gauge("npu_device_cordoned", CHIP, "1x600 stale _x9 1x900", "0x1500", "1x1438 0x60"),
+    ),
+    "NpuDeviceFlapping": Case(
+        1, CHIP, "npu-0 on a is kept out for its repeated faults.", *gauge("npu_device_flapping", CHIP, 1, 0)
+    ),
+    "NpuPodEvicted": Case(
+        5,
+        POD | {"owner": "Job/train"},
+        "Pod lab/p of Job/train was evicted from a failed or drained NPU on a.",
+        evicted(5, owner="Job/train"),
+        [],
+        ends=35,
+    ),
+    "NpuEvictionsRefused": Case(
+        16,
+        NODE,
+        "Evictions keep being refused on a.",
+        evictions("error", "0+2x150"),
+        [evictions("error", "0+2x8 16x150"), evictions("success", "0+2x150")],
+    ),
+    "NpuDeviceReset": Case(
+        5, NODE, "NPUs on a were reset in the last 30 minutes.", reset("success"), [reset("error")], ends=35
+    ),
+    "NpuResetFailed": Case(
+        5, NODE, "A reset on a failed in the last 30 minutes.", reset("error"), [reset("success")], ends=35
+    ),
+    "NpuResetsExhausted": Case(
+        5,
+        CHIP,
+        "npu-0 on a still fails after the day's last automatic reset.",
+        reset("exhausted", age=86400 - 600),
+        [reset("exhausted", healthy=1), reset("success")],
+        ends=15,
+    ),
+    "NpuRoceLinkDown": Case(
+        6,
+        CHIP,
+        "The RoCE link of npu-0 on a was up within the last day, and is down.",
+        *gauge("npu_roce_up", CHIP, "1 0x150", 1, 0, "1 0x4 1x150"),
+    ),
+    "NpuRoceLinkFlapping": Case(
+        70,
+        CHIP,
+        "The RoCE link of npu-0 on a came up 4 times in the last hour.",
+        *gauge("npu_roce_link_ups_total", CHIP, "9x66 10 11 12 13x9", "9x66 10 11 12x9", 9),
+    ),
+    "NpuLinkErrors": Case(
+        70,
+        CHIP | {"link_type": "RoCE"},
+        "A link of npu-0 on a (RoCE) had over 100 CRC errors in the last hour.",
+        link_errors("0x69 101")[2:],
+        [link_errors("0x69 98x9"), series("npu_roce_errors_total", CHIP, "0+9x150", kind="retry")],
+    ),
+    "NpuOpticsMissing": Case(
+        6,
+        CHIP,
+        "npu-0 on a had an optical module within the last day, and has none.",
+        *gauge("npu_optics_present", CHIP, "1 0x150", 1, 0),
+    ),
+    "NpuOpticsHot": Case(
+        10,
+        CHIP,
+        "The optical module of npu-0 on a is at 71 degrees Celsius.",
+        *gauge("npu_optics_temperature_celsius", CHIP, 71, 70),
+    ),
+    "NpuOpticsWeakSignal": Case(
+        15,
+        CHIP | {"lane": "2"},
+        "Lane 2 of npu-0 on a receives 0.149 mW.",
+        light(0.149),
+        [light(0.151), light(0.0009), light(0.149, "tx"), light(0.149, up=0)],
+    ),
     "NpuDeviceWithheld": Case(
         30,
         CHIP,
         "npu-0 on a is not offered to new pods, though it reports no fault.",
         withheld(),
-        [withheld(schedulable=1), withheld(fresh=0), withheld(healthy=0)],
+        [
+            withheld(schedulable=1),
+            withheld(fresh=0),
+            withheld(healthy=0),
+            withheld() + series("npu_device_cordoned", CHIP, 1),
+        ],
     ),
     "NpuDeviceUnhealthy": Case(
         2, CHIP, "npu-0 on a is unhealthy. Pods on it: lab/p.", tenant(0), [tenant(1), tenant("_")]
@@ -289,9 +403,8 @@ def twice(inputs):
     return inputs + [each | {"series": each["series"].replace("{", '{replica="2",', 1)} for each in inputs]
 
 
-@pytest.mark.parametrize("name", RULES)
-def test_the_alert_fires_on_time_and_only_beyond_its_threshold(name, tmp_path):
-    case, rule = CASES[name], RULES[name]
+def check(name, case, directory):
+    rule = RULES[name]
     alert = {
         "exp_labels": case.labels | rule["labels"],
         "exp_annotations": rule["annotations"] | {"description": case.description},
@@ -304,18 +417,48 @@ def test_the_alert_fires_on_time_and_only_beyond_its_threshold(name, tmp_path):
         ]
         return {"interval": "1m", "input_series": inputs, "alert_rule_test": checks}
 
+    end = [(case.ends - 1, [alert]), (case.ends, [])] if case.ends else []
     tests = [
-        scenario(inputs, (case.minute - 1, []), (case.minute, [alert]))
+        scenario(inputs, (case.minute - 1, []), (case.minute, [alert]), *end)
         for inputs in (case.firing, twice(case.firing))
     ]
     tests += [scenario(inputs, (case.minute, []), (case.minute + 5, [])) for inputs in case.quiet]
-    order = [group["name"] for group in yaml.safe_load(RULE_FILE.read_text())["groups"]]
-    path = tmp_path / "test.yaml"
+    # The other alerts are left out, as a day of them all is slow to evaluate.
+    groups = [
+        group | {"rules": [each for each in group["rules"] if each.get("alert", name) == name]}
+        for group in GROUPS
+    ]
+    rule_file, path = directory / "rules.yaml", directory / "test.yaml"
+    rule_file.write_text(yaml.safe_dump({"groups": groups}))
+    order = [group["name"] for group in groups]
     path.write_text(
-        yaml.safe_dump({"rule_files": [str(RULE_FILE)], "group_eval_order": order, "tests": tests})
+        yaml.safe_dump({"rule_files": [str(rule_file)], "group_eval_order": order, "tests": tests})
     )
     result = subprocess.run([require("promtool"), "test", "rules", path], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_the_alert_fires_on_time_and_only_beyond_its_threshold(name, tmp_path):
+    check(name, CASES[name], tmp_path)
+
+
+@pytest.mark.parametrize(("index", "link_type"), [(0, "HCCS"), (1, "SIO")])
+def test_errors_are_noticed_on_each_type_of_link(index, link_type, tmp_path):
+    case = CASES["NpuLinkErrors"]
+    labels, text = CHIP | {"link_type": link_type}, case.description.replace("RoCE", link_type)
+    check("NpuLinkErrors", Case(70, labels, text, [link_errors("0x69 101")[index]], []), tmp_path)
+
+
+def test_a_lane_that_is_almost_dark_is_weak(tmp_path):
+    case = CASES["NpuOpticsWeakSignal"]
+    text = case.description.replace("0.149", "0.001")
+    check("NpuOpticsWeakSignal", Case(15, case.labels, text, light(0.0011), []), tmp_path)
+
+
+def test_the_eviction_of_a_pod_with_no_owner_reaches_its_namespace_too(tmp_path):
+    text = "Pod lab/p was evicted from a failed or drained NPU on a."
+    check("NpuPodEvicted", Case(5, POD, text, evicted(5), []), tmp_path)
 
 
 def test_every_alert_has_a_runbook_entry_and_no_other_has():

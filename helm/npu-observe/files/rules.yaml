@@ -46,7 +46,7 @@ groups:
       runbook: docs/runbook.md#npupodonunhealthydevice
   - alert: NpuDeviceWithheld
     expr: max by (node, device) (npu_device_schedulable) == 0 unless on (node, device) (npu_device_healthy == 0
-      or npu_device_fresh == 0)
+      or npu_device_fresh == 0 or npu_device_cordoned == 1)
     for: 30m
     labels:
       severity: warning
@@ -281,3 +281,134 @@ groups:
       summary: Kueue admits more NPUs than are healthy.
       description: Quota for {{ $labels.resource }} is {{ $value }} above the healthy devices.
       runbook: docs/runbook.md#npukueuequotaabovecapacity
+  - alert: NpuDeviceCordoned
+    expr: max by (node, device) (max_over_time(npu_device_cordoned[15m])) == 1 unless max by (node, device) (npu_device_cordoned)
+      == 0
+    for: 1d
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU has been cordoned for a day.
+      description: '{{ $labels.device }} on {{ $labels.node }} is still cordoned.'
+      runbook: docs/runbook.md#npudevicecordoned
+  - alert: NpuDeviceFlapping
+    expr: max by (node, device) (npu_device_flapping) == 1
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU keeps failing and recovering.
+      description: '{{ $labels.device }} on {{ $labels.node }} is kept out for its repeated faults.'
+      runbook: docs/runbook.md#npudeviceflapping
+  - alert: NpuPodEvicted
+    expr: time() - max by (node, namespace, pod, owner) (npu_pod_evicted_timestamp_seconds) < 1800
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: A pod was evicted from an NPU.
+      description: Pod {{ $labels.namespace }}/{{ $labels.pod }}{{ with $labels.owner }} of {{ . }}{{ end }} was
+        evicted from a failed or drained NPU on {{ $labels.node }}.
+      runbook: docs/runbook.md#npupodevicted
+  - alert: NpuEvictionsRefused
+    expr: max by (node) (increase(npu_driver_operations_total{operation="evict", outcome="error"}[5m])) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A pod cannot be evicted from a failed NPU.
+      description: Evictions keep being refused on {{ $labels.node }}.
+      runbook: docs/runbook.md#npuevictionsrefused
+  - alert: NpuDeviceReset
+    expr: time() - max by (node) (npu_device_last_reset_timestamp_seconds{outcome="success"}) < 1800
+    for: 0m
+    labels:
+      severity: info
+    annotations:
+      summary: NPUs were reset.
+      description: NPUs on {{ $labels.node }} were reset in the last 30 minutes.
+      runbook: docs/runbook.md#npudevicereset
+  - alert: NpuResetFailed
+    expr: time() - max by (node) (npu_device_last_reset_timestamp_seconds{outcome="error"}) < 1800
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: A reset of NPUs failed.
+      description: A reset on {{ $labels.node }} failed in the last 30 minutes.
+      runbook: docs/runbook.md#npuresetfailed
+  - alert: NpuResetsExhausted
+    expr: max by (node, device) (npu_device_last_reset_timestamp_seconds{outcome="exhausted"}) > time() - 86400
+      and max by (node, device) (npu_device_healthy) == 0
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: Resets do not cure an NPU.
+      description: '{{ $labels.device }} on {{ $labels.node }} still fails after the day''s last automatic reset.'
+      runbook: docs/runbook.md#npuresetsexhausted
+  - alert: NpuRoceLinkDown
+    expr: max by (node, device) (npu_roce_up) == 0 and max by (node, device) (max_over_time(npu_roce_up[1d])) ==
+      1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's RoCE link is down.
+      description: The RoCE link of {{ $labels.device }} on {{ $labels.node }} was up within the last day, and is
+        down.
+      runbook: docs/runbook.md#npurocelinkdown
+  - alert: NpuRoceLinkFlapping
+    expr: round(max by (node, device) (increase(npu_roce_link_ups_total{}[1h]))) > 3
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's RoCE link keeps going down.
+      description: The RoCE link of {{ $labels.device }} on {{ $labels.node }} came up {{ $value }} times in the
+        last hour.
+      runbook: docs/runbook.md#npurocelinkflapping
+  - alert: NpuLinkErrors
+    expr: (label_replace(max by (node, device) (increase(npu_hccs_crc_errors_total{}[1h])), "link_type", "HCCS",
+      "", "") or label_replace(max by (node, device) (increase(npu_sio_crc_errors_total{}[1h])), "link_type", "SIO",
+      "", "") or label_replace(max by (node, device) (increase(npu_roce_errors_total{kind="rx_fcs"}[1h])), "link_type",
+      "RoCE", "", "")) > 100
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's link damages frames.
+      description: A link of {{ $labels.device }} on {{ $labels.node }} ({{ $labels.link_type }}) had over 100 CRC
+        errors in the last hour.
+      runbook: docs/runbook.md#npulinkerrors
+  - alert: NpuOpticsMissing
+    expr: max by (node, device) (npu_optics_present) == 0 and max by (node, device) (max_over_time(npu_optics_present[1d]))
+      == 1
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's optical module is gone.
+      description: '{{ $labels.device }} on {{ $labels.node }} had an optical module within the last day, and has
+        none.'
+      runbook: docs/runbook.md#npuopticsmissing
+  - alert: NpuOpticsHot
+    expr: max by (node, device) (npu_optics_temperature_celsius) > 70
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's optical module runs hot.
+      description: The optical module of {{ $labels.device }} on {{ $labels.node }} is at {{ $value }} degrees Celsius.
+      runbook: docs/runbook.md#npuopticshot
+  - alert: NpuOpticsWeakSignal
+    expr: max by (node, device, lane) (npu_optics_power_watts{direction="rx"}) * 1000 > 0.001 < 0.15 and on (node,
+      device) npu_roce_up == 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: An NPU's optical module receives little light.
+      description: Lane {{ $labels.lane }} of {{ $labels.device }} on {{ $labels.node }} receives {{ printf "%.3f"
+        $value }} mW.
+      runbook: docs/runbook.md#npuopticsweaksignal
