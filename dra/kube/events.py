@@ -16,11 +16,13 @@ _LONGEST_MESSAGE = 1024
 class EventRecorder:
     """Queues Events about the node, its pods and their owners, and posts them in the background."""
 
-    def __init__(self, client: Client, node: str, component: str = "npu-observe") -> None:
+    def __init__(
+        self, client: Client, node: str, component: str = "npu-observe", queue_size: int = 256
+    ) -> None:
         self._client = client
         self._node = node
         self._component = component
-        self._queue: asyncio.Queue[Json] = asyncio.Queue(256)
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(queue_size)
 
     def add(self, report: Event) -> None:
         # `kubectl describe node` looks for the name in place of the UID, as kubelet writes it.

@@ -11,6 +11,7 @@ TOPOLOGY_ANNOTATION = "npu-observe.io/topology"
 MAX_RESTARTS_ANNOTATION = "npu-observe.io/max-restarts"
 MIN_SIZE_ANNOTATION = "npu-observe.io/min-size"
 PLACEMENT_GATE = "npu-observe.io/placement"
+LARGEST_GROUP = 1024  # pods; the table of a larger one does not fit one object in etcd
 
 LWS_REPLICA_LABEL = "leaderworkerset.sigs.k8s.io/group-index"
 JOBSET_JOB_LABEL = "jobset.sigs.k8s.io/job-global-index"

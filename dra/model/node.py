@@ -27,6 +27,7 @@ class DeviceState:
     sample_seconds: float | None = None  # how long that sample took
     links: Links | None = None
     healthy: bool | None = None  # by our health rule; None is unknown
+    failed: bool = False  # bad enough, for long enough, that its pods should leave
     health_reason: str = ""
     health_cause: HealthCause | None = None  # None unless it is unhealthy
     unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts

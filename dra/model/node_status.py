@@ -46,6 +46,7 @@ class DeviceHolder:
     claim: str
     pod: str = ""
     pod_uid: str = ""
+    trace_id: str = ""
 
     def __str__(self) -> str:
         if self.pod:
@@ -64,6 +65,7 @@ class DeviceStatus:
     reason: str = ""
     since: float | None = None  # when it entered this state
     healthy: bool | None = None
+    failed: bool = False  # withheld, and bad enough that its pods should leave
     health_cause: str = ""
     fault_codes: tuple[str, ...] = ()
     schedulable: bool | None = None

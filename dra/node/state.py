@@ -58,6 +58,7 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         sample_seconds=sample.seconds if sample else None,
         links=sampler.links(name),
         healthy=health.healthy(fresh=sampler.reading(name) is not None),
+        failed=health.failed and sampler.reading(name) is not None,
         health_reason=health.reason,
         health_cause=health.cause,
         unhealthy_since=health.since,

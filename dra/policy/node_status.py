@@ -47,7 +47,7 @@ def _holders(state: NodeState) -> defaultdict[str, set[DeviceHolder]]:
     for claim in state.claims:
         for name in {share.device for share in claim.shares if not share.admin}:
             holders[name].update(
-                DeviceHolder(claim.ref.namespace, claim.ref.name, pod.name, pod.uid)
+                DeviceHolder(claim.ref.namespace, claim.ref.name, pod.name, pod.uid, claim.trace_id)
                 for pod in claim.pods or (PodRef("", ""),)
             )
     return holders
@@ -90,6 +90,7 @@ def _device(
         reason=reason,
         since=since or state.taken_at,
         healthy=chip.healthy,
+        failed=chip.failed and not chip.schedulable,
         health_cause=chip.health_cause.value if chip.health_cause else "",
         fault_codes=tuple(f"{code:08X}" for code in sorted(codes or ())),
         schedulable=chip.schedulable,

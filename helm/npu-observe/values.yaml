@@ -58,6 +58,27 @@ http:
   clientCaSecret: "" # a Secret with ca.crt; admits the client certificates that it signed
   tokenSecret: "" # a Secret with `token`; admits that bearer token
 
+# Places multi-node jobs together, gives them rank tables, and restarts them after a fault; see docs/controller.md.
+controller:
+  enabled: false
+  replicas: 1 # further ones stand by
+  port: 9483 # metrics and probes, behind the Secrets of `http`
+  groups: # times are in seconds
+    bindTimeout: 30 # place a group again if a pod stays unschedulable this long
+    shrinkAfter: 15 # an elastic Job waits this long for its full size
+    nodeLostAfter: 30 # a node is lost once it has been not ready for this long
+    keepLostPods: false # true never forces the deletion of a pod on a lost node
+    breakerRestarts: 20 # the most restarts in the whole cluster
+    breakerWindow: 600 # within this time
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: system-cluster-critical
+  hostNetwork: false
+  nodeSelector: {}
+  tolerations: []
+  extraEnv: []
+
 deviceClass:
   enabled: true
   # Meet plain requests for these through DRA: huawei.com/Ascend910, huawei.com/Ascend310P.

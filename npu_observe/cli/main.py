@@ -13,6 +13,7 @@ from npu_observe.terminal import printable
 
 COMMANDS = {
     "serve": "run the node daemon",
+    "controller": "run the controller of multi-node jobs",
     "demo": "run the daemon on a simulated node with tenants; needs no cluster and no root",
     "devices": "list this node's chips, or those in saved npu-smi output",
     "top": "show chips and their tenants' use against quota",

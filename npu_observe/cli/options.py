@@ -69,10 +69,7 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add_watching_options(parser, ":9482", _NODE.interval)
     group = parser.add_argument_group("links and HTTP security")
     add_option(group, "--link-interval", "SECONDS", seconds(0, 86400), _NODE.link_interval, "0 is never")
-    add_option(group, "--tls-cert", "FILE", path, None, "serve HTTPS with this certificate")
-    add_option(group, "--tls-key", "FILE", path, None, "its private key")
-    add_option(group, "--tls-client-ca", "FILE", path, None, "accept client certificates of this CA")
-    add_option(group, "--token-file", "FILE", path, None, "accept this bearer token")
+    values.add_http_security(group)
 
 
 def _fields(kind: Any, args: argparse.Namespace) -> dict[str, Any]:

@@ -93,3 +93,10 @@ def node_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", text.strip().lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a node name; see `kubectl get nodes`")
     return text.strip().lower()
+
+
+def add_http_security(group: argparse._ActionsContainer) -> None:
+    add_option(group, "--tls-cert", "FILE", path, None, "serve HTTPS with this certificate")
+    add_option(group, "--tls-key", "FILE", path, None, "its private key")
+    add_option(group, "--tls-client-ca", "FILE", path, None, "accept client certificates of this CA")
+    add_option(group, "--token-file", "FILE", path, None, "accept this bearer token")

@@ -62,18 +62,18 @@ class LabelScope:
     def add(self, family: Family, value: float | None, /, **labels: object) -> None:
         """An unknown value adds nothing."""
         if value is not None and math.isfinite(value):
-            further = _label_text(labels) if labels else ""
+            text = (self._labels + _label_text(labels) if labels else self._labels)[1:]
             # The plus turns a bool into a number.
-            self._lines[family].append(f"{family.name}{{{self._labels}{further}}} {+value}\n")
+            self._lines[family].append(f"{family.name}{{{text}}} {+value}\n")
 
 
 class MetricWriter(LabelScope):
-    """Gathers one node's series and encodes them, family by family."""
+    """Gathers the series of one node, or of the controller, and encodes them, family by family."""
 
     __slots__ = ()
 
-    def __init__(self, node: str) -> None:
-        super().__init__(defaultdict(list), _label_text({"node": node})[1:])
+    def __init__(self, node: str | None) -> None:
+        super().__init__(defaultdict(list), "" if node is None else _label_text({"node": node}))
 
     def include(self, other: "MetricWriter") -> None:
         for family, lines in other._lines.items():

@@ -14,17 +14,6 @@ OBJECT = json.loads((STORED / "npunode.json").read_text())
 CORDON = Action("alice", "memory errors", 1800000000.25)
 
 
-def undefined(value, schema, path=""):
-    """Yield the fields that the API server would drop."""
-    if isinstance(value, list):
-        for each in value:
-            yield from undefined(each, schema["items"], path)
-    elif isinstance(value, dict):
-        for key, each in value.items():
-            inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
-            yield from undefined(each, inner, f"{path}.{key}") if inner else [f"{path}.{key}"]
-
-
 def test_the_object_is_read_and_written_without_loss():
     found = npunode.parse(OBJECT)
     assert [found.spec.cordon_of(name).reason for name in ("npu-0", "npu-9")] == [CORDON.reason, "rack move"]
@@ -35,10 +24,10 @@ def test_the_object_is_read_and_written_without_loss():
 
 
 def test_the_charts_definition_has_every_field_and_can_be_left_out():
-    (definition,) = chart.of_kind(chart.render(), "CustomResourceDefinition").values()
+    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")["npunodes.npu-observe.io"]
     (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1alpha1")
     parts = {key: OBJECT[key] for key in ("spec", "status")}
-    assert list(undefined(parts | {"extra": 1}, version["schema"]["openAPIV3Schema"])) == [".extra"]
+    assert list(chart.undefined(parts | {"extra": 1}, version["schema"]["openAPIV3Schema"])) == [".extra"]
     assert not chart.of_kind(chart.render({"crds": {"install": False}}), "CustomResourceDefinition")
 
 

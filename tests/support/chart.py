@@ -50,3 +50,14 @@ def render(values=None, *, helm="helm", kubernetes="1.34.3", release="npu-observ
 def of_kind(objects, kind):
     """The objects of one kind, by name."""
     return {found["metadata"]["name"]: found for found in objects if found["kind"] == kind}
+
+
+def undefined(value, schema, path=""):
+    """Yield the fields that the API server would drop."""
+    if isinstance(value, list):
+        for each in value:
+            yield from undefined(each, schema["items"], path)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            inner = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
+            yield from undefined(each, inner, f"{path}.{key}") if inner else [f"{path}.{key}"]

@@ -231,7 +231,7 @@ def _condition(condition: StatusCondition) -> Json:
 
 def _parse_device(found: Json) -> DeviceStatus:
     states = {each.value: each for each in Availability}  # a newer daemon may know more
-    keys = ("namespace", "claim", "pod", "podUID")
+    keys = ("namespace", "claim", "pod", "podUID", "traceID")
     return DeviceStatus(
         name=found["name"],
         model=found.get("model", ""),
@@ -240,6 +240,7 @@ def _parse_device(found: Json) -> DeviceStatus:
         reason=found.get("reason", ""),
         since=timestamp(found.get("since")),
         healthy=found.get("healthy"),
+        failed=found.get("failed", False),
         health_cause=found.get("healthCause", ""),
         fault_codes=tuple(found.get("faultCodes", ())),
         schedulable=found.get("schedulable"),
@@ -264,6 +265,7 @@ def _device(device: DeviceStatus) -> Json:
         reason=device.reason,
         since=_time(device.since),
         healthy=device.healthy,
+        failed=device.failed or None,
         healthCause=device.health_cause,
         faultCodes=list(device.fault_codes),
         schedulable=device.schedulable,
@@ -275,7 +277,13 @@ def _device(device: DeviceStatus) -> Json:
         superDeviceID=device.super_device_id,
         switchID=device.switch_id,
         holders=[
-            _present(namespace=each.namespace, claim=each.claim, pod=each.pod, podUID=each.pod_uid)
+            _present(
+                namespace=each.namespace,
+                claim=each.claim,
+                pod=each.pod,
+                podUID=each.pod_uid,
+                traceID=each.trace_id,
+            )
             for each in device.holders
         ],
         holdersKnown=device.holders_known,

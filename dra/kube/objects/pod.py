@@ -69,7 +69,7 @@ def _pod(pod: Json) -> Pod:
         job=next(
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),
-        owner=_owner(metadata),
+        owner=controlling_owner(metadata),
         group=group_name(pod),
         fs_group=spec.get("securityContext", {}).get("fsGroup"),
         traceparent=annotations.get("traceparent", "")[:256] or None,
@@ -77,7 +77,7 @@ def _pod(pod: Json) -> Pod:
     )
 
 
-def _owner(metadata: Json) -> Owner | None:
+def controlling_owner(metadata: Json) -> Owner | None:
     for owner in metadata.get("ownerReferences", ()):
         if owner.get("controller") and owner["kind"] != "Node":  # a static pod's Node is no workload
             fields = (str(owner.get(key, "")) for key in ("apiVersion", "kind", "name", "uid"))

@@ -27,8 +27,7 @@ def _allocation(claim: Json, driver: str, node: str) -> Allocation:
     metadata, status = claim["metadata"], claim.get("status", {})
     pods, consumers = reserved_pods(claim), status.get("reservedFor", ())
     first_uid = pods[0].uid if pods else consumers[0]["uid"] if consumers else ""
-    owned = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences", ()))
-    from_template = owned or any(key in (metadata.get("annotations") or {}) for key in _GENERATED)
+    from_template = is_from_template(claim)
     ref = ClaimRef(metadata["namespace"], metadata["name"], metadata["uid"])
     trace_id = trace_id_for(ref.uid, from_template=from_template, node=node, first_pod_uid=first_uid)
     identity = Claim(
@@ -62,6 +61,12 @@ def _allocation(claim: Json, driver: str, node: str) -> Allocation:
         in_other_pools=elsewhere,
         reserved=bool(consumers),
     )
+
+
+def is_from_template(claim: Json) -> bool:
+    metadata = claim["metadata"]
+    owned = any(owner["kind"] == "Pod" for owner in metadata.get("ownerReferences", ()))
+    return owned or any(key in (metadata.get("annotations") or {}) for key in _GENERATED)
 
 
 def reserved_pods(claim: Json) -> tuple[PodRef, ...]:

@@ -108,3 +108,11 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
     - {action: replace, replacement: npu-observe, targetLabel: job}
     - {action: labeldrop, regex: namespace|pod|container|service|endpoint}
 {{- end -}}
+
+{{/* The same for the controller. It is a job of its own, and its instances are pods. */}}
+{{- define "npu-observe.controllerEndpoint" -}}
+{{- $endpoint := include "npu-observe.endpoint" . | fromYamlArray | first -}}
+{{- $instance := dict "action" "replace" "sourceLabels" (list "__meta_kubernetes_pod_name") "targetLabel" "instance" -}}
+{{- $job := dict "action" "replace" "replacement" "npu-observe-controller" "targetLabel" "job" -}}
+{{- toYaml (list (set $endpoint "relabelings" (concat $endpoint.relabelings (list $instance $job)))) -}}
+{{- end -}}

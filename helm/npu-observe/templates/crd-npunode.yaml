@@ -144,6 +144,7 @@ spec:
                       reason: {type: string}
                       since: {type: string, format: date-time, description: When the chip entered this state.}
                       healthy: {type: boolean, description: Absent while it is unknown.}
+                      failed: {type: boolean, description: Its fault is bad enough that its pods should leave. Absent otherwise.}
                       healthCause: {type: string, description: The rule by which the chip is unhealthy.}
                       faultCodes: {type: array, items: {type: string}}
                       schedulable: {type: boolean, description: Absent while it is unknown.}
@@ -164,6 +165,7 @@ spec:
                             claim: {type: string}
                             pod: {type: string}
                             podUID: {type: string}
+                            traceID: {type: string, description: The trace of the claim's allocation.}
                 reset:
                   description: The answer to the reset request of the same id.
                   type: object

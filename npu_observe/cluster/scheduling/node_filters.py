@@ -37,6 +37,12 @@ def _holds(rule: Json, values: Mapping[str, str]) -> bool:
         return False
 
 
+def selects_labels(selector: Json, labels: Mapping[str, str]) -> bool:
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        _holds(rule, labels) for rule in selector.get("matchExpressions", ())
+    )
+
+
 def selects_node(selector: Json, node: Json) -> bool:
     labels, fields = node["metadata"].get("labels", {}), {"metadata.name": node["metadata"]["name"]}
     return any(

@@ -1,0 +1,1 @@
+"""The optional controller, which looks after what spans nodes."""

@@ -1,0 +1,101 @@
+"""Keeps what a group needs to know of the Jobs and StatefulSets that make its pods."""
+
+from dataclasses import dataclass
+
+from dra.kube.client import Json
+from dra.kube.objects.meta import condition, timestamp
+from dra.kube.objects.pod import controlling_owner
+from dra.model import groups
+from dra.model.group_status import GroupPhase
+from dra.model.pods import Owner
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CachedOwner:
+    """A Job or a StatefulSet."""
+
+    namespace: str
+    ref: Owner
+    group: str | None = None  # the name that its pod template's label gives
+    parent: Owner | None = None
+    size: int = 1
+    first_index: int = 0
+    at_once: bool = True  # it makes all of its pods without waiting for any
+    phase: GroupPhase | None = None  # set while it makes no pods
+    failed_at: float | None = None
+    completed: int = 0  # indexes that it will not run again
+    backoff_limit: int | None = None  # None if evictions do not count as failures
+    shared_backoff: bool = False  # each failed pod doubles the delay before any is made again
+
+
+def _template_group(spec: Json) -> str | None:
+    return groups.name_for(spec.get("template", {}).get("metadata", {}).get("labels", {}))
+
+
+def _job_size(spec: Json) -> int:
+    return int(spec["completions"] if "completions" in spec else spec.get("parallelism", 1))
+
+
+def _ignores_evictions(spec: Json) -> bool:
+    return any(
+        rule.get("action") == "Ignore" and each.get("type") == "DisruptionTarget"
+        for rule in spec.get("podFailurePolicy", {}).get("rules", ())
+        for each in rule.get("onPodConditions", ())
+    )
+
+
+def _backoff_limit(spec: Json) -> int:
+    if "backoffLimitPerIndex" in spec:
+        return int(min(spec["backoffLimitPerIndex"] * _job_size(spec), spec.get("backoffLimit", 2**31)))
+    return int(spec.get("backoffLimit", 6))
+
+
+def parse_job(job: Json) -> CachedOwner:
+    metadata, spec = job["metadata"], job["spec"]
+    holding = {
+        kind: found
+        for kind in ("Complete", "SuccessCriteriaMet", "Failed", "FailureTarget")
+        if (found := condition(job, kind)).get("status") == "True"
+    }
+    failure = holding.get("FailureTarget") or holding.get("Failed")
+    phase = GroupPhase.SUSPENDED if spec.get("suspend") or spec.get("parallelism") == 0 else None
+    if holding:
+        phase = GroupPhase.FAILED if failure else GroupPhase.SUCCEEDED
+    return CachedOwner(
+        namespace=metadata["namespace"],
+        ref=Owner("batch/v1", "Job", metadata["name"], metadata["uid"]),
+        group=_template_group(spec),
+        parent=controlling_owner(metadata),
+        size=_job_size(spec),
+        at_once=spec.get("parallelism", 1) >= _job_size(spec),
+        phase=phase,
+        failed_at=timestamp(failure.get("lastTransitionTime")) if failure else None,
+        completed=job.get("status", {}).get("succeeded", 0),
+        backoff_limit=None if _ignores_evictions(spec) else _backoff_limit(spec),
+        shared_backoff="backoffLimitPerIndex" not in spec,
+    )
+
+
+def parse_stateful_set(found: Json) -> CachedOwner:
+    metadata, spec = found["metadata"], found["spec"]
+    size = spec.get("replicas", 1)
+    return CachedOwner(
+        namespace=metadata["namespace"],
+        ref=Owner("apps/v1", "StatefulSet", metadata["name"], metadata["uid"]),
+        group=_template_group(spec),
+        parent=controlling_owner(metadata),
+        size=size,
+        first_index=spec.get("ordinals", {}).get("start", 0),
+        at_once=spec.get("podManagementPolicy") == "Parallel" or size <= 1,
+        phase=None if size else GroupPhase.SUSPENDED,
+    )
+
+
+def jobset_sizes(jobset: Json, group: str) -> tuple[int, ...]:
+    """Returns how many of the group's pods each Job of the JobSet has, by the Job's global index."""
+    sizes: list[int] = []
+    for each in jobset["spec"].get("replicatedJobs", ()):
+        spec = each["template"]["spec"]
+        count = min(each.get("replicas", 1), groups.LARGEST_GROUP + 1)
+        sizes += [_job_size(spec) if _template_group(spec) == group else 0] * count
+    return tuple(sizes)

@@ -1,0 +1,31 @@
+"""Defines the controller's checked options. Field `a_b` is flag `--a-b` and variable `NPU_OBSERVE_A_B`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from npu_observe.web_options import WebOptions
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupOptions:
+    """The administrator's limits on what is done to groups. Times are in seconds."""
+
+    bind_timeout: float = 30.0
+    shrink_after: float = 15.0
+    node_lost_after: float = 30.0
+    keep_lost_pods: bool = False
+    breaker_restarts: int = 20
+    breaker_window: float = 600.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ControllerOptions:
+    """All the options of one controller."""
+
+    kubeconfig: Path | None = None
+    lease_namespace: str | None = None  # None: the pod's, or the context's
+    lease_name: str = "npu-observe-controller"
+    lease_duration: int = 15
+    otlp_endpoint: str | None = None
+    web: WebOptions = field(default_factory=lambda: WebOptions(listen=("", 9483)))
+    groups: GroupOptions = field(default_factory=GroupOptions)
