@@ -81,6 +81,8 @@ def _device(
         since = chip.unhealthy_since or since
     elif chip.cordon:
         since = chip.cordon.at or since
+    # It lasts until the chip recovers, through a restart or a silence, so that the controller cannot miss it.
+    has_failed = before is not None and before.failed and chip.healthy is False
     codes = chip.reading.fault_codes if chip.reading else None
     return DeviceStatus(
         name=device.name,
@@ -90,7 +92,7 @@ def _device(
         reason=reason,
         since=since or state.taken_at,
         healthy=chip.healthy,
-        failed=chip.failed and not chip.schedulable,
+        failed=(chip.failed and not chip.schedulable) or has_failed,
         health_cause=chip.health_cause.value if chip.health_cause else "",
         fault_codes=tuple(f"{code:08X}" for code in sorted(codes or ())),
         schedulable=chip.schedulable,

@@ -30,6 +30,7 @@ async def test_the_status_follows_the_chips_and_is_written_only_on_a_change(star
     await core.hold("train", 1)
     core.simulate(chips={"2": {"health": "critical", "faultCodes": ["80E18402"]}})
     await eventually(lambda: states(core) == ["free", "held", "unhealthy"])
+    await eventually(lambda: [each.get("failed") for each in status(core)["devices"]] == [None, None, True])
     found = core.npu_node()
     core.api.put("npunodes", found | {"status": found["status"] | {"ofTheController": 1}})
     await core.sampled(3)
