@@ -13,10 +13,21 @@ from dra.model.readings import Vnpu
 from dra.model.reports import Event
 from dra.node.context import NodeContext
 from dra.policy import allocatable as policy
+from dra.policy.config import Configuration
 from dra.policy.vnpu_capacity import unmanaged_vnpus
+from dra.util.saved_state import SavedState
 
 _FORMER_SECONDS = 600.0  # kubelet retries a failed prepare every minute or so
 _NO_EVENT = (None, TaintReason.UNHEALTHY, TaintReason.RESETTING, TaintReason.CORDONED)  # they have their own
+
+
+def saved_switches(saved: SavedState) -> dict[str, str]:
+    return {name: value for name, value in saved.get("switches").items() if isinstance(value, str)}
+
+
+def described(device: Device, config: Configuration, switches: Mapping[str, str]) -> Device:
+    """Adds what discovery does not tell: the configured templates and the chip's switch."""
+    return dataclasses.replace(policy.with_templates(device, config), switch_id=switches.get(device.name))
 
 
 class NodeDevices:
@@ -37,10 +48,7 @@ class NodeDevices:
         options, config = self._node.options, self._node.config.current
         found = self._node.sampler.devices
         switches = self._switches()
-        self.by_name = {
-            name: dataclasses.replace(policy.with_templates(device, config), switch_id=switches.get(name))
-            for name, device in found.items()
-        }
+        self.by_name = {name: described(device, config, switches) for name, device in found.items()}
         if options.driver == DriverMode.OBSERVE_ONLY:
             return
         self.host_files = self.vendor.host_files(config.config.soft_mounts, options.runtime_vnpus)
@@ -53,7 +61,7 @@ class NodeDevices:
     def _switches(self) -> dict[str, str]:
         """A link that is down names no switch, so each chip keeps its last one, also across a restart."""
         sampler, saved = self._node.sampler, self._node.saved
-        known = {name: value for name, value in saved.get("switches").items() if isinstance(value, str)}
+        known = saved_switches(saved)
         for name in sampler.devices:
             if (links := sampler.links(name)) and links.switch_id:
                 known[name] = links.switch_id

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from dra.allocation.records import Record, unshared_devices
@@ -18,9 +19,10 @@ from dra.model.readings import Partitions, Reading
 from dra.node.config_watcher import ConfigWatcher
 from dra.node.controllers.config_nodes import unknown_nodes
 from dra.node.controllers.prepare_failures import saved_failures
+from dra.node.devices import described, saved_switches
 from dra.node.requests import SavedRequests
 from dra.node.saved_health import restored_tracker
-from dra.policy.allocatable import ChipFacts, allocatable, with_templates
+from dra.policy.allocatable import ChipFacts, allocatable
 from dra.policy.config import Configuration
 from dra.policy.health import HealthContext
 from dra.policy.vnpu_capacity import unmanaged_vnpus
@@ -44,7 +46,7 @@ _Answer = TypeVar("_Answer")
 
 async def examine(settings: Settings) -> list[Check]:
     async with contextlib.AsyncExitStack() as stack:
-        hardware = registry.hardware_client(settings.hardware)
+        hardware = registry.hardware_client(replace(settings.hardware, host_name=settings.node.node_name))
         stack.push_async_callback(hardware.close)
         checks: list[Check] = []
         client, node = await _connect(settings, stack, checks)
@@ -136,6 +138,7 @@ async def _check_context(
     vendor = spec.conventions(registry.host(settings.hardware))
     files = vendor.host_files(configuration.config.soft_mounts, options.runtime_vnpus)
     saved = SavedState(options.devices_file)
+    switches = saved_switches(saved)
     requested = SavedRequests(saved, lambda: None).spec
     failures = {name: each.message(time.time()) for name, each in saved_failures(saved).items()}
     unshared = [device for device in inventory.devices if device.name in unshared_devices(records)]
@@ -150,7 +153,7 @@ async def _check_context(
         vnpus = answers.partitions.vnpus if isinstance(answers.partitions, Partitions) else ()
         holders = [(claim, share) for claim, share in shares if share.device == name and not share.admin]
         facts = ChipFacts(
-            device=with_templates(device, configuration),
+            device=described(device, configuration, switches),
             holders=holders,
             vnpus=vnpus,
             unmanaged_vnpus=unmanaged_vnpus(vnpus, [share for _, share in holders]),

@@ -5,7 +5,7 @@ import pytest
 
 from npu_observe.cli.main import main
 from npu_observe.doctor import cluster_checks
-from tests.support.node_harness import Core
+from tests.support.node_harness import Core, eventually
 
 
 @pytest.fixture
@@ -15,7 +15,9 @@ async def core(monkeypatch):
     monkeypatch.setattr(cluster_checks, "SETTLE_SECONDS", 0)
     core = Core(modes={1: "soft", 2: "hard"}, count=3)
     await core.api.start(core.kubeconfig)
-    await core.start()
+    core.simulate(chips={"all": {"switchID": "leaf-1"}})
+    await core.start(link_interval=0.1)
+    await eventually(lambda: all("switchID" in each["attributes"] for each in core.published().values()))
     await core.stop()
     yield core
     await core.api.stop()

@@ -100,7 +100,7 @@ async def from_long_ago(self, backoff):
     try:
         await follow(self, backoff)
     except Exception as error:
-        print("watch ended with", error.status, flush=True)
+        print(self._path, "ended with", error.status, flush=True)
         raise
 
 Informer._follow = from_long_ago
@@ -115,7 +115,8 @@ def test_watches_that_the_server_expires_start_over(cluster):
     cluster.restart("apiserver")  # the first server still has every change since version 1
     driver.arguments[:3] = [sys.executable, "-c", EXPIRING]
     driver.start()
-    until(lambda: driver.log.count("watch ended with 410") == 3, "each watch to expire")
+    kinds = ("pods", "nodes", "resourceslices", "devicetaintrules")
+    until(lambda: all(f"/{kind} ended with 410" in driver.log for kind in kinds), "each watch to expire")
     cluster.delete("ResourceSlice", cluster.list("ResourceSlice")[0]["metadata"]["name"], wait=False)
     tenants.check("watch")
 

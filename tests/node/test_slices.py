@@ -182,7 +182,7 @@ async def test_the_node_is_labelled_on_request(start):
 async def test_the_api_server_is_reached_through_the_environments_proxy(site, monkeypatch):
     core = await site()
     proxy = re.search(r"http://127\.0\.0\.1:\d+", core.kubeconfig.read_text())[0]
-    core.kubeconfig.write_text(core.kubeconfig.read_text().replace(proxy, "http://127.0.0.1:1"))
+    core.kubeconfig.write_text(core.kubeconfig.read_text().replace(proxy, "http://api.invalid"))
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", proxy)
