@@ -1,6 +1,5 @@
 import asyncio
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -302,6 +301,14 @@ def test_simulation_and_a_real_backend_exclude_each_other():
         hardware_client(HardwareOptions(backend="dcmi", simulate="910B4:8"))
 
 
+def has_ended(pid):
+    """An orphan stays a zombie where process 1 does not reap."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 async def test_a_worker_and_its_tool_die_with_a_killed_daemon():
     program = """if True:
         import asyncio
@@ -316,12 +323,9 @@ async def test_a_worker_and_its_tool_die_with_a_killed_daemon():
         try:
             (worker,) = await until(lambda: children(daemon.pid))
             (tool,) = await until(lambda: children(worker))
-            ends = [os.pidfd_open(pid) for pid in (worker, tool)]
         finally:
             daemon.kill()
-    for end in ends:
-        assert select.select([end], [], [], 20)[0]
-        os.close(end)
+    await until(lambda: has_ended(worker) and has_ended(tool))
 
 
 async def test_the_one_healthy_chip_of_sixteen_is_read_before_any_hung_call_ends(node):
