@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Tests spend much of their time waiting, so more workers than cores still help.
+WORKERS ?= 3
+PYTEST := $(BIN)/python -m pytest --numprocesses=$(WORKERS) --dist=loadfile
 
 .PHONY: help demo test e2e lint bench dashboards
 
@@ -11,10 +14,10 @@ demo: $(READY) ## Run the daemon on a simulated node, with no cluster
 	$(BIN)/npu-observe demo $(ARGS)
 
 test: $(READY) ## Run every test that needs no cluster
-	$(BIN)/python -m pytest --ignore=tests/e2e $(ARGS)
+	$(PYTEST) --ignore=tests/e2e $(ARGS)
 
 e2e: $(READY) ## Run the tests on a real Kubernetes node (root, x86_64, Debian)
-	$(BIN)/python -m pytest tests/e2e $(ARGS)
+	$(PYTEST) tests/e2e $(ARGS)
 
 lint: $(READY) ## Check format, style, types and layers
 	$(BIN)/ruff format --check .

@@ -1,6 +1,5 @@
 import os
 import platform
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -63,10 +62,12 @@ def image_archive(request, tmp_path_factory):
     if real_node.obstacle() or not any(map(needs_image, request.session.items)):
         yield None
         return
-    directory = tmp_path_factory.mktemp("image")
+    base = tmp_path_factory.getbasetemp()
+    directory = (
+        base.parent if hasattr(request.config, "workerinput") else base
+    ) / "image"  # one for all workers
     with ThreadPoolExecutor(1) as builder:
         yield builder.submit(image.build, directory)
-    shutil.rmtree(directory)
 
 
 @pytest.fixture

@@ -1,18 +1,29 @@
 """Builds the project's Dockerfile with buildah, on the base that `real-node install` made."""
 
+import contextlib
+import fcntl
 import hashlib
 import os
 import subprocess
 import sys
-import threading
+import tempfile
 import tomllib
+from pathlib import Path
 
 from tests.support import tools
 
 REPOSITORY = "localhost/npu-observe"
 TAG = "e2e"
 _IMAGE_PYTHON = "3.11"
-_downloading = threading.Lock()
+
+
+@contextlib.contextmanager
+def _locked(directory):
+    """Tests run in several processes, and only one of them may fill a directory."""
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _run(*arguments, **options):
@@ -28,7 +39,7 @@ def wheels():
     directory = (
         tools.DIRECTORY / f"wheels-{hashlib.sha256(f'{pins.read_text()}{backend}'.encode()).hexdigest()[:12]}"
     )
-    with _downloading:
+    with _locked(directory):
         if (directory / "complete").exists():
             return directory
         wanted = ["--only-binary=:all:", f"--python-version={_IMAGE_PYTHON}", "-r", pins, *backend]
@@ -38,7 +49,16 @@ def wheels():
 
 
 def build(directory):
-    """Return an archive of the image, made in `directory`."""
+    """Return an archive of the image, which the first caller makes in `directory`."""
+    archive = directory / "image.tar"
+    with _locked(directory):
+        if not archive.exists():
+            with tempfile.TemporaryDirectory(dir=directory) as scratch:
+                _build(Path(scratch)).rename(archive)
+    return archive
+
+
+def _build(directory):
     base = tools.DIRECTORY / "python-base.tar"
     if not base.exists():
         tools.unavailable("the base image is missing: run tests/e2e/real-node install")
