@@ -8,7 +8,7 @@ from dra.kube.objects.meta import condition, reading
 from dra.kube.objects.pod import claim_names
 from dra.kube.objects.resourceclaim import allocation_results
 from dra.util.wording import counted, some
-from dra.vendors import registry
+from dra.vendors.names import vendor_names
 from npu_observe.cluster import snapshot
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling import extended_resources, node_filters
@@ -19,7 +19,7 @@ from npu_observe.explain import fit
 from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
 
 _NPU_PREFIXES = (
-    *(f"{each.conventions.resource_domain}/" for each in registry.VENDORS),
+    *(f"{each.resource_domain}/" for each in vendor_names()),
     extended_resources.CLASS_PREFIX,
 )
 _DRIVER_EVENTS = "involvedObject.kind=Node,source=npu-observe"

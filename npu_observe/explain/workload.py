@@ -9,17 +9,11 @@ from dra.util.wording import counted, some
 from dra.vendors import registry
 from npu_observe.cluster.access import Access
 from npu_observe.cluster.scheduling.findings import Cause, Finding
-from npu_observe.explain import kueue
+from npu_observe.explain import kueue, starting
 from npu_observe.explain.pending import explain_pending
 from npu_observe.explain.result import Explanation, Verdict
 
-_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
-# Signs in what kubelet and the container runtime say. The driver's own refusals name their fix themselves.
-_FIXES = {
-    "is not registered": "start the driver on this node",
-    "unresolvable CDI devices": "the runtime does not find the CDI file; run `npu-observe doctor` there",
-    **{sign: fix for vendor in registry.VENDORS for sign, fix in vendor.start_fixes.items()},
-}
+_FIXES = starting.FIXES | {sign: fix for each in registry.VENDORS for sign, fix in each.start_fixes.items()}
 
 
 async def explain(client: Client, kind: str, namespace: str, name: str) -> Explanation:
@@ -60,28 +54,11 @@ async def _pod(access: Access, pod: Json) -> Explanation:
     return explanation
 
 
-def _failure(cause: Cause, message: str) -> Finding:
-    return Finding(cause, message, next((fix for sign, fix in _FIXES.items() if sign in message), None))
-
-
 async def _placed(access: Access, pod: Json, node: str) -> Explanation:
     status = pod["status"]
-    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    findings = []
-    for container in containers:
-        waiting, ended = (
-            container.get("state", {}).get("waiting"),
-            container.get("lastState", {}).get("terminated", {}),
-        )
-        ended = container.get("state", {}).get("terminated", ended)
-        if "running" not in container.get("state", {}) and ended.get("reason") == "StartError":
-            findings.append(_failure(Cause.CONTAINER, f"{container['name']}: {ended.get('message')}"))
-        elif waiting and waiting.get("reason") not in _ORDINARY_WAITS:
-            message = f"{container['name']}: {waiting.get('reason')}: {waiting.get('message', '')}"
-            findings.append(_failure(Cause.CONTAINER, message))
-    has_begun = findings or any("waiting" not in container.get("state", {}) for container in containers)
-    if not has_begun and condition(pod, "PodReadyToStartContainers").get("status") != "True":
-        findings += _from_events(await access.events(pod))
+    findings = starting.from_containers(pod, _FIXES)
+    if not findings and not starting.has_begun(pod):
+        findings = starting.from_events(await access.events(pod), _FIXES)
     if findings:
         explanation = _about("pod", pod, Verdict.CANNOT_START, f"cannot start on {node}", *findings)
     elif status.get("phase") == "Running":
@@ -92,17 +69,6 @@ async def _placed(access: Access, pod: Json, node: str) -> Explanation:
     with access.if_allowed("read its claims"):
         explanation.notes += await _allocated_devices(access, pod)
     return explanation
-
-
-def _from_events(events: list[Json]) -> list[Finding]:
-    warnings = [
-        each for each in events if each.get("type") == "Warning" and each.get("reason") != "FailedScheduling"
-    ]
-    if warnings and warnings[-1].get("reason") == "FailedPrepareDynamicResources":
-        return [_failure(Cause.PREPARE, warnings[-1].get("message", ""))]
-    return [
-        _failure(Cause.CONTAINER, f"{each.get('reason')}: {each.get('message')}") for each in warnings[-1:]
-    ]
 
 
 async def _allocated_devices(access: Access, pod: Json) -> list[str]:

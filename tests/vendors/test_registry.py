@@ -1,10 +1,14 @@
+import dataclasses
 import json
 
 import pytest
 
+from dra.hardware.backend import HardwareOptions
 from dra.vendors import registry
+from dra.vendors.names import vendor_names
 from npu_observe.cli.main import main
 from npu_observe.demo import objects
+from tests.support import snapshots
 from tests.support.node_harness import Core, eventually
 from tests.support.tiny_vendor import TINY
 
@@ -20,6 +24,16 @@ def chips(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["gpu-0", "npu-x", "rbln0a", "tiny0", ""])
 def test_an_unknown_device_is_nobodys(name):
     assert registry.for_device(name) is None
+
+
+def test_every_vendor_is_found_by_its_names():
+    found = {each.driver: each for each in vendor_names()}
+    vendors = [each.conventions(registry.host(HardwareOptions())) for each in registry.VENDORS]
+    assert found.keys() == {each.driver_name for each in vendors}
+    for vendor in vendors:
+        names, chip = found[vendor.driver_name], dataclasses.replace(snapshots.device(0), model="M")
+        assert vendor.resource_name(chip).startswith(f"{names.resource_domain}/")
+        assert vendor.attributes(chip)[names.model_attribute] == "M"
 
 
 async def test_a_new_vendors_chips_are_offered_prepared_and_judged(chips, monkeypatch):

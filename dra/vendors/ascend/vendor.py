@@ -11,6 +11,7 @@ from dra.model.holders import HeldDevices, Holder
 from dra.model.pods import Pod
 from dra.policy.network_labels import network_labels, super_pod
 from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory
+from dra.vendors.ascend.names import NAMES
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
 # No value can name both chips and vNPUs, so this one tells ascend-docker-runtime to add no device.
@@ -34,8 +35,8 @@ def _resource_suffix(template: str) -> str:
 class Ascend(Vendor):
     """Follows the conventions of openFuyao's DRA driver and of Huawei's device plugin."""
 
-    driver_name = "npu.huawei.com"
-    resource_domain = "huawei.com"
+    driver_name = NAMES.driver
+    resource_domain = NAMES.resource_domain
     rank_table_directory = "/user/serverid/devindex/config"
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
@@ -43,7 +44,7 @@ class Ascend(Vendor):
             "physicalID": device.physical_id,
             "cardID": device.card_id,
             "chipID": device.chip_id,
-            "chipName": device.model,
+            NAMES.model_attribute: device.model,
             "type": device.series,
             "memoryTotal": device.memory_total_bytes and device.memory_total_bytes // MIB,
             "vdieID": vcannrt_memory.die_id(device),

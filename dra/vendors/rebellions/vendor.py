@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dra.hardware.vendor import Vendor
 from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Device
+from dra.vendors.rebellions.names import NAMES
 
-_PREFIX = "rebellions.ai"
+_PREFIX = NAMES.resource_domain
 # Rebellions' container toolkit writes the specs of these two.
 _RUNTIME = f"{_PREFIX}/npu=runtime"
 _DIRECT_STORAGE = f"{_PREFIX}/rds=all"
@@ -17,14 +18,14 @@ _DIRECT_STORAGE = f"{_PREFIX}/rds=all"
 class Rebellions(Vendor):
     """Follows the conventions of Rebellions' own DRA driver and device plugin."""
 
-    driver_name = "npu.rebellions.ai"
+    driver_name = NAMES.driver
     resource_domain = _PREFIX
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         details = dict(device.details)
         attributes = {
             "type": "npu",
-            "productName": device.model,
+            NAMES.model_attribute: device.model,
             "family": device.series.lower(),
             "sid": details.get("serial_number"),
             "uuid": device.uuid,

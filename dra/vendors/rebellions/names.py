@@ -1,0 +1,7 @@
+"""Gives the names by which Rebellions' chips are known in the API server."""
+
+from dra.vendors.names import VendorNames
+
+NAMES = VendorNames(
+    driver="npu.rebellions.ai", resource_domain="rebellions.ai", model_attribute="productName"
+)
