@@ -12,6 +12,7 @@ class DriverMode(StrEnum):
 
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
+    CONTAINERS = "containers"
     OBSERVE_ONLY = "none"
 
 
@@ -36,6 +37,11 @@ class NodeOptions:
     evict_from_failed: bool = False
     reset_failed: bool = False
     label_node: bool = False
+    host_root: Path = Path("/")
+    docker_socket: Path | None = None
+    containerd_socket: Path | None = None
+    recover_containers: bool = False
+    recover_reset_group: bool = False
 
     @property
     def devices_file(self) -> Path | None:

@@ -31,6 +31,12 @@ class Process:
     memory_bytes: int
     pod_uid: str | None = None
     container_id: str | None = None  # 64 hex digits, without the runtime's prefix
+    mount_namespace: int | None = field(default=None, compare=False)  # its inode
+
+    @property
+    def is_placed(self) -> bool:
+        """Tell whether it is known in which container, if any, the process runs."""
+        return bool(self.container_id or self.mount_namespace)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,7 @@
 """Finds the pod and the container that a host process belongs to."""
 
 import contextlib
+import os
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -40,6 +41,23 @@ def proc_directory(host_root: Path) -> Path:
         return Path("/proc")
 
 
+def mount_namespace(pid: int, proc: Path) -> int | None:
+    try:
+        return os.stat(f"{proc}/{pid}/ns/mnt").st_ino
+    except OSError:
+        return None
+
+
+def started_at(pid: int, proc: Path) -> float | None:
+    """Return the Unix time at which a process began, to about a second."""
+    try:
+        ticks = int((proc / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()[19])
+        booted = int((proc / "stat").read_bytes().partition(b"\nbtime ")[2].split()[0])
+    except (OSError, ValueError, IndexError):
+        return None
+    return booted + ticks / os.sysconf("SC_CLK_TCK")
+
+
 def attribute(process: Process, proc: Path) -> Process:
     if process.pod_uid or process.container_id:
         return process
@@ -48,7 +66,8 @@ def attribute(process: Process, proc: Path) -> Process:
             pod_uid, container_id = parse_owner(file.read())
     except OSError:  # it has ended
         return process
-    return replace(process, pod_uid=pod_uid, container_id=container_id)
+    inode = None if pod_uid else mount_namespace(process.pid, proc)
+    return replace(process, pod_uid=pod_uid, container_id=container_id, mount_namespace=inode)
 
 
 def container_users(proc: Path, container_ids: Collection[str]) -> dict[str, tuple[int, int]]:

@@ -1,0 +1,1 @@
+"""Talks to Docker and containerd, for nodes that have no Kubernetes."""
