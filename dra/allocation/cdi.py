@@ -30,7 +30,7 @@ class CdiFiles:
         """Return each share's CDI id."""
         names = [f"{record.uid}-{share.device}-{index}" for index, share in enumerate(record.claim.shares)]
         devices = [
-            {"name": name, "containerEdits": _json(edits)}
+            {"name": name, "containerEdits": edits_json(edits)}
             for name, edits in zip(names, by_share, strict=True)
         ]
         copy = {"env": [_RECORD_VARIABLE + v1.encode(record)]}
@@ -47,7 +47,7 @@ class CdiFiles:
     def _common_json(self, common: ContainerEdits) -> dict[str, Any]:
         """A real driver has dozens of libraries, and they are the same for every claim."""
         if self._common[0] is not common:
-            self._common = common, _json(common)
+            self._common = common, edits_json(common)
         return self._common[1]
 
     def remove(self, uid: str) -> None:
@@ -67,7 +67,7 @@ class CdiFiles:
             path.unlink()
 
 
-def _json(edits: ContainerEdits) -> dict[str, Any]:
+def edits_json(edits: ContainerEdits) -> dict[str, Any]:
     parts = {
         # The runtime would replace the pod's own value even with an empty one.
         "env": [f"{name}={value}" for name, value in edits.env if value],

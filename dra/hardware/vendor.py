@@ -10,7 +10,7 @@ from typing import ClassVar
 from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, DeviceNode, Mount
 from dra.model.devices import Device, LimitCause, Mode, ModeLimit
-from dra.model.holders import HeldDevices, Holder
+from dra.model.holders import HeldDevices, Holder, NamedDevices
 from dra.model.pods import Pod
 from dra.util.wording import some
 
@@ -88,6 +88,10 @@ class Vendor(ABC):
     ) -> HeldDevices:
         """Return what another device plugin gave a container. `known` has the share for each `plugin_id`."""
         return listed_devices(sorted(holder.device_ids), known)
+
+    def named_devices(self, env: Mapping[str, str]) -> NamedDevices:
+        """Return what the vendor's container runtime gives a container with these variables."""
+        return NamedDevices()
 
     def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
         """Yield the modes that the vendor's software rules out for this chip."""

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from dra.model.containers import ContainerRef
 from dra.model.devices import Mode, Policy
 
 
@@ -13,6 +14,7 @@ class Api(StrEnum):
 
     DRA = "dra"
     DEVICE_PLUGIN = "device-plugin"
+    CONTAINER = "container"  # Docker or containerd, with no Kubernetes
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,7 @@ class Share:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Claim:
-    """A holder of chips: a ResourceClaim, or one container under the device plugin API."""
+    """A holder of chips: a ResourceClaim, a container under the device plugin API, or a plain container."""
 
     ref: ClaimRef
     trace_id: str  # 32 hex digits
@@ -63,7 +65,8 @@ class Claim:
     shares: tuple[Share, ...] = ()
     pods: tuple[PodRef, ...] = ()
     from_template: bool = False
-    foreign: bool = False  # another driver prepared it
+    foreign: bool = False  # another driver prepared it, or a container runtime did
+    container: ContainerRef | None = None  # a plain container's claim has no pods
     resource_name: str | None = None  # device plugin API only
     group_id: int | None = None  # Rebellions RSD group
     # Unix seconds. The first two are the API server's whole seconds.

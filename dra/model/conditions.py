@@ -12,5 +12,6 @@ class ConditionType(StrEnum):
     SHARING_SUPPORTED = "SharingSupported"
     POD_RESOURCES_READABLE = "PodResourcesReadable"
     STATE_WRITABLE = "StateWritable"
+    CDI_SPEC_WRITTEN = "CdiSpecWritten"
     NO_RESET = "NoReset"  # of one chip
     PREPARES_SUCCEED = "PreparesSucceed"  # of one chip

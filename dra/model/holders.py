@@ -27,6 +27,15 @@ class HeldDevices:
     candidates: tuple[str, ...] = ()  # the chips that the problem concerns; empty for all
 
 
+@dataclass(frozen=True, slots=True)
+class NamedDevices:
+    """The chips or vNPUs that a container's variables ask of the vendor's container runtime."""
+
+    physical_ids: tuple[int, ...] = ()
+    vnpu_ids: tuple[int, ...] = ()
+    template: str | None = None  # of a vNPU that the runtime makes on the chip
+
+
 class UnknownCause(StrEnum):
     """Says why a chip may have a holder that the node's claims do not show."""
 
@@ -37,6 +46,8 @@ class UnknownCause(StrEnum):
     POD_RESOURCES = "pod-resources"
     DEVICE_IDS = "device-ids"
     PROCESSES = "processes"
+    CONTAINER_RUNTIME = "container-runtime"  # Docker or containerd does not answer
+    KUBERNETES = "kubernetes"  # under `--driver containers`, a pod holds the chip
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dra.model.claims import Claim
+from dra.model.containers import StoppedContainer
 from dra.model.devices import Device, Mode, Policy
 from dra.model.health import HealthCause
 from dra.model.holders import UnknownHolder
@@ -56,6 +57,7 @@ class NodeState:
     pods: Mapping[str, Pod] = field(default_factory=dict)  # by UID; empty with no API server
     # Failed vendor calls since start, by (device, call). Calls that name no chip have device "".
     errors: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    stopped_containers: tuple[StoppedContainer, ...] = ()  # by a recovery, which is to start them again
     config_ok: bool = True  # False while a broken edit is being ignored
     not_ready: tuple[str, ...] = ()  # why /readyz fails
     not_alive: tuple[str, ...] = ()  # why /healthz fails

@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import Protocol
 
 from dra.model.claims import Claim, ClaimRef, Share
+from dra.model.containers import ContainerRef
 from dra.model.node import NodeState
 from dra.model.pods import Pod
 
@@ -57,6 +58,7 @@ class OperationKind(StrEnum):
     LAPSE = "lapse"  # a foreign claim ended
     EVICT = "evict"
     RESET = "reset"
+    RECOVER = "recover"  # plain containers were stopped, their chips reset, and the containers started
 
 
 @dataclass(slots=True)
@@ -68,7 +70,8 @@ class Operation:
     ref: ClaimRef | None = None  # None for RESET
     # None if it could not be fetched, or was unknown to UNPREPARE. After a refusal it may lack shares.
     claim: Claim | None = None
-    devices: tuple[str, ...] = ()  # EVICT and RESET: the chips concerned
+    devices: tuple[str, ...] = ()  # EVICT, RESET and RECOVER: the chips concerned
+    allocations: tuple[str, ...] = ()  # RECOVER: the trace ids of the containers' claims
 
 
 @dataclass(slots=True)
@@ -90,6 +93,7 @@ class Event:
     warning: bool = True
     device: str | None = None
     pods: tuple[Pod, ...] = ()  # told as well as the node
+    containers: tuple[ContainerRef, ...] = ()  # plain ones that it concerns, which may hold no chip now
 
 
 # A NodeState follows each round of samples; a Pod, each change of one of this node's pods.

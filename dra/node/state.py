@@ -30,6 +30,7 @@ def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
         claims=tuple(_with_current_pods(driver, claim) for claim in node.store.claims()),
         unknown_holders=driver.unknown_holders() if driver else (_NO_DRIVER,),
         pods=dict(driver.informers.pods.by_uid) if driver and driver.informers else {},
+        stopped_containers=driver.stopped_containers() if driver else (),
         errors=dict(node.sampler.errors),
         config_ok=not node.config.problems,
         not_ready=tuple(_why_not_ready(node, driver)),

@@ -13,6 +13,10 @@ from dra.util.wording import some
 _BUSY_RATIO = 0.05
 
 
+def is_busy(reading: Reading) -> bool:
+    return (reading.utilization_ratio or 0) >= _BUSY_RATIO
+
+
 def has_started(pod: Pod) -> bool:
     return not pod.finished and (pod.phase == "Running" or any(each.started_at for each in pod.containers))
 
@@ -68,5 +72,5 @@ def unexplained_use(
             yield UnknownHolder(
                 UnknownCause.PROCESSES, f"{name} runs a process that no claim explains", (name,)
             )
-        elif not held and (reading.utilization_ratio or 0) >= _BUSY_RATIO:  # its processes are hidden from us
+        elif not held and is_busy(reading):  # its processes are hidden from us
             yield UnknownHolder(UnknownCause.PROCESSES, f"{name} is busy, but no claim holds it", (name,))

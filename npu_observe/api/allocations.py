@@ -13,6 +13,7 @@ _DETAILS = {
     "allocateContainer": "Allocate",
     "npu.evict": "Eviction",
     "npu.unprepare": "Release",
+    "npu.container.recovery": "Recovery",
 }
 
 
@@ -52,7 +53,7 @@ def summary(allocation: AllocationTrace, tracer: TraceObserver) -> Document:
         "trace_id": allocation.trace_id,
         "linked_trace_ids": [trace_id for trace_id in others if trace_id != allocation.trace_id],
         "exported": tracer.is_exported(allocation.trace_id),
-        "namespace": identity.get("k8s.namespace.name"),
+        "namespace": identity.get("k8s.namespace.name") or identity.get("npu.container.namespace"),
         "claim": identity.get("npu.claim.name"),
         "claim_uid": identity.get("npu.claim.uid"),
         "pods": attributes.get("npu.pod.names") or ([pod] if pod else []),
@@ -60,7 +61,8 @@ def summary(allocation: AllocationTrace, tracer: TraceObserver) -> Document:
         "devices": attributes.get("npu.device.names", ()),
         "mode": attributes.get("npu.mode"),
         "template": attributes.get("npu.template"),
-        "foreign": "npu.claim.foreign" in attributes,
+        "foreign": "npu.claim.foreign" in attributes and "container.id" not in identity,
+        "container_id": identity.get("container.id"),
         "core_quota_ratio": attributes.get("npu.quota.core_ratio"),
         "memory_quota_bytes": attributes.get("npu.quota.memory_bytes"),
         "state": allocation.state,
@@ -111,7 +113,8 @@ def _waterfall(title: str, spans: Sequence[Span]) -> Document:
 def _row(span: Span, depth: int, origin_ns: int) -> Document:
     attributes = span.attributes
     devices = attributes.get("npu.device.names") if span.name == "npu.device.allocate" else None
-    subject = devices[0] if devices and isinstance(devices, tuple) else attributes.get("k8s.container.name")
+    container = attributes.get("k8s.container.name") or attributes.get("container.name")
+    subject = devices[0] if devices and isinstance(devices, tuple) else container
     return {
         "name": span.name,
         "subject": subject,

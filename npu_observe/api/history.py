@@ -33,7 +33,13 @@ def history_document(
             if limit is None or seen[entry.device] <= limit:
                 entries.append(_entry(entry))
     counts = {name: count for name, count in seen.items() if name}
-    return {"node": state.name, "saved": history.saved, "counts": counts, "entries": entries}
+    return {
+        "node": state.name,
+        "driver": state.driver,
+        "saved": history.saved,
+        "counts": counts,
+        "entries": entries,
+    }
 
 
 def _entry(entry: HistoryEntry) -> Document:

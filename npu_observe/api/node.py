@@ -20,6 +20,10 @@ def node_document(snapshot: UsageSnapshot) -> Document:
     problems = [*state.not_alive, *state.not_ready]
     faults = [each.message for each in state.unknown_holders if each.cause not in _EXPECTED]
     problems += [f"allocation is unknown: {each}" for each in faults[:_MOST_SHOWN] if each not in problems]
+    problems += [
+        f"a recovery has stopped container {each.ref}, until {', '.join(each.awaits or each.devices)} works"
+        for each in state.stopped_containers
+    ]
     if not state.config_ok:
         problems.append("an edit of the configuration is broken, so the last good one is in force")
     return {
@@ -44,8 +48,8 @@ def node_document(snapshot: UsageSnapshot) -> Document:
 
 def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: bool) -> Document:
     device, reading = chip.device, chip.reading or Reading()
-    cores = [usage.core_quota_ratio for usage in usages if not usage.admin]
-    memory = [usage.memory_quota_bytes for usage in usages if not usage.admin]
+    cores = [usage.core_quota_ratio for usage in claims.occupants(usages)]
+    memory = [usage.memory_quota_bytes for usage in claims.occupants(usages)]
     return {
         "name": device.name,
         "model": device.model,
@@ -83,7 +87,8 @@ def _tenant(usage: claims.ClaimUsage) -> Document:
         "pods": [pod.name for pod in claim.pods],
         "trace_id": claim.trace_id,
         "prepared_at": claim.prepared_at,
-        "foreign": claim.foreign,
+        "foreign": claim.foreign and not claim.container,
+        "container_id": claim.container and claim.container.id,
         "admin": usage.admin,
         "mode": usage.mode,
         "policy": usage.policy,

@@ -89,6 +89,12 @@ def by_device(usages: Iterable[ClaimUsage]) -> dict[str, list[ClaimUsage]]:
     return grouped
 
 
+def occupants(usages: Sequence[ClaimUsage]) -> list[ClaimUsage]:
+    """Return those that take room on one chip. Several plain containers can be given the same whole chip."""
+    whole = [usage for usage in usages if usage.claim.container and usage.mode is Mode.FULL]
+    return whole[:1] or [usage for usage in usages if not usage.admin]
+
+
 def _merged(claim: Claim, device: str, shares: list[Share]) -> ClaimUsage:
     owned = [share for share in shares if not share.admin]
     first = (owned or shares)[0]
@@ -149,9 +155,10 @@ def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapp
         for uid in own:
             of_pod.setdefault(uid, []).append(index)
 
+    plain = [(index, each.claim.container) for index, each in enumerate(usages) if each.claim.container]
     doubtful: set[int] = set()
     for process in reading.processes:
-        owners = of_pod.get(process.pod_uid, [])
+        owners = of_pod.get(process.pod_uid) or [index for index, own in plain if own.owns(process)]
         pod = pods.get(process.pod_uid or "")
         if pod is not None and process.container_id:
             # The pod's status can lag behind a new container; the pod alone decides until then.
@@ -170,7 +177,9 @@ def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapp
     for index, usage in enumerate(usages):
         # Some chips do not list the processes inside their vNPUs.
         surely_none = usage.mode is not Mode.HARD and (
-            not reading.processes or (all_placed and bool(uids[index]))
+            not reading.processes
+            or (all_placed and bool(uids[index]))
+            or (usage.claim.container is not None and all(each.is_placed for each in reading.processes))
         )
         if index not in doubtful and (usage.processes or surely_none):
             usage.memory_used_bytes = sum(process.memory_bytes for process in usage.processes)
@@ -178,6 +187,8 @@ def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapp
 
 
 def _containers(usage: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
+    if plain := usage.claim.container:
+        return (ContainerUse("", plain.name, sum(process.memory_bytes for process in usage.processes)),)
     used: dict[str | None, int] = {}
     for process in usage.processes:
         used[process.container_id] = used.get(process.container_id, 0) + process.memory_bytes
@@ -201,7 +212,9 @@ def _attribute_cores(
     if len(owners) == 1 and owners[0].mode is Mode.FULL:
         owner = owners[0]
         visited = owner.memory_used_bytes is not None and any(
-            process.pod_uid and process not in owner.processes for process in processes
+            (process.pod_uid or (owner.claim.container and process.is_placed))
+            and process not in owner.processes
+            for process in processes
         )
         if not visited:
             owner.core_used_ratio, owner.core_source = chip_ratio, UsageSource.MEASURED

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     # Unlike the daemon, it is of use on a machine that is in no cluster yet.
     args.node_name = args.node_name or os.environ.get("NODE_NAME") or socket.gethostname().lower()
     settings = options.settings(args)
-    is_wanted = settings.node.use_api or args.driver != DriverMode.OBSERVE_ONLY
+    is_wanted = settings.node.use_api or args.driver in (DriverMode.DRA, DriverMode.DEVICE_PLUGIN)
     use_api = is_wanted and kubeconfig.is_available(args.kubeconfig)
     settings = dataclasses.replace(settings, node=dataclasses.replace(settings.node, use_api=use_api))
     checks = asyncio.run(examine(settings))

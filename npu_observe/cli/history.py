@@ -11,6 +11,7 @@ from npu_observe.cli.screen import DIM, PLAIN, RED, YELLOW, Line
 from npu_observe.terminal import printable, table
 
 _HEADER = ("TIME", "CHIP", "EVENT", "PODS", "MESSAGE")
+_CONTAINER_HEADER = ("TIME", "CHIP", "EVENT", "CONTAINERS", "MESSAGE")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +47,8 @@ def render(history: Document, device: str | None) -> list[Line]:
         rows += [("", "", "", pod, "") for pod in others]
         styles += [YELLOW if entry["warning"] else PLAIN] * (1 + len(others))
     if rows:
-        lines += zip(table(_HEADER, rows).split("\n"), styles, strict=True)
+        header = _CONTAINER_HEADER if history.get("driver") == "containers" else _HEADER
+        lines += zip(table(header, rows).split("\n"), styles, strict=True)
     if not history["saved"]:
         lines.append(
             ("The daemon cannot save this history, so a restart would lose the latest entries.", RED)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import socket
+from pathlib import Path
 from typing import Any
 
 from dra.hardware.backend import HardwareOptions
@@ -18,6 +19,17 @@ from npu_observe.settings import Settings, WebOptions
 
 _HARDWARE = HardwareOptions()
 _NODE = NodeOptions(node_name="")
+_LASTING_CDI_DIR = Path("/etc/cdi")  # Docker starts containers at boot before we could fill /var/run/cdi
+_CONTAINER_FLAGS = ("docker_socket", "containerd_socket", "recover_containers", "recover_reset_group")
+
+
+def _socket(text: str) -> Path:
+    """Take a socket's path, also as DOCKER_HOST writes it."""
+    if "://" in text.removeprefix("unix://"):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a Unix socket; the runtime must be on this machine"
+        )
+    return path(text.removeprefix("unix://"))
 
 
 def _vendor_flags() -> list[Flag]:
@@ -59,12 +71,26 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add_option(group, "--templates", "FILE", path, None, "vNPU templates; else the chip's, else built in")
     add_option(group, "--share-count", "N", values.whole_number(1, 63), _NODE.share_count, "shares a chip")
     add_option(group, "--kubelet-dir", "DIR", path, _NODE.kubelet_dir, "kubelet's root directory")
-    add_option(group, "--cdi-dir", "DIR", path, _NODE.cdi_dir, "where the runtime reads CDI files")
+    add_option(
+        group,
+        "--cdi-dir",
+        "DIR",
+        path,
+        None,
+        f"CDI files; {_NODE.cdi_dir}, or {_LASTING_CDI_DIR} for containers",
+    )
     add_choice(group, "--placeholders", ("auto", "on", "off"), "auto", "work around the 1.34 scheduler")
     add_choice(group, "--vnpu-creator", ("driver", "runtime"), "driver", "who creates hard vNPUs")
     add_switch(group, "--evict-from-failed", "evict pods from a failed chip")
     add_switch(group, "--reset-failed", "hot-reset a failed chip once its reset group is idle")
     add_switch(group, "--label-node", "set the node labels that vendor tooling selects on")
+    group = parser.add_argument_group("with --driver containers")
+    add_option(group, "--docker-socket", "PATH", _socket, None, "with neither socket given, both are sought")
+    add_option(group, "--containerd-socket", "PATH", _socket, None, "for containers of nerdctl and ctr")
+    add_switch(group, "--recover-containers", "stop a failed chip's containers, reset it, and start them")
+    add_switch(
+        group, "--recover-reset-group", "also stop the containers of the other chips that a reset hits"
+    )
     add_hardware_options(parser)
     add_watching_options(parser, ":9482", _NODE.interval)
     group = parser.add_argument_group("links and HTTP security")
@@ -86,13 +112,25 @@ def hardware_options(args: argparse.Namespace) -> HardwareOptions:
     return options
 
 
+def _check_container_flags(args: argparse.Namespace) -> None:
+    is_containers = args.driver == DriverMode.CONTAINERS
+    for flag in ("kubeconfig", "evict_from_failed", "label_node") if is_containers else _CONTAINER_FLAGS:
+        if vars(args)[flag]:
+            cause = "is for Kubernetes, not for" if is_containers else "needs"
+            raise InputError(f"--{flag.replace('_', '-')} {cause} --driver containers")
+    if args.recover_reset_group and not args.recover_containers:
+        raise InputError("--recover-reset-group needs --recover-containers")
+
+
 def _node_options(args: argparse.Namespace) -> NodeOptions:
     try:
         name = args.node_name or (os.environ.get("NODE_NAME") and values.node_name(os.environ["NODE_NAME"]))
     except argparse.ArgumentTypeError as error:
         raise InputError(f"NODE_NAME: {error}") from error
+    _check_container_flags(args)
+    is_containers = args.driver == DriverMode.CONTAINERS
     # A kubeconfig in the home directory alone does not make an observer or a device plugin use a cluster.
-    is_given = bool(os.environ.get("KUBECONFIG")) or kubeconfig.in_pod()
+    is_given = not is_containers and (bool(os.environ.get("KUBECONFIG")) or kubeconfig.in_pod())
     use_api = args.driver == DriverMode.DRA or args.kubeconfig is not None or (is_given and bool(name))
     if use_api and not name:
         alone = "leave out --kubeconfig" if args.driver != DriverMode.DRA else "use --driver none"
@@ -104,6 +142,8 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
             raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
     derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower()}
     derived["driver"] = DriverMode(args.driver)
+    lasting = args.host_root / _LASTING_CDI_DIR.relative_to("/")
+    derived["cdi_dir"] = args.cdi_dir or (lasting if is_containers else _NODE.cdi_dir)
     return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
 
 

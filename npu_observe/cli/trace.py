@@ -71,7 +71,8 @@ def _is_named(entry: Document, name: str) -> bool:
     if any(name in (known, f"{entry['namespace']}/{known}") for known in (*pods, *claims)):
         return True
     digits = name.lower().replace("-", "")
-    ids = (entry["trace_id"], entry["claim_uid"], entry.get("pod_uid"), *entry.get("linked_trace_ids", ()))
+    ids = [entry.get(key) for key in ("trace_id", "claim_uid", "pod_uid", "container_id")]
+    ids += entry.get("linked_trace_ids", ())
     return bool(re.fullmatch("[0-9a-f]{8,32}", digits)) and any(
         known and known.replace("-", "").startswith(digits) for known in ids
     )
@@ -114,7 +115,8 @@ def _listing(recent: Sequence[Document]) -> list[Line]:
         )
         for each in recent
     ]
-    lines = table(("CHANGED", "POD", "CHIPS", "STATE", "PREPARE", "START-UP", "TRACE"), rows).split("\n")
+    holder = "CONTAINER" if all(each.get("container_id") for each in recent) else "POD"
+    lines = table(("CHANGED", holder, "CHIPS", "STATE", "PREPARE", "START-UP", "TRACE"), rows).split("\n")
     return list(zip(lines, (DIM, *(RED if each["error"] else PLAIN for each in recent)), strict=True))
 
 
@@ -126,7 +128,8 @@ def _facts(trace: Document) -> list[tuple[str, str]]:
         memory is not None and f"{gib(memory)} GiB",
     )
     facts = {
-        "claim": trace["claim"],
+        "claim": not trace.get("container_id") and trace["claim"],
+        "id": trace.get("container_id"),
         "chips": ", ".join(trace["devices"]),
         "quota": ", ".join(part for part in quota if part),
         "tries": trace["attempts"] > 1 and str(trace["attempts"]),
@@ -178,6 +181,8 @@ def render(trace: Document, columns: int) -> list[Line]:
             lines += _wrapped("  ", printable(first["error"]), columns, RED)
     if trace["dropped_operations"]:
         lines.append((f"{trace['dropped_operations']} attempts in between are not kept.", DIM))
-    if any(span["estimated"] for span in spans):
+    if any(span["estimated"] for span in spans) and trace.get("container_id"):
+        lines += [("", PLAIN), ("░ the time at which the daemon noticed it", DIM)]
+    elif any(span["estimated"] for span in spans):
         lines += [("", PLAIN), ("░ estimated from Kubernetes' timestamps, which are whole seconds", DIM)]
     return lines

@@ -16,7 +16,9 @@ _OUTCOMES = {
     OperationKind.LAPSE: "another driver's claim ended",
     OperationKind.EVICT: "evicted from a failed chip",
     OperationKind.RESET: "reset",
+    OperationKind.RECOVER: "recovered",
 }
+_OF_CONTAINERS = {OperationKind.ADOPT: "a container holds chips", OperationKind.LAPSE: "a container let go"}
 
 logger = logging.getLogger("npu_observe.logs")  # users filter JSON lines by this name
 
@@ -61,6 +63,7 @@ def _log_operation(operation: Operation) -> None:
         "span_id": ids.span_id_of(operation),
         "allocation_trace_id": allocation if allocation != trace_id else None,
     }
-    message = f"{operation.kind} failed" if error else _OUTCOMES[operation.kind]
+    outcomes = _OF_CONTAINERS if claim and claim.container else _OUTCOMES
+    message = f"{operation.kind} failed" if error else outcomes[operation.kind]
     bug = error if isinstance(error, Exception) and not isinstance(error, UserError) else None
     logger.log(level, message, extra={"fields": fields}, exc_info=bug)

@@ -37,7 +37,8 @@ def check_chips(context: CheckContext) -> Iterator[Check]:
         yield from _health(context)
     if context.inventory.devices and context.settings.node.driver != DriverMode.OBSERVE_ONLY:
         yield from _device_nodes(context)
-        yield from _modes(context)
+        if context.options.driver != DriverMode.CONTAINERS:
+            yield from _modes(context)
 
 
 def _discovery(context: CheckContext) -> Iterator[Check]:

@@ -19,9 +19,9 @@ def check_daemon(settings: Settings) -> list[Check]:
     if os.geteuid() and not os.access(options.state_dir, os.W_OK):
         state = skip("state-dir", f"this user may not write in {options.state_dir}", "run as root")
     elif problem := why_state_is_unwritable(options):
-        state = fail(
-            "state-dir", f"{problem}, so every chip is withheld", "free some space, or make it writable"
-        )
+        is_plain = options.driver == DriverMode.CONTAINERS
+        outcome = "nothing is recovered" if is_plain else "every chip is withheld"
+        state = fail("state-dir", f"{problem}, so {outcome}", "free some space, or make it writable")
     else:
         state = ok("state-dir", "it can be written, and so can the CDI directory")
     return [_probes(settings.web), state]

@@ -34,6 +34,7 @@ from npu_observe.doctor import host_checks
 from npu_observe.doctor.chip_checks import check_chips
 from npu_observe.doctor.claim_checks import check_claims, read_checkpoint
 from npu_observe.doctor.cluster_checks import check_cluster
+from npu_observe.doctor.container_checks import check_containers
 from npu_observe.doctor.context import CheckContext
 from npu_observe.doctor.daemon_checks import check_daemon
 from npu_observe.doctor.holder_checks import check_holders
@@ -54,6 +55,10 @@ async def examine(settings: Settings) -> list[Check]:
         inventory = await hardware.discover()
         look = functools.partial(_check_context, settings, hardware, inventory, configuration)
         context = await look()
+        if settings.node.driver == DriverMode.CONTAINERS:
+            checks += (*check_chips(context), *await asyncio.to_thread(check_daemon, settings))
+            checks += context.spec.checks(context) if inventory.devices else ()
+            return [*checks, *await check_containers(context), *host_checks.check_otlp(context)]
         runtime = node.get("status", {}).get("nodeInfo", {}).get("containerRuntimeVersion") or None
         checks += (*check_chips(context), *host_checks.check_kubelet(context))
         checks += await asyncio.to_thread(check_daemon, settings)

@@ -18,6 +18,12 @@ KINDS = {
     "PodEvicted": "eviction",
     "DeviceReset": "reset",
     "ResetsExhausted": "reset",
+    "ContainerStopped": "recovery",
+    "ContainerStarted": "recovery",
+    "ContainerStartFailed": "recovery",
+    "ContainerLeftAlone": "recovery",
+    "ContainerRecoveryBlocked": "recovery",
+    "ContainerRecoveryFailed": "recovery",
 }
 _LATEST_TIME = 2**33  # in the year 2242
 _Value = TypeVar("_Value")

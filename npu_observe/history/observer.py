@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from dra.model.containers import ContainerRef
 from dra.model.node import NodeState
 from dra.model.options import NodeOptions
 from dra.model.pods import Pod
@@ -71,7 +72,7 @@ class HistoryObserver:
 
     def _add(self, event: Event) -> None:
         kind, key = KINDS[event.reason], secrets.token_hex(8)
-        named = tuple(map(_recorded, event.pods))
+        named = (*map(_recorded, event.pods), *map(_recorded_container, event.containers))
         entry = HistoryEntry(
             time=round(self._clock.time(), 3),
             device=event.device,
@@ -79,7 +80,9 @@ class HistoryObserver:
             reason=event.reason,
             message=event.message[:MAX_MESSAGE],
             warning=event.warning,
-            pods=named if kind == "eviction" else _pods_on(self._state(), event.device, named),
+            pods=named
+            if kind == "eviction" or event.containers
+            else _pods_on(self._state(), event.device, named),
         )
         if entry.pods is None:
             self._without_pods[key] = self._clock.monotonic()
@@ -124,6 +127,11 @@ def _recorded(pod: Pod) -> RecordedPod:
     return RecordedPod(pod.namespace, pod.name, pod.uid, owner)
 
 
+def _recorded_container(ref: ContainerRef) -> RecordedPod:
+    """A plain container takes the place of a pod."""
+    return RecordedPod(ref.namespace, ref.name, ref.id)
+
+
 def _pods_on(
     state: NodeState, device: str | None, named: tuple[RecordedPod, ...] = ()
 ) -> tuple[RecordedPod, ...] | None:
@@ -131,6 +139,8 @@ def _pods_on(
     found = {(pod.namespace, pod.name): pod for pod in named}
     for claim in state.claims:
         if any(device in (None, share.device) for share in claim.shares):
+            if plain := claim.container:
+                found.setdefault((plain.namespace, plain.name), _recorded_container(plain))
             for ref in claim.pods:
                 pod = state.pods.get(ref.uid)
                 held = _recorded(pod) if pod else RecordedPod(claim.ref.namespace, ref.name, ref.uid)

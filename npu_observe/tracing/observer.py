@@ -220,6 +220,9 @@ class TraceObserver:
         pods = self._pods_of(operation)
         spans = operation_spans(operation, pods, self._bus_ids)
         span, trace_id = spans[0], ids.allocation_trace_id(operation)
+        for concerned in filter(self._recent.get, operation.allocations):
+            self._recent.add(concerned, spans).updated_ns = span.end_ns
+            self._stored.changed(concerned)
         if ref is None or trace_id is None:
             return spans
         if (root := self._roots.get(ref.uid)) and root.trace_id == span.trace_id:

@@ -27,6 +27,7 @@ _NAMES = {
     OperationKind.LAPSE: "npu.unprepare",
     OperationKind.EVICT: "npu.evict",
     OperationKind.RESET: "npu.reset",
+    OperationKind.RECOVER: "npu.container.recovery",
 }
 
 
@@ -58,6 +59,7 @@ def operation_spans(operation: Operation, pods: Sequence[PodRef], bus_ids: Mappi
     if allocation != span.trace_id:
         if allocation and claim:
             span.links = (link_to_root(allocation),)
+        span.links += tuple(map(link_to_root, operation.allocations))
     elif kind is OperationKind.BIND and claim and claim.api is Api.DEVICE_PLUGIN:
         span.parent_id = ids.container_span_id(claim)
     elif kind is not OperationKind.ALLOCATE:  # whose parent is its call

@@ -109,7 +109,7 @@ class RootTracker:
 
     def advance(self, claim_uid: str) -> None:
         root = self._by_claim[claim_uid]
-        if root.running():
+        if root.running() or "container.id" in root.identity:  # a plain container is first seen running
             self.finish(claim_uid, "running")
         elif root.pod and root.pod.finished:
             self.finish(claim_uid, "pod_ended")

@@ -92,6 +92,15 @@ def failure_of(error: BaseException | None) -> Failure | None:
 def identity_of(ref: ClaimRef | None, claim: Claim | None, pods: Sequence[PodRef]) -> Attributes:
     if ref is None:
         return {}
+    if claim and (plain := claim.container):
+        return {
+            "container.name": plain.name,
+            "container.id": plain.id,
+            "container.runtime.name": plain.runtime.value,
+            "npu.container.namespace": plain.namespace,
+            "npu.claim.name": ref.name,
+            "npu.claim.uid": ref.uid,
+        }
     container = ref.name.partition("/")[2] if claim and claim.api is Api.DEVICE_PLUGIN else ""
     identity: Attributes = {
         "k8s.namespace.name": ref.namespace,

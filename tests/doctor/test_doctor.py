@@ -16,7 +16,8 @@ from npu_observe.doctor import host_checks
 from npu_observe.doctor import run as examination
 from npu_observe.settings import Settings
 from tests.support import dcmi, simulation
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait
+from tests.support.fake_docker import FakeDocker
 from tests.support.node_env import hard, soft
 from tests.support.real_node import until
 
@@ -257,3 +258,18 @@ def test_a_chip_that_its_past_keeps_out_fails_with_the_daemons_reason(doctor, tm
     (tmp_path / "devices.json").write_text(json.dumps(saved))
     _, problems = doctor(count=1, chips={0: {"doubleBitErrors": 2}})
     assert problems["health"] == "fail: npu-0 is unhealthy: its RoCE link is down"
+
+
+def test_it_names_what_a_node_of_plain_containers_lacks(doctor, tmp_path):
+    status, problems = doctor("--driver=containers")
+    assert status == 1
+    assert problems["runtime"].startswith("fail: there is no socket of Docker or containerd")
+    assert problems["cdi-spec"].startswith("fail: cannot read")
+
+    docker = wait(FakeDocker(tmp_path / "run/docker.sock").start())
+    docker.run("chat", 0, AutoRemove=True)
+    _, problems = doctor("--driver=containers", "--recover-containers")
+    wait(docker.stop())
+    assert "runtime" not in problems
+    assert "has CDI off" in problems["cdi"]
+    assert "docker/chat would keep its reset group from a recovery" in problems["recovery"]

@@ -46,6 +46,8 @@ def names(page):
 
 
 async def test_names_and_labels_are_the_golden_ones(rig):
+    plain = s.plain_claim("web", s.whole(3))
+    rig.change(claims=(*rig.state.claims, plain), stopped_containers=(s.stopped("batch", "npu-3"),))
     found = names(rig.page())
     if os.environ.get("UPDATE_GOLDEN"):
         GOLDEN.write_text("\n".join(found) + "\n")

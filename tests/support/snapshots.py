@@ -5,7 +5,8 @@ import hashlib
 import struct
 import time
 
-from dra.model.claims import Claim, ClaimRef, PodRef, Share
+from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
+from dra.model.containers import ContainerRef, RuntimeName, StoppedContainer
 from dra.model.devices import Device, Mode, Partitioning, Policy, Template
 from dra.model.health import HealthCause
 from dra.model.holders import UnknownCause, UnknownHolder
@@ -100,6 +101,17 @@ def claim(name, *shares, namespace="team", **changes):
         prepared_at=START,
     )
     return dataclasses.replace(usual, **changes)
+
+
+def plain_claim(name, *shares):
+    """Of a Docker container with no pod."""
+    ref = ContainerRef(RuntimeName.DOCKER, "docker", name, digest(name))
+    return claim(name, *shares, namespace="docker", api=Api.CONTAINER, pods=(), foreign=True, container=ref)
+
+
+def stopped(name, *devices):
+    ref = plain_claim(name).container
+    return StoppedContainer(ref=ref, run="1", grace_seconds=10, signalled_at=START, devices=devices)
 
 
 def container(pod_name, name="main", *uses):

@@ -86,6 +86,33 @@ class ResetHistory:
         self._times[key] = times
 
 
+def group_key(group: Sequence[str]) -> str:
+    return ",".join(sorted(group))
+
+
+def exhausted_message(name: str) -> str:
+    return f"{name} still fails after {MAX_RESETS} resets in a day; it needs a person"
+
+
+async def attempt_reset(node: NodeContext, device: Device, history: ResetHistory, step: Step) -> list[Event]:
+    """Count the reset and then make it. Its error is left in `step`, and told by each chip's Event."""
+    key = group_key(device.reset_group)
+    step.attributes["npu.reset.attempt"] = len(history.recent(key)) + 1
+    with contextlib.suppress(UserError, OSError), step.timed():
+        history.add(key)
+        try:
+            await node.hardware.reset(device)
+        except NotAttemptedError:
+            with contextlib.suppress(OSError):
+                history.take_back(key)
+            raise
+    outcome = f"failed: {step.error}" if step.error else "is done"
+    message = f"the reset of {', '.join(device.reset_group)} for {device.name} {outcome}"
+    return [
+        Event("DeviceReset", message, warning=bool(step.error), device=name) for name in device.reset_group
+    ]
+
+
 class ResetController:
     """Withholds a failed chip's reset group once the group is idle, and then resets it."""
 
@@ -100,7 +127,7 @@ class ResetController:
 
     async def sweep(self) -> None:
         for name, device in self._devices.by_name.items():
-            group, key = device.reset_group, ",".join(sorted(device.reset_group))
+            group, key = device.reset_group, group_key(device.reset_group)
             if (
                 not group
                 or ConditionType.NO_RESET in self._node.conditions.of(name)
@@ -109,8 +136,7 @@ class ResetController:
                 continue
             if len(self._attempts.recent(key)) >= MAX_RESETS:
                 if key not in self._exhausted:
-                    message = f"{name} still fails after {MAX_RESETS} resets in a day; it needs a person"
-                    self._node.report(Event("ResetsExhausted", message, device=name))
+                    self._node.report(Event("ResetsExhausted", exhausted_message(name), device=name))
                 self._exhausted.add(key)
             elif self._node.clock.monotonic() >= self._not_before.get(key, 0):
                 self._exhausted.discard(key)
@@ -136,19 +162,10 @@ class ResetController:
             self._not_before[key] = self._node.clock.monotonic() + self._node.options.interval * 6 * 2**tries
 
     async def _reset(self, device: Device, key: str) -> None:
-        step = Step("reset", attributes={"npu.reset.attempt": len(self._attempts.recent(key)) + 1})
-        with contextlib.suppress(UserError, OSError), step.timed():
-            self._attempts.add(key)
-            try:
-                await self._node.hardware.reset(device)
-            except NotAttemptedError:
-                with contextlib.suppress(OSError):
-                    self._attempts.take_back(key)
-                raise
+        step = Step("reset")
+        events = await attempt_reset(self._node, device, self._attempts, step)
         unreached = isinstance(step.error, NotAttemptedError | OSError)
         self._unreached[key] = self._unreached[key] + 1 if unreached else 0
         self._node.report(Operation(OperationKind.RESET, step, devices=device.reset_group))
-        outcome = f"failed: {step.error}" if step.error else "is done"
-        message = f"the reset of {', '.join(device.reset_group)} for {device.name} {outcome}"
-        for name in device.reset_group:
-            self._node.report(Event("DeviceReset", message, warning=bool(step.error), device=name))
+        for event in events:
+            self._node.report(event)

@@ -10,6 +10,7 @@ from dra.kube.client import Client
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.model.allocations import AllocatableDevice
 from dra.model.claims import Api, Claim
+from dra.model.containers import StoppedContainer
 from dra.model.devices import Device
 from dra.model.holders import UnknownHolder
 from dra.model.pods import Pod
@@ -88,6 +89,9 @@ class Driver:
     @functools.cached_property
     def _unknown_holders(self) -> UnknownHolders:
         return UnknownHolders(self.node, self.foreign, self.pod_resources, self.pods_of)
+
+    def stopped_containers(self) -> tuple[StoppedContainer, ...]:
+        return ()
 
     def allocatable(self, name: str) -> AllocatableDevice | None:
         return None

@@ -17,4 +17,9 @@ _DRIVERS: dict[DriverMode, type[Driver]] = {
 
 
 def build_driver(node: NodeContext, spec: VendorSpec, host: Host, client: Client | None) -> Driver:
+    if node.options.driver == DriverMode.CONTAINERS:
+        # A node of Kubernetes has no use for the runtimes' clients, and would pay for them in memory.
+        from dra.node.drivers.containers import ContainersDriver
+
+        return ContainersDriver(node, spec, host, client)
     return _DRIVERS[node.options.driver](node, spec, host, client)

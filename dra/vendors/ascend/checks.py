@@ -21,6 +21,8 @@ def run(node: NodeFacts) -> Iterator[Check]:
     dies = [device for device in node.inventory.devices if device.series == "910C"]
     if dies and not any(device.limit(Mode.FULL) for device in dies):
         yield ok("die-mode", "a container can have a single die")
+    if node.options.driver == DriverMode.CONTAINERS:
+        return  # it neither shares nor slices a chip
     yield from _soft_runtime(node)
     yield from _hard_runtime(node)
     if node.records is not None:

@@ -7,10 +7,10 @@ from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.claims import Share
 from dra.model.container_edits import ContainerEdits, Mount
 from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
-from dra.model.holders import HeldDevices, Holder
+from dra.model.holders import HeldDevices, Holder, NamedDevices
 from dra.model.pods import Pod
 from dra.policy.network_labels import network_labels, super_pod
-from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory
+from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory, visible_devices
 from dra.vendors.ascend.names import NAMES
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
@@ -93,6 +93,9 @@ class Ascend(Vendor):
         self, holder: Holder, pod: Pod | None, known: Mapping[str, Share], devices: Mapping[str, Device]
     ) -> HeldDevices:
         return foreign_ids.held_devices(holder, pod, known, devices)
+
+    def named_devices(self, env: Mapping[str, str]) -> NamedDevices:
+        return visible_devices.named_devices(env)
 
     def mode_limits(self, device: Device) -> Iterator[ModeLimit]:
         if device.physical_id > vcannrt.LAST_PHYSICAL_ID:

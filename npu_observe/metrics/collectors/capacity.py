@@ -12,7 +12,7 @@ from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
 from dra.policy.vnpu_capacity import free_room
 from dra.vendors import registry
-from npu_observe.attribution.claims import ClaimUsage
+from npu_observe.attribution.claims import ClaimUsage, occupants
 from npu_observe.attribution.snapshot import UsageSnapshot
 from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
@@ -65,8 +65,8 @@ def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
 def _add_allocation(scope: LabelScope, chip: DeviceState, usages: Sequence[ClaimUsage], driver: str) -> None:
     owners = [usage for usage in usages if not usage.admin]
     size = chip.device.memory_total_bytes
-    cores = _total(usage.core_quota_ratio for usage in owners)
-    memory = _total(usage.memory_quota_bytes for usage in owners)
+    cores = _total(usage.core_quota_ratio for usage in occupants(owners))
+    memory = _total(usage.memory_quota_bytes for usage in occupants(owners))
     shares = sum(len(usage.shares) for usage in owners)
     scope.add(ALLOCATED, cores, resource="core")
     if size and memory is not None:
@@ -74,7 +74,7 @@ def _add_allocation(scope: LabelScope, chip: DeviceState, usages: Sequence[Claim
     if chip.mode is Mode.SOFT and driver != DriverMode.OBSERVE_ONLY:
         scope.add(ALLOCATED, shares / chip.share_count, resource="shares")
     elif chip.mode in (Mode.FULL, None):
-        scope.add(ALLOCATED, len(owners), resource="shares")
+        scope.add(ALLOCATED, len(occupants(owners)), resource="shares")
     scope.add(CHARGED, _total(usage.charge(chip.device) for usage in owners))
 
     if driver != DriverMode.DRA:

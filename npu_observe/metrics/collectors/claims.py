@@ -16,6 +16,10 @@ CORE_QUOTA = Family("npu_claim_core_quota_ratio", "AI cores granted, as a fracti
 CORE_USED = Family("npu_claim_core_used_ratio", "AI cores used, as a fraction of the chip.")
 CORE_SOURCE = Family("npu_claim_core_source_info", "How the claim's core use is known; always 1.")
 CONTAINER_MEMORY = Family("npu_container_memory_used_bytes", "Memory used by one container's processes.")
+CONTAINER = Family("npu_container_info", "A container of Docker or containerd that holds the chip; always 1.")
+STOPPED = Family(
+    "npu_container_stopped_timestamp_seconds", "When a recovery stopped a container that it has yet to start."
+)
 UNATTRIBUTED = Family(
     "npu_device_memory_unattributed_bytes", "Used memory that no claim explains, with the driver's reserve."
 )
@@ -24,6 +28,12 @@ UNCLAIMED = Family("npu_device_unclaimed_process_memory_bytes", "Memory of proce
 
 def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
     _add_claims(writer, snapshot.usages)
+    for stopped in snapshot.state.stopped_containers:
+        for device in stopped.devices:
+            ref = stopped.ref
+            writer.add(
+                STOPPED, stopped.signalled_at, namespace=ref.namespace, container=ref.name, device=device
+            )
     # Processes that no claim explains are what these series are there to show.
     unknown = [each for each in snapshot.state.unknown_holders if each.cause is not UnknownCause.PROCESSES]
     for chip in snapshot.state.devices:
@@ -60,6 +70,8 @@ def _add_claims(node: LabelScope, usages: Iterable[ClaimUsage]) -> None:
         )
         for pod in dict.fromkeys(ref.name for ref in claim.pods):
             scope.add(POD, 1, pod=pod)
+        if plain := claim.container:
+            scope.add(CONTAINER, 1, container=plain.name, container_id=plain.id, runtime=plain.runtime)
         scope.add(MEMORY_QUOTA, usage.memory_quota_bytes)
         scope.add(MEMORY_USED, usage.memory_used_bytes)
         scope.add(CORE_QUOTA, usage.core_quota_ratio)

@@ -46,7 +46,7 @@ def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
     state = snapshot.state
     for chip in state.devices:
         _add_device(writer.about(device=chip.device.name), chip, state.backend)
-        if state.driver != DriverMode.OBSERVE_ONLY:
+        if state.driver in (DriverMode.DRA, DriverMode.DEVICE_PLUGIN):
             writer.add(CORDONED, chip.cordon is not None, device=chip.device.name)
     for card, chip in sorted(card_meters(state.devices).items()):
         writer.add(POWER, chip.reading.card_power_watts if chip.reading else None, card=card)

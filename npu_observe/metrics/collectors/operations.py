@@ -15,6 +15,7 @@ from npu_observe.tracing.sampling import is_exported
 # Kubelet gives up on a call after 45 s.
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 45)
 _UNTIMED = (OperationKind.BIND, OperationKind.ADOPT, OperationKind.LAPSE)  # things that we noticed, not did
+_LONG = (OperationKind.RECOVER,)  # it takes minutes, far beyond the last bucket
 _MIXED, _NO_MODE = "mixed", "none"
 
 
@@ -34,7 +35,9 @@ def _expected(options: NodeOptions) -> Iterator[tuple[OperationKind, str]]:
         )
     if options.evict_from_failed:
         yield from itertools.product((OperationKind.EVICT,), (*Mode, _MIXED, _NO_MODE))
-    if options.reset_failed:
+    if options.driver == DriverMode.CONTAINERS:
+        yield OperationKind.RECOVER, _NO_MODE
+    elif options.reset_failed:
         yield OperationKind.RESET, _NO_MODE
 
 
@@ -75,7 +78,7 @@ class OperationMetrics:
     def record(self, operation: Operation) -> None:
         work, mode = operation.work, _mode(operation)
         self._outcomes.labels(self._node, operation.kind, mode, "error" if work.error else "success").inc()
-        if operation.kind not in _UNTIMED:
+        if operation.kind not in (*_UNTIMED, *_LONG):
             trace_id = trace_id_of(operation)
             exemplar = {"trace_id": trace_id} if is_exported(trace_id, self._exemplar_ratio) else None
             self._durations.labels(self._node, operation.kind, mode).observe(

@@ -33,11 +33,13 @@ class _User(NamedTuple):
         return {"namespace": self.namespace, "pod_name": self.pod, "container_name": self.container}
 
     def joined(self) -> str:
-        return f"{self.namespace}_{self.pod}_{self.container}" if self.pod else ""
+        return f"{self.namespace}_{self.pod}_{self.container}" if self.pod else self.container
 
 
 def _users(usage: ClaimUsage, pods: Mapping[str, Pod]) -> set[_User]:
     claim = usage.claim
+    if plain := claim.container:
+        return {_User(plain.namespace, "", plain.name, plain.id)}
     known = {
         _User(pod.namespace, pod.name, container.name, container.id or "")
         for pod, container in users(usage, pods)

@@ -1,6 +1,8 @@
 import { age, duration, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
 
 const TONES = { starting: "warn", held: "good" };
+const ESTIMATED = "Striped spans are estimates from Kubernetes’ timestamps, which are whole seconds.";
+const NOTICED = "Striped spans have the time at which the daemon noticed them.";
 const PHASES = ["schedule", "kubelet", "retries", "prepare", "container_start"];
 const SPAN_PHASES = { "npu.allocation": "root", "npu.schedule": "schedule", "npu.container.start": "container_start" };
 
@@ -13,7 +15,8 @@ const startup = ({ startup_seconds }) => PHASES.reduce((total, phase) => total +
 export function allocationList(allocations, selected, now) {
   if (!allocations.length) return [el("p.empty", null, "No allocations to show.")];
   const longest = Math.max(...allocations.map(startup));
-  const head = ["Pod", "Chips", "State", "Start-up", "", "Changed"].map((text) => el("span", null, text));
+  const noun = allocations.every((each) => each.container_id) ? "Container" : "Pod";
+  const head = [noun, "Chips", "State", "Start-up", "", "Changed"].map((text) => el("span", null, text));
   const rows = allocations.map((each) => {
     const seconds = each.startup_seconds;
     const phases = PHASES.filter((phase) => seconds[phase]);
@@ -76,7 +79,7 @@ export function traceView(allocation, selected) {
   const { core_quota_ratio: cores, memory_quota_bytes: memory, peak_memory_bytes: peak } = allocation;
   const quota = [cores != null && `${percent(cores)} of a chip`, memory != null && `${gib(memory)} GiB`, allocation.template];
   const facts = [
-    ["Claim", allocation.claim],
+    allocation.container_id ? ["Container id", allocation.container_id] : ["Claim", allocation.claim],
     ["Chips", allocation.devices.join(", ")],
     ["Quota", quota.filter(Boolean).join(", ")],
     ["Attempts", allocation.attempts > 1 && allocation.attempts],
@@ -95,6 +98,6 @@ export function traceView(allocation, selected) {
     allocation.error && el("p.reason.bad", null, allocation.error),
     ...allocation.waterfalls.map((each) => waterfall(each, allocation.error)),
     allocation.dropped_operations > 0 && el("p.note", null, `${allocation.dropped_operations} attempts in between are not kept.`),
-    estimated && el("p.note", null, "Striped spans are estimates from Kubernetes’ timestamps, which are whole seconds."),
+    estimated && el("p.note", null, allocation.container_id ? NOTICED : ESTIMATED),
   ];
 }

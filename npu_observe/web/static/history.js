@@ -8,10 +8,11 @@ function title(reason) {
   return words || reason;
 }
 
-export function historyOf({ entries, counts }, device) {
+export function historyOf({ entries, counts, driver }, device) {
   const own = entries.filter((entry) => entry.device === device).length;
   return {
     device,
+    noun: driver === "containers" ? "Containers" : "Pods",
     entries: entries.filter((entry) => entry.device === device || entry.device == null),
     older: (counts[device] ?? 0) - own,
   };
@@ -19,12 +20,12 @@ export function historyOf({ entries, counts }, device) {
 
 export const names = ({ pods }, wanted) => (pods ?? []).some((pod) => podName(pod).toLowerCase().includes(wanted));
 
-function pods({ pods }) {
-  if (pods == null) return "Pods unknown";
-  return pods.length ? `Pods: ${pods.map((pod) => podName(pod) + (pod.owner ? ` (${pod.owner})` : "")).join(", ")}` : "No pods";
+function pods({ pods }, noun) {
+  if (pods == null) return `${noun} unknown`;
+  return pods.length ? `${noun}: ${pods.map((pod) => podName(pod) + (pod.owner ? ` (${pod.owner})` : "")).join(", ")}` : `No ${noun.toLowerCase()}`;
 }
 
-function item(entry) {
+function item(entry, noun) {
   const time = new Date(entry.time * 1000);
   return el(
     "li",
@@ -36,18 +37,18 @@ function item(entry) {
       el("time.muted", { datetime: time.toISOString() }, time.toLocaleString()),
     ),
     el("p", null, entry.message),
-    el("p.muted", null, pods(entry)),
+    el("p.muted", null, pods(entry, noun)),
   );
 }
 
-export function chipHistory({ device, entries, older }, now) {
+export function chipHistory({ device, noun, entries, older }, now) {
   if (!entries.length) return null;
   const latest = `${title(entries[0].reason).toLowerCase()} ${age(now - entries[0].time)}`;
   return el(
     "details.history",
     null,
     el("summary", null, `History (${entries.length + older}) `, el("span.muted", null, latest)),
-    el("ol", null, entries.map(item)),
+    el("ol", null, entries.map((entry) => item(entry, noun))),
     older > 0 && el("p.note", null, `${older} older: `, el("code", null, `npu-observe history ${device}`)),
   );
 }

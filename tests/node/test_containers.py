@@ -1,0 +1,183 @@
+"""`--driver containers` against a stand-in for Docker. Sockets are sought only under the test's own root."""
+
+import json
+
+import pytest
+
+from dra.model.holders import NamedDevices
+from dra.model.options import DriverMode
+from dra.node import recovery_journal
+from dra.node.controllers import stopped_containers
+from dra.vendors.ascend.visible_devices import named_devices
+from tests.support import simulation
+from tests.support.container_node import CURABLE, INCURABLE
+from tests.support.fake_docker import FakeDocker
+from tests.support.node_harness import eventually
+
+RECOVER = {"recover_containers": True}
+
+
+@pytest.fixture
+async def core(site):
+    """Each two chips are one reset group."""
+    core = await site(model="300I-Duo", count=4)
+    core.docker = await FakeDocker(core.root / "run/docker.sock").start()
+    yield core
+    await core.stop()
+    await core.docker.stop()
+
+
+async def serve(core, **options):
+    usual = {"kubeconfig": None, "use_api": False, "host_root": core.root, "interval": 0.05}
+    await core.start(driver=DriverMode.CONTAINERS, **usual | options)
+
+
+def holders(core):
+    return {name: [share.device for share in claim.shares] for name, claim in core.held().items()}
+
+
+async def told(core, reason):
+    return (await eventually(lambda: core.notices(reason)))[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "more", "expected"),
+    [
+        ("0,2-4", {}, NamedDevices(physical_ids=(0, 2, 3, 4))),
+        ("Ascend910-1, Ascend910-3", {}, NamedDevices(physical_ids=(1, 3))),
+        ("1", {"ASCEND_VNPU_SPECS": "vir02"}, NamedDevices(physical_ids=(1,), template="vir02")),
+        ("100", {"ASCEND_RUNTIME_OPTIONS": "VIRTUAL"}, NamedDevices(vnpu_ids=(100,))),
+        *((bad, {}, NamedDevices()) for bad in ("", "all", "0,x", "-1", "0-99999999", "\u0663")),
+    ],
+)
+def test_the_variable_is_read_as_the_vendors_runtime_reads_it(value, more, expected):
+    assert named_devices({"ASCEND_VISIBLE_DEVICES": value, **more}) == expected
+
+
+async def test_the_spec_gives_what_a_pod_gets_and_comes_back_when_deleted(core):
+    await core.start()
+    for_pod = core.given(await core.prepare(claim := core.tenant("pod", 2, 3)))
+    await core.unprepare(claim)
+    await core.stop()
+    await serve(core)
+    given = core.container("npu.huawei.com/npu=2-3")
+    assert given["nodes"] == for_pod["nodes"]
+    assert given["env"].items() <= for_pod["env"].items()
+    assert given["env"]["ASCEND_VISIBLE_DEVICES"] == "2,3"
+    assert core.container("npu.huawei.com/npu=all")["env"]["ASCEND_VISIBLE_DEVICES"] == "0,1,2,3"
+    (spec,) = core.cdi_dir.iterdir()
+    spec.unlink()
+    core.clock.skip(3600)
+    await eventually(spec.exists)
+
+
+async def test_chips_are_attributed_in_each_way_and_pods_are_left_alone(core):
+    core.docker.run("cdi", 0)
+    core.docker.run("node", nodes=["/dev/davinci1", "/dev/davinci_manager"], env=["ASCEND_VISIBLE_DEVICES=3"])
+    core.docker.run("variable", env=["ASCEND_VISIBLE_DEVICES=3", "ASCEND_VISIBLE_DEVICES=1,2,9"])
+    core.docker.run("pod", 3, labels={"io.kubernetes.pod.name": "a"})
+    core.docker.run("none")
+    await serve(core)
+    assert holders(core) == {"cdi": ["npu-0"], "node": ["npu-1"], "variable": ["npu-1", "npu-2"]}
+    assert [(each.cause, each.devices) for each in core.node.state().unknown_holders] == [
+        ("kubernetes", ("npu-3",))
+    ]
+    core.docker.end("cdi")
+    await eventually(lambda: "cdi" not in holders(core))
+
+
+async def test_a_runtime_that_starts_later_is_found(core):
+    await core.docker.stop()
+    core.docker.socket.unlink(missing_ok=True)
+    await serve(core, ready=False)
+    await eventually(lambda: "there is no socket of Docker or containerd" in str(core.node.state().not_ready))
+    core.docker.run("late", 0)
+    await core.docker.start()
+    await eventually(lambda: holders(core) == {"late": ["npu-0"]} and not core.node.state().not_ready)
+
+
+async def test_nothing_is_stopped_by_default(core):
+    core.docker.run("chat", 0)
+    core.simulate(chips={"0": CURABLE})
+    await serve(core)
+    await eventually(lambda: core.chip(0).healthy is False)
+    await core.sampled(10)
+    assert (core.docker.calls, simulation.resets(core.state_dir)) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("fault", "second", "cause"),
+    [
+        (INCURABLE, {}, "no reset cures its fault"),
+        (CURABLE, {"labels": {"npu-observe.io/recover": "False"}}, "it has the label"),
+        (CURABLE, {"AutoRemove": True}, "--rm"),
+        (CURABLE, {"labels": {"io.kubernetes.pod.name": "a"}}, "a container of Kubernetes"),
+        (CURABLE | {"processes": [{"pid": 1, "memory": 1, "containerId": "f" * 64}]}, {}, "process"),
+    ],
+)
+async def test_no_container_is_stopped_unless_all_can_be_and_a_reset_can_follow(core, fault, second, cause):
+    core.docker.run("first", 0)
+    core.docker.run("second", 0, **second)
+    core.simulate(chips={"0": fault})
+    await serve(core, **RECOVER)
+    assert cause in await told(core, "ContainerRecoveryBlocked")
+    await core.sampled(5)
+    assert (core.docker.calls, len(core.notices("ContainerRecoveryBlocked"))) == ([], 1)
+
+
+async def test_nothing_is_stopped_until_the_journal_is_on_disk(core, monkeypatch):
+    def full(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    core.docker.run("chat", 0)
+    core.simulate(chips={"0": CURABLE})
+    with monkeypatch.context() as patch:
+        patch.setattr(recovery_journal, "write_atomically", full)
+        await serve(core, **RECOVER)
+        assert "No space left" in await told(core, "ContainerRecoveryBlocked")
+        assert core.docker.calls == []
+    await told(core, "ContainerStarted")
+    assert core.docker.calls == ["stop chat", "start chat"]
+
+
+async def test_a_persons_stop_that_is_still_under_way_after_a_crash_is_respected(core):
+    core.docker.run("ours", 0)
+    core.docker.run("theirs", 0)
+    core.docker.may_end.clear()
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, **RECOVER)
+    await eventually(lambda: len(core.docker.calls) == 2)
+    await core.stop()
+    core.docker.signal("theirs")
+    await serve(core, **RECOVER)
+    await eventually(lambda: core.docker.calls.count("stop ours") == 2)
+    await core.sampled(3)
+    core.docker.may_end.set()
+    (recovery,) = await eventually(lambda: core.operations("recover"))
+    assert recovery.work.error is None
+    assert [each for each in core.docker.calls if each.startswith("start")] == ["start ours"]
+    assert "theirs is not started again: someone else has stopped it" in await told(
+        core, "ContainerLeftAlone"
+    )
+
+
+@pytest.mark.parametrize(("refusals", "reason"), [(2, "ContainerStarted"), (3, "ContainerStartFailed")])
+async def test_a_refused_start_is_tried_again_a_few_times(core, monkeypatch, refusals, reason):
+    monkeypatch.setattr(stopped_containers, "START_PAUSES", (0.01, 0.01))
+    core.docker.refused_starts = refusals
+    core.docker.run("chat", 0)
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, **RECOVER)
+    (recovery,) = await eventually(lambda: core.operations("recover"))
+    assert core.notices(reason)
+    assert bool(recovery.work.error) == (reason == "ContainerStartFailed")
+    assert core.docker.calls == ["stop chat", *["start chat"] * 3]
+    assert not core.node.state().stopped_containers
+
+
+async def test_a_journal_that_cannot_be_read_is_kept_and_reported(core):
+    core.state_dir.mkdir(exist_ok=True)
+    (core.state_dir / recovery_journal.FILE_NAME).write_text(text := json.dumps({"version": 2}))
+    await serve(core, **RECOVER)
+    assert "it has version 2" in await told(core, "ContainerRecoveryFailed")
+    assert [path.read_text() for path in core.state_dir.glob("*.unreadable")] == [text]
