@@ -8,12 +8,19 @@ JOB = 'job="npu-observe"'
 
 
 _CLAIM = "Claim {{ $labels.namespace }}/{{ $labels.claim }}"
-_CONTAINER = "Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }}"
+_CONTAINER = (
+    "Container {{ $labels.container }} of {{ $labels.namespace }}{{ with $labels.pod }}/{{ . }}{{ end }}"
+)
 _PERCENT = "{{ $value | humanizePercentage }}"
 _TENANTS = (
     '{{ range printf "max by (namespace, pod) (npu_claim_pod_info{node=%q, device=%q})"'
     ' $labels.node $labels.device | query | sortByLabel "pod" }}'
     " {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}"
+)
+_PLAIN_CONTAINERS = (
+    '{{ range printf "max by (namespace, container) (npu_container_info{node=%q, device=%q})"'
+    ' $labels.node $labels.device | query | sortByLabel "container" }}'
+    " Container {{ .Labels.namespace }}/{{ .Labels.container }} holds it.{{ end }}"
 )
 _PREPARES = 'operation=~"prepare|allocate"'
 
@@ -51,7 +58,7 @@ ALERTS = (
         "2m",
         f"{HEALTHY} == 0",
         "An NPU is unhealthy.",
-        f"{CHIP_NAME} is unhealthy. Pods on it:{_TENANTS}.",
+        f"{CHIP_NAME} is unhealthy. Pods on it:{_TENANTS}.{_PLAIN_CONTAINERS}",
     ),
     Alert(
         "NpuPodOnUnhealthyDevice",

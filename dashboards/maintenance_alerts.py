@@ -74,4 +74,13 @@ ALERTS = (
         "Resets do not cure an NPU.",
         f"{CHIP_NAME} still fails after the day's last automatic reset.",
     ),
+    Alert(
+        "NpuContainerStopped",
+        "critical",
+        "15m",
+        one("node, namespace, container", "npu_container_stopped_timestamp_seconds"),
+        "A recovery has not started a container again.",
+        f"Container {{{{ $labels.namespace }}}}/{{{{ $labels.container }}}} on {NODE_NAME}"
+        " was stopped for a reset, and is still down.",
+    ),
 )

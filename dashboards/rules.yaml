@@ -31,7 +31,9 @@ groups:
       summary: An NPU is unhealthy.
       description: '{{ $labels.device }} on {{ $labels.node }} is unhealthy. Pods on it:{{ range printf "max by
         (namespace, pod) (npu_claim_pod_info{node=%q, device=%q})" $labels.node $labels.device | query | sortByLabel
-        "pod" }} {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}.'
+        "pod" }} {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}.{{ range printf "max by (namespace,
+        container) (npu_container_info{node=%q, device=%q})" $labels.node $labels.device | query | sortByLabel "container"
+        }} Container {{ .Labels.namespace }}/{{ .Labels.container }} holds it.{{ end }}'
       runbook: docs/runbook.md#npudeviceunhealthy
   - alert: NpuPodOnUnhealthyDevice
     expr: max by (node, device, namespace, pod) (npu_claim_pod_info) and on (node, device) npu_device_healthy ==
@@ -203,8 +205,8 @@ groups:
       severity: info
     annotations:
       summary: A container is close to its NPU memory quota.
-      description: Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value
-        | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
+      description: Container {{ $labels.container }} of {{ $labels.namespace }}{{ with $labels.pod }}/{{ . }}{{
+        end }} uses {{ $value | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
       runbook: docs/runbook.md#npumemorynearquota
   - alert: NpuMemoryOverQuota
     expr: (max by (node, namespace, claim, device, pod, container) (npu_container_memory_used_bytes) / on (node,
@@ -215,8 +217,8 @@ groups:
       severity: warning
     annotations:
       summary: A container is over its NPU memory quota.
-      description: Container {{ $labels.container }} of {{ $labels.namespace }}/{{ $labels.pod }} uses {{ $value
-        | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
+      description: Container {{ $labels.container }} of {{ $labels.namespace }}{{ with $labels.pod }}/{{ . }}{{
+        end }} uses {{ $value | humanizePercentage }} of its quota on {{ $labels.device }} on {{ $labels.node }}.
       runbook: docs/runbook.md#npumemoryoverquota
   - alert: NpuCoresNearQuota
     expr: (max by (node, namespace, claim, device) (avg_over_time(npu_claim_core_used_ratio[5m])) / max by (node,
@@ -347,6 +349,16 @@ groups:
       summary: Resets do not cure an NPU.
       description: '{{ $labels.device }} on {{ $labels.node }} still fails after the day''s last automatic reset.'
       runbook: docs/runbook.md#npuresetsexhausted
+  - alert: NpuContainerStopped
+    expr: max by (node, namespace, container) (npu_container_stopped_timestamp_seconds)
+    for: 15m
+    labels:
+      severity: critical
+    annotations:
+      summary: A recovery has not started a container again.
+      description: Container {{ $labels.namespace }}/{{ $labels.container }} on {{ $labels.node }} was stopped for
+        a reset, and is still down.
+      runbook: docs/runbook.md#npucontainerstopped
   - alert: NpuRoceLinkDown
     expr: max by (node, device) (npu_roce_up) == 0 and max by (node, device) (max_over_time(npu_roce_up[1d])) ==
       1

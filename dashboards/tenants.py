@@ -15,12 +15,17 @@ def claims_table(matchers: str) -> Panel:
     def held(metric: str, further: str = "") -> str:
         return one(HOLDING + further, metric, matchers)
 
+    info, plain = (
+        held("npu_claim_info", ", mode, policy, template"),
+        held("npu_container_info", ", container"),
+    )
+    identity = f"{info} * on ({HOLDING}) group_left (container) {plain} or on ({HOLDING}) {info}"
     return listing(
         "Claims: use against quota",
         "A row for each claim and chip; cores are fractions of the chip. An empty cell is unknown, not idle.",
-        "namespace, claim, node, device, mode, policy, template, source",
+        "namespace, claim, container, node, device, mode, policy, template, source",
         [
-            Column("Identity", held("npu_claim_info", ", mode, policy, template"), None),
+            Column("Identity", identity, None),
             Column("Source", held("npu_claim_core_source_info", ", source"), None),
             Column("Cores used", held("npu_claim_core_used_ratio"), RATIO),
             Column("Core quota", held("npu_claim_core_quota_ratio"), RATIO),
@@ -78,7 +83,7 @@ def build() -> Dashboard:
             "The ten highest. Each container of a soft claim has the whole quota.",
             RATIO,
             {
-                "{{namespace}}/{{pod}} {{container}} {{device}}": (
+                "{{namespace}} {{pod}} {{container}} {{device}}": (
                     f"topk(10, {containers} / on ({HOLDING}) group_left () {memory_quota})"
                 )
             },

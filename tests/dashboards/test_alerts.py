@@ -18,6 +18,7 @@ CLAIM = NODE | {"namespace": "lab", "claim": "c"}
 HOLDING = CHIP | CLAIM
 CONTAINER = HOLDING | {"pod": "p", "container": "main"}
 POD = NODE | {"namespace": "lab", "pod": "p"}
+PLAIN = NODE | {"namespace": "docker", "container": "chat"}
 UP = {"job": "npu-observe", "instance": "a"}
 CHIPS = {"resource": "huawei.com/Ascend910"}
 
@@ -187,6 +188,13 @@ CASES = {
         reset("exhausted", age=86400 - 600),
         [reset("exhausted", healthy=1), reset("success")],
         ends=15,
+    ),
+    "NpuContainerStopped": Case(
+        15,
+        PLAIN,
+        "Container docker/chat on a was stopped for a reset, and is still down.",
+        *gauge("npu_container_stopped_timestamp_seconds", PLAIN | CHIP, "1x30 stale", "1x13 stale"),
+        ends=31,
     ),
     "NpuRoceLinkDown": Case(
         6,
@@ -459,6 +467,12 @@ def test_a_lane_that_is_almost_dark_is_weak(tmp_path):
 def test_the_eviction_of_a_pod_with_no_owner_reaches_its_namespace_too(tmp_path):
     text = "Pod lab/p was evicted from a failed or drained NPU on a."
     check("NpuPodEvicted", Case(5, POD, text, evicted(5), []), tmp_path)
+
+
+def test_an_unhealthy_chip_names_its_plain_containers(tmp_path):
+    text = "npu-0 on a is unhealthy. Pods on it: none. Container docker/chat holds it."
+    firing = series("npu_device_healthy", CHIP, 0) + series("npu_container_info", CHIP | PLAIN, 1)
+    check("NpuDeviceUnhealthy", Case(2, CHIP, text, firing, []), tmp_path)
 
 
 def test_every_alert_has_a_runbook_entry_and_no_other_has():
