@@ -49,6 +49,9 @@ class NpuNodeSpec:
     evictions: Mapping[str, Eviction] = field(default_factory=dict)  # by the pod's UID
     reset: ResetRequest | None = None
     maintenance: Action | None = None  # a controller's; it withholds every chip, apart from any cordon
+    release_driver: bool = (
+        False  # during maintenance: stop calling the vendor's driver, so it can be replaced
+    )
 
     def cordon_of(self, device: str) -> Action | None:
         return self.cordons.get(device) or self.cordons.get(ALL_DEVICES)

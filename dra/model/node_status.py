@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dra.model.maintenance import ResetStatus
+from dra.model.upgrades import Installation
 
 
 class Availability(StrEnum):
@@ -25,6 +26,8 @@ class StatusConditionType(StrEnum):
     CONFIG_VALID = "ConfigValid"
     HOLDERS_KNOWN = "HoldersKnown"
     CORDONS_APPLIED = "CordonsApplied"  # the scheduler or kubelet has been told of cordons and maintenance
+    CDI_ENABLED = "CDIEnabled"  # absent if the runtime's settings cannot be read
+    SOFT_SHARE_RUNTIME = "SoftShareRuntimeInstalled"  # absent if no chip is to be in soft mode
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +83,24 @@ class DeviceStatus:
     holders_known: bool = False  # whether `holders` is complete
 
 
+class DriverUse(StrEnum):
+    """Whether the vendor's driver is in use."""
+
+    LOADED = "Loaded"
+    RELEASING = "Releasing"  # a claim, one of our workers or another process still has it
+    RELEASED = "Released"
+    LOADING = "Loading"  # the chips are being found and read anew
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceStatus:
+    """The daemon's answer to maintenance."""
+
+    driver: DriverUse
+    message: str = ""  # what still has the driver
+    holders: tuple[DeviceHolder, ...] = ()  # also those with admin access, and those of chips that are gone
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NpuNodeStatus:
     """Where the chips' versions differ, all are listed, with commas between them."""
@@ -94,6 +115,8 @@ class NpuNodeStatus:
     conditions: tuple[StatusCondition, ...] = ()
     devices: tuple[DeviceStatus, ...] = ()
     reset: ResetStatus | None = None
+    installation: Installation | None = None  # None where we have no installer for the chips
+    maintenance: MaintenanceStatus | None = None
 
     def condition(self, kind: str) -> StatusCondition | None:
         return next((each for each in self.conditions if each.type == kind), None)

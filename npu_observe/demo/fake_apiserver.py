@@ -95,7 +95,7 @@ class FakeApiServer:
         metadata.setdefault("creationTimestamp", time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()))
         if before and before["metadata"]["uid"] != metadata["uid"]:  # another object has taken the name
             self.delete(resource, key[1], key[0])
-        if resource == "npunodes":
+        if resource in ("npunodes", "npuclusterpolicies"):
             old = stored.get(key, {"metadata": {"generation": 0}, "spec": 0})
             metadata["generation"] = old["metadata"]["generation"] + (item.get("spec") != old.get("spec"))
         self._announce("MODIFIED", resource, item, stored.get(key))

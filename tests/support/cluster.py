@@ -310,6 +310,7 @@ class Cluster(RealNode):
         self._applied.clear()
         self.delete("CustomResourceDefinition", "npunodes.npu-observe.io")  # with any cordon
         self.delete("CustomResourceDefinition", "npugroups.npu-observe.io")
+        self.delete("CustomResourceDefinition", "npuclusterpolicies.npu-observe.io")
         until(lambda: not self._delete_all("ResourceClaim"), "all claims to go")
         self._delete_all("ResourceSlice")
         self.forget_device_plugins()

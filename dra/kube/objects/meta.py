@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 
 from dra.kube.client import ApiError, Json
 
@@ -37,3 +37,14 @@ def condition(found: Json, kind: str) -> Json:
     return next(
         (each for each in found.get("status", {}).get("conditions") or () if each.get("type") == kind), {}
     )
+
+
+def present(**fields: object) -> Json:
+    """Leave out what is unknown or empty. False and 0 are values."""
+    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
+
+
+def time_text(seconds: float | None, precision: str = "seconds") -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")

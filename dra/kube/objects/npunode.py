@@ -2,20 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from dra.kube.client import Json, object_path
-from dra.kube.objects.meta import reading, timestamp
+from dra.kube.objects.meta import present, reading, time_text, timestamp
+from dra.kube.objects.npunode_upgrade import (
+    installation_json,
+    parse_installation,
+    parse_upgrade,
+    upgrade_json,
+)
 from dra.model.maintenance import Action, Eviction, NpuNodeSpec, ResetPhase, ResetRequest, ResetStatus
 from dra.model.node_status import (
     Availability,
     DeviceHolder,
     DeviceStatus,
+    DriverUse,
+    MaintenanceStatus,
     NpuNodeStatus,
     StatusCondition,
     StatusConditionType,
 )
 from dra.model.pods import Owner, Pod
+from dra.model.upgrades import UpgradeStatus
 
 API_VERSION = "npu-observe.io/v1alpha1"
 PATH = f"/apis/{API_VERSION}/npunodes"
@@ -30,6 +38,8 @@ _OUR_STATUS = (
     "counts",
     "devices",
     "reset",
+    "installation",
+    "maintenance",
 )
 
 
@@ -42,6 +52,7 @@ class NpuNode:
     generation: int
     spec: NpuNodeSpec
     status: NpuNodeStatus
+    upgrade: UpgradeStatus | None = None  # the controller's part of the status
     stored_status: Json = field(default_factory=dict)  # with the parts that others write
 
     @property
@@ -63,6 +74,7 @@ def parse(found: Json) -> NpuNode:
             generation=metadata.get("generation", 1),
             spec=parse_spec(found.get("spec", {})),
             status=_parse_status(status),
+            upgrade=parse_upgrade(status["upgrade"]) if "upgrade" in status else None,
             stored_status=status,
         )
 
@@ -77,6 +89,12 @@ def spec_patch(before: NpuNode, spec: NpuNodeSpec) -> Json:
     """Return a merge patch that touches only what differs, and fails if the object has changed since."""
     changes = _difference(spec_json(before.spec), spec_json(spec))
     return {"metadata": {"resourceVersion": before.resource_version}, "spec": changes}
+
+
+def upgrade_patch(before: NpuNode, upgrade: UpgradeStatus | None) -> Json:
+    """The same for the controller's part of the status."""
+    old, new = ({"upgrade": upgrade_json(each)} if each else {} for each in (before.upgrade, upgrade))
+    return {"metadata": {"resourceVersion": before.resource_version}, "status": _difference(old, new)}
 
 
 def status_update(before: NpuNode, status: NpuNodeStatus) -> Json:
@@ -101,17 +119,6 @@ def _difference(before: Json, after: Json) -> Json:
     return patch
 
 
-def _present(**fields: object) -> Json:
-    """Leave out what is unknown or empty. False and 0 are values."""
-    return {key: value for key, value in fields.items() if value not in (None, "", [], {})}
-
-
-def _time(seconds: float | None, precision: str = "seconds") -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
-
-
 def parse_spec(spec: Json) -> NpuNodeSpec:
     reset = spec.get("reset")
     return NpuNodeSpec(
@@ -127,18 +134,20 @@ def parse_spec(spec: Json) -> NpuNodeSpec:
         if reset
         else None,
         maintenance=_parse_action(spec["maintenance"]) if "maintenance" in spec else None,
+        release_driver=spec.get("releaseDriver", False),
     )
 
 
 def spec_json(spec: NpuNodeSpec) -> Json:
     reset = spec.reset
-    return _present(
+    return present(
         cordons=_actions(spec.cordons),
         uncordons=_actions(spec.uncordons),
         evictions={uid: _eviction(each) for uid, each in spec.evictions.items()},
         reset=reset
-        and _present(id=reset.id, devices=list(reset.devices), force=reset.force or None)
+        and present(id=reset.id, devices=list(reset.devices), force=reset.force or None)
         | _action(reset.action),
+        releaseDriver=spec.release_driver or None,
     ) | ({"maintenance": _action(spec.maintenance)} if spec.maintenance else {})
 
 
@@ -148,7 +157,7 @@ def _parse_action(found: Json) -> Action:
 
 def _action(action: Action) -> Json:
     # The time alone tells two uncordons by one person apart, so seconds are not enough.
-    return _present(by=action.by, reason=action.reason, at=_time(action.at, "microseconds"))
+    return present(by=action.by, reason=action.reason, at=time_text(action.at, "microseconds"))
 
 
 def _actions(actions: Mapping[str, Action]) -> Json:
@@ -164,7 +173,7 @@ def _parse_eviction(uid: str, found: Json) -> Eviction:
 
 def _eviction(eviction: Eviction) -> Json:
     pod, owner = eviction.pod, eviction.pod.owner
-    return _action(eviction.action) | _present(
+    return _action(eviction.action) | present(
         namespace=pod.namespace,
         pod=pod.name,
         devices=list(eviction.devices),
@@ -183,23 +192,25 @@ def _parse_status(status: Json) -> NpuNodeStatus:
         daemon_version=versions.get("daemon", ""),
         driver_version=versions.get("driver", ""),
         firmware_version=versions.get("firmware", ""),
-        conditions=tuple(map(_parse_condition, status.get("conditions", ()))),
+        conditions=tuple(map(parse_condition, status.get("conditions", ()))),
         devices=tuple(map(_parse_device, status.get("devices", ()))),
         reset=parse_reset_status(status["reset"]) if "reset" in status else None,
+        installation=parse_installation(status["installation"]) if "installation" in status else None,
+        maintenance=_parse_maintenance(status["maintenance"]) if "maintenance" in status else None,
     )
 
 
 def status_json(status: NpuNodeStatus) -> Json:
     devices = status.devices
-    return _present(
+    return present(
         observedGeneration=status.observed_generation,
         driver=status.driver,
         driverName=status.driver_name,
         backend=status.backend,
-        versions=_present(
+        versions=present(
             daemon=status.daemon_version, driver=status.driver_version, firmware=status.firmware_version
         ),
-        counts=_present(
+        counts=present(
             total=len(devices),
             free=sum(each.state is Availability.FREE for each in devices)
             if all(each.holders_known for each in devices)
@@ -207,31 +218,56 @@ def status_json(status: NpuNodeStatus) -> Json:
             unhealthy=sum(each.healthy is False for each in devices),
             cordoned=sum(each.cordoned for each in devices),
         ),
-        conditions=list(map(_condition, status.conditions)),
+        conditions=list(map(condition_json, status.conditions)),
         devices=list(map(_device, devices)),
         reset=status.reset and reset_status_json(status.reset),
+        installation=status.installation and installation_json(status.installation),
+        maintenance=status.maintenance and _maintenance(status.maintenance),
     )
 
 
-def _parse_condition(found: Json) -> StatusCondition:
+def _parse_maintenance(found: Json) -> MaintenanceStatus:
+    holders = tuple(map(_parse_holder, found.get("holders", ())))
+    return MaintenanceStatus(DriverUse(found["driver"]), found.get("message", ""), holders)
+
+
+def _maintenance(status: MaintenanceStatus) -> Json:
+    holders = list(map(_holder, status.holders))
+    return present(driver=status.driver.value, message=status.message, holders=holders)
+
+
+def _parse_holder(found: Json) -> DeviceHolder:
+    return DeviceHolder(*(found.get(key, "") for key in ("namespace", "claim", "pod", "podUID", "traceID")))
+
+
+def _holder(holder: DeviceHolder) -> Json:
+    return present(
+        namespace=holder.namespace,
+        claim=holder.claim,
+        pod=holder.pod,
+        podUID=holder.pod_uid,
+        traceID=holder.trace_id,
+    )
+
+
+def parse_condition(found: Json) -> StatusCondition:
     holds = {"True": True, "False": False}.get(found["status"])
     since = timestamp(found.get("lastTransitionTime"))
     return StatusCondition(found["type"], holds, found.get("reason", ""), found.get("message", ""), since)
 
 
-def _condition(condition: StatusCondition) -> Json:
-    return _present(
+def condition_json(condition: StatusCondition) -> Json:
+    return present(
         type=str(condition.type),
         status=_TRUTH[condition.holds],
         reason=condition.reason,
         message=condition.message,
-        lastTransitionTime=_time(condition.since),
+        lastTransitionTime=time_text(condition.since),
     )
 
 
 def _parse_device(found: Json) -> DeviceStatus:
     states = {each.value: each for each in Availability}  # a newer daemon may know more
-    keys = ("namespace", "claim", "pod", "podUID", "traceID")
     return DeviceStatus(
         name=found["name"],
         model=found.get("model", ""),
@@ -251,19 +287,19 @@ def _parse_device(found: Json) -> DeviceStatus:
         super_pod_id=found.get("superPodID"),
         super_device_id=found.get("superDeviceID"),
         switch_id=found.get("switchID"),
-        holders=tuple(DeviceHolder(*(each.get(k, "") for k in keys)) for each in found.get("holders", ())),
+        holders=tuple(map(_parse_holder, found.get("holders", ()))),
         holders_known=found.get("holdersKnown", False),
     )
 
 
 def _device(device: DeviceStatus) -> Json:
-    return _present(
+    return present(
         name=device.name,
         model=device.model,
         mode=device.mode,
         state=device.state.value,
         reason=device.reason,
-        since=_time(device.since),
+        since=time_text(device.since),
         healthy=device.healthy,
         failed=device.failed or None,
         healthCause=device.health_cause,
@@ -276,16 +312,7 @@ def _device(device: DeviceStatus) -> Json:
         superPodID=device.super_pod_id,
         superDeviceID=device.super_device_id,
         switchID=device.switch_id,
-        holders=[
-            _present(
-                namespace=each.namespace,
-                claim=each.claim,
-                pod=each.pod,
-                podUID=each.pod_uid,
-                traceID=each.trace_id,
-            )
-            for each in device.holders
-        ],
+        holders=list(map(_holder, device.holders)),
         holdersKnown=device.holders_known,
     )
 
@@ -296,10 +323,10 @@ def parse_reset_status(found: Json) -> ResetStatus:
 
 
 def reset_status_json(reset: ResetStatus) -> Json:
-    return _present(
+    return present(
         id=reset.id,
         phase=reset.phase.value,
         message=reset.message,
         devices=list(reset.devices),
-        at=_time(reset.at),
+        at=time_text(reset.at),
     )

@@ -7,6 +7,9 @@
 by: {type: string, maxLength: 512, description: The user who asked.}
 reason: {type: string, maxLength: 512}
 at: {type: string, format: date-time}` | trim }}
+{{- $holders := "{type: object, properties: {namespace: {type: string}, claim: {type: string}, pod: {type: string}, podUID: {type: string}, traceID: {type: string, description: The trace of the claim's allocation.}}}" }}
+{{- $versions := "{driver: {type: string}, firmware: {type: string}}" }}
+{{- $states := "[Pending, Checking, Withholding, Draining, ReleasingDriver, Installing, WaitingForReboot, Rebooting, Verifying, Offering, Done, Failed]" }}
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -34,12 +37,14 @@ spec:
         - {name: Cordoned, type: integer, jsonPath: .status.counts.cordoned}
         - {name: Driver, type: string, jsonPath: .status.versions.driver}
         - {name: Backend, type: string, jsonPath: .status.backend}
+        - {name: Upgrade, type: string, jsonPath: .status.upgrade.state}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Firmware, type: string, priority: 1, jsonPath: .status.versions.firmware}
         - {name: Daemon, type: string, priority: 1, jsonPath: .status.versions.daemon}
         - {name: API, type: string, priority: 1, jsonPath: .status.driver}
         - {name: Reset, type: string, priority: 1, jsonPath: .status.reset.phase}
         - {name: Maintenance, type: string, priority: 1, jsonPath: .spec.maintenance.reason}
+        - {name: Upgrade-Message, type: string, priority: 1, jsonPath: .status.upgrade.message}
       schema:
         openAPIV3Schema:
           description: The NPUs of the Node of the same name, and what has been asked of them.
@@ -92,8 +97,11 @@ spec:
                   description: Withholds every chip for a controller. It is apart from the cordons, so neither undoes the other.
                   type: object
                   properties: {{- $action | nindent 20 }}
+                releaseDriver:
+                  description: During maintenance, asks the daemon to stop calling the vendor's driver once no claim is left.
+                  type: boolean
             status:
-              description: What the node's daemon last wrote. It writes only on a change, so this stays as it is if the daemon ends.
+              description: What the node's daemon last wrote, except for `upgrade`. It writes only on a change, so this stays as it is if the daemon ends.
               type: object
               properties:
                 observedGeneration: {type: integer, format: int64, description: The generation of the spec that is in force.}
@@ -116,7 +124,7 @@ spec:
                     unhealthy: {type: integer}
                     cordoned: {type: integer}
                 conditions:
-                  description: Ready, DevicesHealthy, ConfigValid, HoldersKnown and CordonsApplied.
+                  description: Ready, DevicesHealthy, ConfigValid, HoldersKnown and CordonsApplied; where they apply, CDIEnabled and SoftShareRuntimeInstalled.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]
@@ -156,16 +164,48 @@ spec:
                       superDeviceID: {type: integer, format: int64, description: The SDID.}
                       switchID: {type: string, description: The leaf switch that the chip was last linked to.}
                       holdersKnown: {type: boolean, description: Whether `holders` is complete.}
-                      holders:
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            namespace: {type: string}
-                            claim: {type: string}
-                            pod: {type: string}
-                            podUID: {type: string}
-                            traceID: {type: string, description: The trace of the claim's allocation.}
+                      holders: {type: array, items: {{ $holders }} }
+                installation:
+                  description: What the vendor's installer has recorded on the node. Absent where the chips are simulated or we have no installer for them.
+                  type: object
+                  properties:
+                    driver: {type: string, description: Absent without a finished install.}
+                    firmware: {type: string}
+                    pciDevices: {type: integer, description: The NPUs on the PCI bus. Two chips of one card can count as one.}
+                maintenance:
+                  description: The daemon's answer to `spec.maintenance` and `spec.releaseDriver`.
+                  type: object
+                  required: [driver]
+                  properties:
+                    driver: {type: string, enum: [Loaded, Releasing, Released, Loading]}
+                    message: {type: string, description: What still uses the driver.}
+                    holders: {type: array, items: {{ $holders }}, description: 'Every claim, also those with admin access.'}
+                upgrade:
+                  description: The controller's record of the latest install or upgrade of the driver and firmware.
+                  type: object
+                  required: [state]
+                  properties:
+                    state: {type: string, enum: {{ $states }} }
+                    since: {type: string, format: date-time}
+                    reason: {type: string, description: The code of what it waits for or of its failure.}
+                    message: {type: string}
+                    revision: {type: string, description: A digest of the policy's packages and `retry`.}
+                    traceID: {type: string}
+                    from: {type: object, properties: {{ $versions }} }
+                    to: {type: object, properties: {{ $versions }} }
+                    remaining: {type: array, items: {type: string, enum: [driver, firmware]}, description: What is still to be installed.}
+                    installerStarted: {type: boolean, description: The chips stay withheld until they have been verified.}
+                    rebootFrom: {type: string, description: The id of the boot that has to end.}
+                    healthyDevices: {type: array, items: {type: string}, description: The chips that must be healthy again afterwards.}
+                    steps:
+                      type: array
+                      items:
+                        type: object
+                        required: [state]
+                        properties:
+                          state: {type: string, enum: {{ $states }} }
+                          at: {type: string, format: date-time}
+                          component: {type: string, enum: [driver, firmware]}
                 reset:
                   description: The answer to the reset request of the same id.
                   type: object
