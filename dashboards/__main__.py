@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from dashboards import alerts, allocations, fleet, node, queries, tenants
+from dashboards import alerts, allocations, fleet, group_queries, node, queries, tenants, training
 
 CHART_FILES = Path("helm/npu-observe/files")
 DASHBOARD_DIRECTORIES = (Path("dashboards/grafana"), CHART_FILES / "dashboards")
@@ -16,7 +16,8 @@ RULE_FILES = (Path("dashboards/rules.yaml"), CHART_FILES / "rules.yaml")
 
 
 def _rules() -> str:
-    records = [{"record": name, "expr": expr} for name, expr in queries.RECORDED.items()]
+    recorded = queries.RECORDED | group_queries.RECORDED
+    records = [{"record": name, "expr": expr} for name, expr in recorded.items()]
     groups = [
         {"name": "npu-observe.rules", "rules": records},
         {"name": "npu-observe.alerts", "rules": [alert.rule() for alert in alerts.ALERTS]},
@@ -32,6 +33,7 @@ def generated() -> dict[Path, str]:
         ("node", node),
         ("tenants", tenants),
         ("allocations", allocations),
+        ("training", training),
     ):
         text = json.dumps(module.build(), cls=JSONEncoder, indent=1, sort_keys=True) + "\n"
         files |= {directory / f"{name}.json": text for directory in DASHBOARD_DIRECTORIES}

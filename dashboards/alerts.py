@@ -1,6 +1,6 @@
 """The alerts. Each has an entry in docs/runbook.md, and tests on both sides of its thresholds."""
 
-from dashboards import link_alerts, maintenance_alerts
+from dashboards import group_alerts, link_alerts, maintenance_alerts
 from dashboards.alert_rule import CHIP_NAME, NODE_NAME, Alert
 from dashboards.queries import CHIP, HEALTHY, HOLDING, IDLE, duration_quantile, increase, one
 
@@ -265,4 +265,5 @@ ALERTS = (
     ),
     *maintenance_alerts.ALERTS,
     *link_alerts.ALERTS,
+    *group_alerts.ALERTS,
 )

@@ -20,6 +20,31 @@ groups:
       unless on (node, namespace, claim) (max by (node, namespace, claim, device) (npu_claim_core_quota_ratio) unless
       (max by (node, namespace, claim, device) (max_over_time(npu_claim_core_used_ratio[5m])) < 0.05 * max by (node,
       namespace, claim, device) (npu_claim_core_quota_ratio) and on (node, namespace, claim, device) npu_claim_core_used_ratio))
+  - record: rank:npu_utilization_ratio:avg5m
+    expr: max by (namespace, group, rank, pod, node, device) (npu_group_member_info) * on (node, device) group_left
+      () (max by (node, device) (avg_over_time(npu_device_utilization_ratio[5m])) and on (node, device) npu_device_utilization_ratio)
+      and on (namespace, group) max by (namespace, group) (npu_group_phase{phase="Running"}) == 1
+  - record: rank:npu_clock_hertz:max5m
+    expr: max by (namespace, group, rank, pod, node, device) (npu_group_member_info) * on (node, device) group_left
+      () (max by (node, device) (max_over_time(npu_device_clock_hertz{clock="ai_core"}[5m])) and on (node, device)
+      npu_device_clock_hertz{clock="ai_core"}) and on (namespace, group) max by (namespace, group) (npu_group_phase{phase="Running"})
+      == 1
+  - record: rank:npu_roce_speed_bytes_per_second:max
+    expr: max by (namespace, group, rank, pod, node, device) (npu_group_member_info) * on (node, device) group_left
+      () (max by (node, device) (npu_roce_up) == 0 or max by (node, device) (npu_roce_speed_bytes_per_second)) and
+      on (namespace, group) max by (namespace, group) (npu_group_phase{phase="Running"}) == 1
+  - record: rank:npu_straggler:info
+    expr: label_replace(group by (namespace, group, rank, pod, node, device) (abs(rank:npu_utilization_ratio:avg5m
+      - on (namespace, group) group_left () quantile by (namespace, group) (0.5, rank:npu_utilization_ratio:avg5m))
+      > 0.25 and on (namespace, group) 2 * count by (namespace, group) (abs(rank:npu_utilization_ratio:avg5m - on
+      (namespace, group) group_left () quantile by (namespace, group) (0.5, rank:npu_utilization_ratio:avg5m)) >
+      0.25) < count by (namespace, group) (rank:npu_utilization_ratio:avg5m)), "signal", "use", "", "") or label_replace(group
+      by (namespace, group, rank, pod, node, device) ((rank:npu_clock_hertz:max5m and rank:npu_utilization_ratio:avg5m
+      >= 0.1) < on (namespace, group) group_left () 0.9 * quantile by (namespace, group) (0.5, (rank:npu_clock_hertz:max5m
+      and rank:npu_utilization_ratio:avg5m >= 0.1))), "signal", "clock", "", "") or label_replace(group by (namespace,
+      group, rank, pod, node, device) (rank:npu_roce_speed_bytes_per_second:max < on (namespace, group) group_left
+      () 0.9 * quantile by (namespace, group) (0.5, rank:npu_roce_speed_bytes_per_second:max)), "signal", "link",
+      "", "")
 - name: npu-observe.alerts
   rules:
   - alert: NpuDeviceUnhealthy
@@ -424,3 +449,51 @@ groups:
       description: Lane {{ $labels.lane }} of {{ $labels.device }} on {{ $labels.node }} receives {{ printf "%.3f"
         $value }} mW.
       runbook: docs/runbook.md#npuopticsweaksignal
+  - alert: NpuGroupStraggler
+    expr: rank:npu_straggler:info
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: A rank stands apart from its peers.
+      description: Rank {{ $labels.rank }} of {{ $labels.namespace }}/{{ $labels.group }} stands apart in the {{
+        $labels.signal }} of {{ $labels.device }} on {{ $labels.node }}.
+      runbook: docs/runbook.md#npugroupstraggler
+  - alert: NpuGroupWaiting
+    expr: max by (namespace, group) (npu_group_waiting_seconds) > 1800
+    for: 0m
+    labels:
+      severity: info
+    annotations:
+      summary: A group has waited long to run.
+      description: Group {{ $labels.namespace }}/{{ $labels.group }} has waited for {{ $value | humanizeDuration
+        }}.
+      runbook: docs/runbook.md#npugroupwaiting
+  - alert: NpuGroupNotRestarted
+    expr: max by (namespace, group, reason) (npu_group_reason{reason=~"RestartsExhausted|NoOwner|RankCompleted"})
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: A group is not restarted.
+      description: 'Group {{ $labels.namespace }}/{{ $labels.group }} is in trouble, and is not restarted: {{ $labels.reason
+        }}.'
+      runbook: docs/runbook.md#npugroupnotrestarted
+  - alert: NpuGroupBreakerOpen
+    expr: max(npu_group_breaker_open) == 1
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: No group is restarted after a fault.
+      description: The controller has seen too many restarts or lost nodes, and has opened its breaker.
+      runbook: docs/runbook.md#npugroupbreakeropen
+  - alert: NpuControllerDown
+    expr: group(max_over_time(up{job="npu-observe-controller"}[1h])) unless max(npu_controller_leader) == 1
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: The controller has no leader.
+      description: No npu-observe controller leads, so no group is placed or restarted.
+      runbook: docs/runbook.md#npucontrollerdown

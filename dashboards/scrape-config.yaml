@@ -21,3 +21,17 @@ scrape_configs:
       # Where a series has none of these, Prometheus would add the exporter's own.
       - action: labeldrop
         regex: namespace|pod|container
+  - job_name: npu-observe-controller  # the alert for a missing controller selects this name
+    scrape_interval: 15s
+    honor_labels: true  # namespace and pod are the group's
+    kubernetes_sd_configs:
+      - role: pod
+        selectors:
+          - role: pod
+            label: app.kubernetes.io/name=npu-observe-controller
+    relabel_configs:
+      - action: keep
+        source_labels: [__meta_kubernetes_pod_container_port_name]
+        regex: http
+      - source_labels: [__meta_kubernetes_pod_name]
+        target_label: instance

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from dra.model.groups import Membership
+from dra.model.groups import Member, Membership
 
 
 class GroupPhase(StrEnum):
@@ -90,6 +90,12 @@ class GroupStatus:
     max_restarts: int | None = None
     restarted_at: tuple[float, ...] = ()  # the latest restarts, for the fleet's breaker
     lost_device_seconds: float = 0.0  # of the recoveries that have ended
+
+    @property
+    def present_members(self) -> tuple[Member, ...]:
+        """A group that has ended still lists its members, but they hold no chips."""
+        has_ended = self.phase in (GroupPhase.SUSPENDED, GroupPhase.SUCCEEDED, GroupPhase.FAILED)
+        return () if has_ended else self.membership.members
 
     def lost_until(self, now: float) -> float:
         """Returns the device-seconds lost so far, with those of a recovery that is under way."""

@@ -27,6 +27,8 @@ class DeviceState:
     sampled_at: float | None = None  # Unix seconds of the last good sample, however old
     sample_seconds: float | None = None  # how long that sample took
     links: Links | None = None
+    mean_use: float | None = None  # of the last minute's samples
+    highest_clock_hertz: float | None = None  # the AI cores', of the same
     healthy: bool | None = None  # by our health rule; None is unknown
     failed: bool = False  # bad enough, for long enough, that its pods should leave
     health_reason: str = ""

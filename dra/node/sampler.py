@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from dra.hardware.workers.client import HardwareClient
 from dra.model.devices import Device, Inventory
 from dra.model.readings import Links, Reading, Vnpu
+from dra.node.recent_readings import RecentReadings
 from dra.util.clock import Clock
 from dra.util.errors import HardwareError, UnsupportedError
 from dra.util.tasks import Signal, Tasks
@@ -63,6 +64,7 @@ class Sampler:
         self.devices: dict[str, Device] = {}  # every chip found since start
         self.backend: str | None = None
         self.samples: dict[str, Sample] = {}
+        self.recent = RecentReadings(clock)
         # Each chip's vNPUs and when they were read. They never expire: a silent chip still has them.
         self.last_vnpus: dict[str, tuple[tuple[Vnpu, ...], float]] = {}
         self.errors: Counter[tuple[str, str]] = Counter()
@@ -162,6 +164,7 @@ class Sampler:
             self.errors.update((name, call) for call in reading.failed_calls)
             if reading.partitions:
                 self.last_vnpus[name] = reading.partitions.vnpus, began
+            self.recent.add(name, reading)
             self.samples[name] = Sample(reading, self._clock.time(), began, self._clock.monotonic() - began)
         finally:
             self._busy.discard(name)

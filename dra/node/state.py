@@ -58,6 +58,8 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         sampled_at=sample.at if sample else None,
         sample_seconds=sample.seconds if sample else None,
         links=sampler.links(name),
+        mean_use=sampler.recent.mean_use(name) if sampler.reading(name) else None,
+        highest_clock_hertz=sampler.recent.highest_clock(name) if sampler.reading(name) else None,
         healthy=health.healthy(fresh=sampler.reading(name) is not None),
         failed=health.failed and sampler.reading(name) is not None,
         health_reason=health.reason,

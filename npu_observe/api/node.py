@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dra.model.holders import UnknownCause
 from dra.model.node import DeviceState
-from dra.model.readings import Reading
+from dra.model.readings import Links, Reading
 from npu_observe import __version__
 from npu_observe.attribution import claims
 from npu_observe.attribution.snapshot import UsageSnapshot
@@ -47,7 +47,7 @@ def node_document(snapshot: UsageSnapshot) -> Document:
 
 
 def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: bool) -> Document:
-    device, reading = chip.device, chip.reading or Reading()
+    device, reading, links = chip.device, chip.reading or Reading(), chip.links or Links()
     cores = [usage.core_quota_ratio for usage in claims.occupants(usages)]
     memory = [usage.memory_quota_bytes for usage in claims.occupants(usages)]
     return {
@@ -66,6 +66,9 @@ def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: b
         "fresh": chip.reading is not None,
         "sampled_at": chip.sampled_at,
         "utilization_ratio": reading.utilization_ratio,
+        "utilization_mean_ratio": chip.mean_use,
+        "core_clock_peak_hertz": chip.highest_clock_hertz,
+        "link_speed_bytes_per_second": 0 if links.roce_up is False else links.roce_speed_bytes_per_second,
         "temperature_celsius": reading.temperature_celsius,
         "card_power_watts": reading.card_power_watts,
         "memory_used_bytes": reading.memory_used_bytes,

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dra.kube.client import Client
 from npu_observe.api.client import parse_answer
+from npu_observe.api.group_client import GroupClient
 from npu_observe.api.pod_proxy import PodProxy, node_of_pod
 
 
@@ -45,5 +47,25 @@ def proxied_client(
             if isinstance(target, PodName):
                 target = runner.run(node_of_pod(client, target.name, target.namespace))
             yield ProxiedClient(runner, PodProxy(client, target, daemon_namespace, token_file), target)
+        finally:
+            runner.run(client.close())
+
+
+@contextlib.contextmanager
+def group_client(
+    namespace: str | None,
+    name: str,
+    *,
+    kubeconfig: Path | None,
+    context: str | None,
+    daemon_namespace: str | None,
+    token_file: Path | None,
+) -> Iterator[Callable[[], dict[str, Any]]]:
+    with asyncio.Runner() as runner:
+        client = runner.run(Client.connect(kubeconfig, context))
+        try:
+            proxy = functools.partial(PodProxy, client, namespace=daemon_namespace, token_file=token_file)
+            group = GroupClient(client, namespace or client.namespace, name, proxy)
+            yield lambda: runner.run(group.get())
         finally:
             runner.run(client.close())

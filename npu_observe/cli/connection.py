@@ -3,7 +3,8 @@
 import argparse
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from dra.util.errors import InputError, UserError
 from npu_observe.api.client import ClientOptions, DaemonApi, DaemonClient
@@ -50,6 +51,24 @@ def daemon_api(args: argparse.Namespace, pod: str = "", namespace: str | None = 
         token_file=args.token_file,
     ) as daemon:
         yield daemon
+
+
+@contextlib.contextmanager
+def group_api(args: argparse.Namespace) -> Iterator[Callable[[], dict[str, Any]]]:
+    """Yields a function that reads the group `args.group` from all its nodes."""
+    if args.node:
+        raise InputError("--group reads all of the group's nodes; leave out --node")
+    from npu_observe.api.proxied_client import group_client
+
+    with group_client(
+        args.namespace,
+        args.group,
+        kubeconfig=args.kubeconfig,
+        context=args.context,
+        daemon_namespace=args.daemon_namespace,
+        token_file=args.token_file,
+    ) as fetch:
+        yield fetch
 
 
 def _direct(args: argparse.Namespace) -> DaemonClient:

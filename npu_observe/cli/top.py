@@ -5,11 +5,12 @@ import json
 import shutil
 import sys
 import time
+from collections.abc import Callable
 
 from dra.model.maintenance import Action
 from dra.util.errors import UserError
 from npu_observe.api.client import DaemonApi
-from npu_observe.cli import connection, screen, values
+from npu_observe.cli import connection, screen, top_group, values
 from npu_observe.cli.figures import Document, display_name, gib, percent
 from npu_observe.cli.screen import BOLD, DIM, PLAIN, RED, YELLOW, Line
 from npu_observe.terminal import UNKNOWN, clip, printable, table, width
@@ -26,7 +27,12 @@ Row = tuple[list[str], str]  # cells and style
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-n", "--namespace", help="show only this namespace's tenants, and their chips")
+    parser.add_argument(
+        "-n", "--namespace", help="show only this namespace's tenants and their chips; or the group's"
+    )
+    parser.add_argument(
+        "--group", metavar="NAME", help="show this group's chips on all nodes, stragglers first"
+    )
     parser.add_argument("--once", action="store_true", help="print once, also in a terminal")
     parser.add_argument("--json", action="store_true", help="print once, as JSON")
     refresh = values.seconds(0.1, 3600)
@@ -35,21 +41,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.group is not None:
+        with connection.group_api(args) as fetch:
+            return _show(fetch, top_group.render, args)
     with connection.daemon_api(args) as daemon:
-        return _show(daemon, args)
+        return _show(lambda: _node(daemon, args.namespace), render, args)
 
 
-def _show(daemon: DaemonApi, args: argparse.Namespace) -> int:
-    def fetch() -> Document:
-        node = daemon.get("node", "chips")
-        if args.namespace:
-            for chip in node["chips"]:
-                chip["tenants"] = [
-                    tenant for tenant in chip["tenants"] if tenant["namespace"] == args.namespace
-                ]
-            node["chips"] = [chip for chip in node["chips"] if chip["tenants"]]
-        return node
+def _node(daemon: DaemonApi, namespace: str | None) -> Document:
+    node = daemon.get("node", "chips")
+    if namespace:
+        for chip in node["chips"]:
+            chip["tenants"] = [tenant for tenant in chip["tenants"] if tenant["namespace"] == namespace]
+        node["chips"] = [chip for chip in node["chips"] if chip["tenants"]]
+    return node
 
+
+def _show(
+    fetch: Callable[[], Document],
+    render: Callable[[Document, int | None], list[Line]],
+    args: argparse.Namespace,
+) -> int:
     node = fetch()
     if args.json:
         print(json.dumps(node, indent=2))

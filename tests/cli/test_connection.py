@@ -11,7 +11,7 @@ from aiohttp import web
 from npu_observe.cli import connection
 from npu_observe.cli.main import main
 from npu_observe.demo.fake_apiserver import FakeApiServer, refusal
-from tests.support import certificates, chart
+from tests.support import certificates, chart, groups, traced
 
 
 class ProxyingServer(FakeApiServer):
@@ -93,6 +93,35 @@ def test_each_command_reaches_a_daemon_with_tls_and_a_token(command, node):
     assert "npu.prepare" in command("trace", "done", "--node", "Node-1")
     assert "PodEvicted" in command("history", "npu-0", "--node", "node-1")
     assert "node-1 has npu-0, npu-1" in command("history", "npu-7", "--node", "node-1", status=1)
+
+
+def test_top_shows_a_groups_straggler_first_and_names_a_node_that_does_not_answer(command, api, node):
+    chips = [
+        traced.chip(node.clock, f"npu-{n}", mean_use=0.9, highest_clock_hertz=megahertz * 1e6)
+        for n, megahertz in enumerate((1800, 1800, 1200))
+    ]
+    node.state = traced.node(node.clock, [], devices=tuple(chips))
+    members = [groups.member(rank, chips=(rank,), node="node-1") for rank in range(3)]
+    group = groups.group("train", *members, groups.member(3), namespace="team-a")
+    group["status"]["phase"] = "Running"
+    api.put("npugroups", group)
+    lines = [line.split() for line in command("top", "--group=train", "-n", "team-a").splitlines()]
+    assert lines[2][:5] + lines[2][-3:] == [
+        "2",
+        "node-1",
+        "npu-2",
+        "90%",
+        "1200MHz",
+        "straggler:",
+        "clock",
+        "peer-2",
+    ]
+    assert [(line[0], line[-2]) for line in lines[3:6]] == [("3", "unknown"), ("0", "ok"), ("1", "ok")]
+    assert lines[6][:4] == ["other-3:", "no", "npu-observe", "daemon"]
+    document = json.loads(command("top", "--group=train", "-n", "team-a", "--json"))
+    assert [chip["stands_apart"] for chip in document["chips"]] == [[], [], ["clock"], []]
+    assert "found no group train in namespace default" in command("top", "--group=train", status=1)
+    assert "leave out --node" in command("top", "--group=train", "--node=node-1", status=2)
 
 
 def test_a_user_who_may_not_read_the_secret_gives_the_token(command, api, tmp_path):

@@ -20,6 +20,7 @@ CONTAINER = HOLDING | {"pod": "p", "container": "main"}
 POD = NODE | {"namespace": "lab", "pod": "p"}
 PLAIN = NODE | {"namespace": "docker", "container": "chat"}
 UP = {"job": "npu-observe", "instance": "a"}
+GROUP = {"namespace": "lab", "group": "train"}
 CHIPS = {"resource": "huawei.com/Ascend910"}
 
 
@@ -150,7 +151,54 @@ def light(milliwatts, direction="rx", up=1):
     return power + series("npu_roce_up", CHIP, up)
 
 
+def ranks(*uses):
+    inputs = series("npu_group_phase", GROUP, 1, phase="Running")
+    for rank, use in enumerate(uses):
+        chip = NODE | {"device": f"npu-{rank}"}
+        inputs += series("npu_group_member_info", GROUP | chip, 1, rank=rank, pod=f"p{rank}")
+        inputs += series("npu_device_utilization_ratio", chip, use)
+    return inputs
+
+
+def controller(up, leader):
+    labels = {"job": "npu-observe-controller", "instance": "c"}
+    return series("up", labels, up) + series("npu_controller_leader", labels, leader)
+
+
 CASES = {
+    "NpuGroupStraggler": Case(
+        10,
+        GROUP | CHIP | {"rank": "0", "pod": "p0", "signal": "use"},
+        "Rank 0 of lab/train stands apart in the use of npu-0 on a.",
+        ranks(0.64, 0.9, 0.9),
+        [ranks(0.66, 0.9, 0.9), ranks("0.9x3 0x2 0.9x150", 0.9, 0.9)],
+    ),
+    "NpuGroupWaiting": Case(
+        31,
+        GROUP,
+        "Group lab/train has waited for 31m 0s.",
+        *gauge("npu_group_waiting_seconds", GROUP, "0+60x150", "0+60x29 stale"),
+    ),
+    "NpuGroupNotRestarted": Case(
+        5,
+        GROUP | {"reason": "RestartsExhausted"},
+        "Group lab/train is in trouble, and is not restarted: RestartsExhausted.",
+        series("npu_group_reason", GROUP, 1, reason="RestartsExhausted"),
+        [series("npu_group_reason", GROUP, 1, reason="NoRoom")],
+    ),
+    "NpuGroupBreakerOpen": Case(
+        2,
+        {},
+        "The controller has seen too many restarts or lost nodes, and has opened its breaker.",
+        *gauge("npu_group_breaker_open", {"instance": "c"}, 1, 0),
+    ),
+    "NpuControllerDown": Case(
+        8,
+        {},
+        "No npu-observe controller leads, so no group is placed or restarted.",
+        controller("1x2 stale", "1x2 stale"),
+        [controller(1, 1), controller(1, "1x2 0x2 1x150"), series("up", UP, 1)],
+    ),
     "NpuDeviceCordoned": Case(
         1440,
         CHIP,

@@ -1,9 +1,11 @@
-"""Every query against a real Prometheus that scrapes two real daemons, one of which is replaced."""
+"""Every query against a real Prometheus that scrapes a controller and two daemons, one of them replaced."""
 
+import asyncio
 import contextlib
 import json
 import math
 import re
+import threading
 import time
 from types import SimpleNamespace
 
@@ -11,6 +13,7 @@ import pytest
 import yaml
 
 from dra.util.files import write_atomically
+from tests.support import fleet as made_up
 from tests.support import prometheus_server
 from tests.support.daemon import Daemon
 from tests.support.node_env import hard, soft
@@ -20,7 +23,14 @@ from tests.support.tools import REPOSITORY, require
 GIB = 1024**3
 DIRECTORY = REPOSITORY / "dashboards"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(DIRECTORY.glob("grafana/*.json"))}
-VARIABLES = {"node": "node-a", "device": ".*", "namespace": ".*", "__rate_interval": "5m", "__range": "10m"}
+VARIABLES = {
+    "node": "node-a",
+    "device": ".*",
+    "namespace": ".*",
+    "group": ".*",
+    "__rate_interval": "5m",
+    "__range": "10m",
+}
 SCRAPE_SECONDS = 0.5
 RATES = {"research": 2, "serving": 0.5 + 0.25 + 0.25}  # devices charged
 
@@ -28,10 +38,11 @@ RATES = {"research": 2, "serving": 0.5 + 0.25 + 0.25}  # devices charged
 def shipped_settings(directory):
     """Only discovery and the intervals differ."""
     config = yaml.safe_load((DIRECTORY / "scrape-config.yaml").read_text())
-    (job,) = config["scrape_configs"]
-    del job["kubernetes_sd_configs"]
-    job["file_sd_configs"] = [{"files": [str(directory / "targets.json")], "refresh_interval": "1s"}]
-    job["scrape_interval"] = f"{SCRAPE_SECONDS * 1000:.0f}ms"
+    for job in config["scrape_configs"]:
+        del job["kubernetes_sd_configs"]
+        targets = directory / f"{job['job_name']}.json"
+        job["file_sd_configs"] = [{"files": [str(targets)], "refresh_interval": "1s"}]
+        job["scrape_interval"] = f"{SCRAPE_SECONDS * 1000:.0f}ms"
     return config | {
         "global": {"evaluation_interval": "500ms"},
         "rule_files": [str(DIRECTORY / "rules.yaml")],
@@ -52,7 +63,36 @@ def discover(directory, *daemons):
         labels = {f"__meta_kubernetes_{name}": value for name, value in meta.items()}
         labels |= {"namespace": "npu-system", "pod": pod, "container": "npu-observe"}
         groups.append({"targets": [daemon.address], "labels": labels})
-    write_atomically(directory / "targets.json", json.dumps(groups).encode())
+    write_atomically(directory / "npu-observe.json", json.dumps(groups).encode())
+
+
+@contextlib.contextmanager
+def controller(directory):
+    """A real controller, with a group on node-b's chips and another that waits."""
+    (directory / "api").mkdir()
+    loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
+
+    async def start():
+        cluster = await stack.enter_async_context(made_up.running(directory / "api"))
+        cluster.add_nodes("node-b", chips=4)
+        for name in ("tune", "waits"):
+            cluster.add_job(name, 4, chips=1, namespace="research")
+            await cluster.run(name, "research")
+        return cluster.controller.web.port
+
+    port = loop.run_until_complete(start())
+    labels = {"__meta_kubernetes_pod_name": "controller", "__meta_kubernetes_pod_container_port_name": "http"}
+    targets = [{"targets": [f"127.0.0.1:{port}"], "labels": labels}]
+    (directory / "npu-observe-controller.json").write_text(json.dumps(targets))
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield
+    finally:
+        asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 def start(daemon, name, *chips, namespace, **consumed):
@@ -88,6 +128,7 @@ def fleet(tmp_path_factory):
         a = stack.enter_context(Daemon(name="node-a", modes={1: "soft", 2: "hard"}, model="910B4", count=4))
         b = stack.enter_context(Daemon(name="node-b", model="910C", count=4))
         discover(directory, a, b)
+        stack.enter_context(controller(directory))
         server = stack.enter_context(prometheus_server.running(directory, shipped_settings(directory)))
 
         def scraped(expr, what):
@@ -150,14 +191,16 @@ def test_every_variable_offers_the_right_values(fleet):
         "node": ["node-a", "node-b"],
         "device": [f"npu-{n}" for n in range(4)],
         "namespace": sorted(RATES),
+        "group": ["tune", "waits"],
     }
     queries = [
         v["query"] for board in BOARDS.values() for v in board["templating"]["list"] if v["type"] == "query"
     ]
-    assert len(queries) == 5
+    assert len(queries) == 7
     for query in queries:
         selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", filled(query)).groups()
-        assert fleet.server.api(f"label/{label}/values", **{"match[]": selector}) == expected[label]
+        values = ["research"] if selector == "npu_group_info" else expected[label]
+        assert fleet.server.api(f"label/{label}/values", **{"match[]": selector}) == values
 
 
 @pytest.mark.parametrize(
@@ -183,6 +226,10 @@ def test_every_variable_offers_the_right_values(fleet):
         ("tenants", "Cores used", 0.8 + 0.4 + 0.5),
         ("tenants", "Memory quota", (32 + 8 + 4 + 8 + 64) * GIB),
         ("tenants", "Memory used", 18 * GIB),
+        ("training", "Running", 1),
+        ("training", "Waiting", 1),
+        ("training", "Chips", 4),
+        ("training", "Stragglers", 1),
         ("allocations", "Prepares", 6),
         ("allocations", "Failed prepares", 1),
     ],
@@ -224,7 +271,7 @@ def test_series_keep_the_tenants_labels_and_outlive_the_exporters_pod(fleet):
     chips = fleet.server.api("series", **{"match[]": "npu_device_temperature_celsius"})
     assert len(chips) == 8
     assert all(chip.keys() == {"__name__", "job", "instance", "node", "device"} for chip in chips)
-    pods = set(fleet.server.api("label/pod/values"))
+    pods = set(fleet.server.api("label/pod/values", **{"match[]": '{job="npu-observe"}'}))
     assert pods == {"train", "chat", "forgotten", "sliced", "tune"}
 
 
@@ -232,7 +279,7 @@ def test_only_the_alerts_for_what_is_wrong_are_raised(fleet):
     def raised():
         return {alert["labels"]["alertname"] for alert in fleet.server.api("alerts")["alerts"]}
 
-    expected = {"NpuDeviceUnhealthy", "NpuPreparesFailing", "NpuAllocationIdle"}
+    expected = {"NpuDeviceUnhealthy", "NpuPreparesFailing", "NpuAllocationIdle", "NpuGroupStraggler"}
     eventually(raised, expected)
 
 

@@ -199,6 +199,7 @@ def _behaviour(value: Value, node: Scenario, physical_id: int) -> dict[str, Any]
     readers: dict[str, tuple[str, Callable[[Value], object]]] = {
         "load": ("load", _ratio),
         "wobble": ("wobble", _ratio),
+        "clockMHz": ("core_megahertz", lambda each: each.number(1, 10_000)),
         "temperature": ("temperature", lambda each: each.number(-40, 150)),
         "memoryUsed": ("memory_used_bytes", lambda each: _bytes(each, node)),
         "health": ("health", lambda each: each.choice(Health)),

@@ -54,7 +54,7 @@ def reading(
     idle_watts, busy_watts = preset.watts
     watts = None if card_load is None else round(idle_watts + (busy_watts - idle_watts) * card_load, 1)
     engines = {"vector": 0.4 * load, "ai_cpu": 0.1 * load, "control_cpu": 0.02 + 0.08 * load}
-    clocks = {"ai_core": preset.core_megahertz if load or not has_hbm else 800}
+    clocks = {"ai_core": behaviour.core_megahertz or (preset.core_megahertz if load or not has_hbm else 800)}
     if has_hbm:
         engines |= {"cube": 0.85 * load, "overall": min(1.0, 1.05 * load)}
         clocks |= {"ai_core_rated": preset.core_megahertz, "control_cpu": 2000, "memory": 1600}

@@ -53,6 +53,7 @@ class Behaviour:
     load: float | None = None
     wobble: float = 0.0
     temperature: float | None = None
+    core_megahertz: float | None = None
     memory_used_bytes: int | None = None
     health: Health = Health.OK
     fault_codes: tuple[int, ...] = ()

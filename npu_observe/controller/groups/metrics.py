@@ -23,13 +23,12 @@ LOST = Family(
 MEMBER = Family("npu_group_member_info", "Always 1. Ties a rank to its pod, its node and each of its chips.")
 BREAKER = Family("npu_group_breaker_open", "1 while no group in the cluster is restarted after a fault.")
 PLACEMENT = Family("npu_group_placement_duration_seconds", "How long the last round of placement took.")
-_ENDED = (GroupPhase.SUSPENDED, GroupPhase.SUCCEEDED, GroupPhase.FAILED)
 
 
 def write_groups(writer: LabelScope, groups: Iterable[NpuGroup], now: float) -> None:
     for group in groups:
         scope, status = writer.about(namespace=group.namespace, group=group.name), group.status
-        members = () if status.phase in _ENDED else status.membership.members
+        members = status.present_members
         scope.add(INFO, 1, workload=status.workload)
         for phase in GroupPhase:
             scope.add(PHASE, phase is status.phase, phase=phase.value)
