@@ -44,7 +44,7 @@ class GroupClient:
         readings = {
             (node, chip["name"]): chip for node, chips in zip(names, nodes, strict=True) for chip in chips
         }
-        chips = [
+        chips: list[Document] = [
             {"rank": member.rank, "pod": member.pod, "node": member.node, "name": device.name}
             | {key: readings.get((member.node or "", device.name), {}).get(key) for key in _COPIED}
             for member in members
