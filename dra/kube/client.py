@@ -26,6 +26,7 @@ RESOURCE_API = "/apis/resource.k8s.io/v1"
 REQUEST_SECONDS = 10.0
 RETRY_SECONDS = 15.0  # the most that one request waits for Retry-After in all; kubelet's call must not expire
 PAGE_SIZE = 500
+_ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 _MOST_RETRIES = 10
 _LONGEST_RETRY_AFTER = 300.0
 
@@ -70,13 +71,19 @@ class Client:
         self._certificate = ""
         self._api: Any = None
         self.namespace = namespace  # the context's, or the pod's
+        self.request_seconds: float | None = None  # in place of REQUEST_SECONDS
 
     @classmethod
     async def connect(
-        cls, given: Path | None, context: str | None = None, *, clock: Clock | None = None
+        cls,
+        given: Path | None,
+        context: str | None = None,
+        *,
+        overrides: kubeconfig.Overrides | None = None,
+        clock: Clock | None = None,
     ) -> "Client":
         """Loads credentials from the kubeconfig `given`, else as kubectl finds them. Sends nothing."""
-        chosen = kubeconfig.load(given, context)
+        chosen = kubeconfig.load(given, context, overrides)
         from kubernetes.aio import client, config  # 18 MiB that a node without an API server is spared
 
         configuration = client.Configuration()
@@ -111,6 +118,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @property
+    def _seconds(self) -> float:
+        return REQUEST_SECONDS if self.request_seconds is None else self.request_seconds
+
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
         return await self.request("GET", path, query=query)
 
@@ -118,10 +129,41 @@ class Client:
         """Returns the status and the body as they came, for a path that the server proxies to a pod."""
         with _translated("GET", path):
             credential = await self._credential()
-            async with await self._send("GET", path, None, credential, REQUEST_SECONDS, headers) as response:
+            async with await self._send("GET", path, None, credential, self._seconds, headers) as response:
                 if response.status == 401:
                     self._credentials.discard(credential)
                 return response.status, await response.read()
+
+    async def streams(self, url: str, seconds: float) -> dict[int, bytes]:
+        """Reads the numbered streams of an exec request to their end. Call it after another request."""
+        received: dict[int, bytes] = {}
+        configuration = self._configuration
+        with _translated("GET", url.partition("?")[0]):
+            token = (await self._credential()).token
+            given = {"Authorization": f"Bearer {token}"} if token else {}
+            _, address, headers, *_ = await self._api.param_serialize(
+                "GET", url, header_params=given, auth_settings=["BearerToken"]
+            )
+            opening = self._api.rest_client.pool_manager.ws_connect(
+                address,
+                protocols=["v4.channel.k8s.io"],
+                headers=headers,
+                proxy=configuration.proxy,
+                server_hostname=configuration.tls_server_name,
+            )
+            try:
+                async with asyncio.timeout(seconds), opening as socket:
+                    async for message in socket:
+                        if message.type is aiohttp.WSMsgType.BINARY and (data := message.data)[1:]:
+                            received[data[0]] = received.get(data[0], b"") + data[1:]
+            except aiohttp.WSServerHandshakeError as error:
+                raise ApiError(f"GET {url.partition('?')[0]}: HTTP {error.status}", error.status) from error
+        return received
+
+    async def names(self, path: str, **query: str) -> list[str]:
+        """Lists only the objects' names, which spares the server and us their contents."""
+        found = await self.request("GET", path, query=query, headers={"Accept": _ONLY_METADATA})
+        return [each["metadata"]["name"] for each in found.get("items", ())]
 
     async def find(self, path: str) -> Json | None:
         """Returns the object, or None if there is none."""
@@ -158,12 +200,13 @@ class Client:
         *,
         query: Mapping[str, str] | None = None,
         retry: bool = True,
+        headers: Mapping[str, str] | None = None,
     ) -> Json:
         """PATCH is a JSON merge patch. With `retry`, a short Retry-After is waited out."""
         waited, retries = 0.0, 0
         while True:
             try:
-                async with self._response(method, path, body, query, REQUEST_SECONDS) as response:
+                async with self._response(method, path, body, query, self._seconds, headers) as response:
                     return _decoded(await response.read(), path)
             except ApiError as error:
                 if not retry or error.retry_after is None:
@@ -184,16 +227,22 @@ class Client:
 
     @asynccontextmanager
     async def _response(
-        self, method: str, path: str, body: Json | None, query: Mapping[str, str] | None, seconds: float
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        query: Mapping[str, str] | None,
+        seconds: float,
+        headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         url = f"{path}?{urlencode(query)}" if query else path
         with _translated(method, path):
             credential = await self._credential()
-            response = await self._send(method, url, body, credential, seconds)
+            response = await self._send(method, url, body, credential, seconds, headers)
             if response.status == 401 and (credential.token or credential.certificate):
                 response.close()
                 self._credentials.discard(credential)
-                response = await self._send(method, url, body, await self._credential(), seconds)
+                response = await self._send(method, url, body, await self._credential(), seconds, headers)
             async with response:
                 if response.status >= 300:
                     raise _refusal(f"{method} {path}", response, await response.read())

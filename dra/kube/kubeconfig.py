@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
@@ -13,6 +13,13 @@ from dra.util.text import read_text
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+# The fields that would otherwise win over a flag.
+_REPLACES = {
+    "certificate-authority": ("certificate-authority-data", "insecure-skip-tls-verify"),
+    "insecure-skip-tls-verify": ("certificate-authority", "certificate-authority-data"),
+    "token": ("tokenFile", "exec"),
+    "as": ("as-uid", "as-groups", "as-user-extra"),
+}
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -23,6 +30,16 @@ class Context:
     cluster: Json
     user: Json
     namespace: str
+
+
+@dataclass(frozen=True, slots=True, repr=False, kw_only=True)
+class Overrides:
+    """What kubectl's flags change: which entries the context uses, and fields of those entries."""
+
+    cluster_name: str | None = None
+    user_name: str | None = None
+    cluster: Json = field(default_factory=dict)
+    user: Json = field(default_factory=dict)
 
 
 def in_pod() -> bool:
@@ -43,12 +60,32 @@ def is_available(given: Path | None) -> bool:
     return in_pod() or bool(find_files(given))
 
 
-def load(given: Path | None, context: str | None = None) -> Context:
+def load(given: Path | None, context: str | None = None, overrides: Overrides | None = None) -> Context:
+    overrides = overrides or Overrides()
     if files := find_files(given):
-        return _merged(files, context)
-    if context:
-        raise InputError(f"there is no kubeconfig to hold the context {context}; give --kubeconfig FILE")
-    return _service_account()
+        return _merged(files, context, overrides)
+    if name := context or overrides.cluster_name or overrides.user_name:
+        kind = "context" if context else "entry"
+        raise InputError(f"there is no kubeconfig to hold the {kind} {name}; give --kubeconfig FILE")
+    if "server" in overrides.cluster:  # the pod's token is not for another server
+        return _overridden(Context("the command line", {}, {}, "default"), overrides)
+    return _overridden(_service_account(), overrides)
+
+
+def names(given: Path | None, kind: str) -> list[str]:
+    """Lists the names of the contexts, clusters or users."""
+    return sorted(name for each, name in _entries(find_files(given))[0] if each == kind)
+
+
+def _overridden(context: Context, overrides: Overrides) -> Context:
+    def changed(entry: Json, changes: Json) -> Json:
+        replaced = {each for key in changes for each in _REPLACES.get(key, (f"{key}-data",))}
+        return {key: value for key, value in entry.items() if key not in replaced} | changes
+
+    cluster, user = changed(context.cluster, overrides.cluster), changed(context.user, overrides.user)
+    if "server" in overrides.cluster and "://" not in cluster["server"]:
+        cluster["server"] = f"https://{cluster['server']}"
+    return Context(context.source, cluster, user, context.namespace)
 
 
 def unusable(source: object, cause: object) -> InputError:
@@ -71,9 +108,10 @@ def _service_account() -> Context:
     return Context(str(SERVICE_ACCOUNT), cluster, {"tokenFile": str(token)}, namespace or "default")
 
 
-def _merged(files: list[Path], name: str | None) -> Context:
+def _entries(files: list[Path]) -> tuple[dict[tuple[str, str], Json], str]:
     """The first file to set the current context, or to define a name, wins. Entries are never mixed."""
     entries: dict[tuple[str, str], Json] = {}
+    name = ""
     for path in files:
         try:
             config = _read(path)
@@ -83,18 +121,30 @@ def _merged(files: list[Path], name: str | None) -> Context:
                     entries.setdefault((kind, str(each["name"])), _resolved(each.get(kind) or {}, path))
         except (LookupError, TypeError, AttributeError) as error:
             raise unusable(path, "it needs lists of named contexts, clusters and users") from error
-    source = os.pathsep.join(map(str, files))
-    if not name:
+    return entries, name
+
+
+def _merged(files: list[Path], name: str | None, overrides: Overrides) -> Context:
+    entries, current = _entries(files)
+    source, name = os.pathsep.join(map(str, files)), name or current
+    if not (name or overrides.cluster_name or "server" in overrides.cluster):
         raise unusable(source, "no current context is set; run `kubectl config use-context NAME`")
-    if (context := entries.get(("context", name))) is None:
-        raise unusable(source, f"it has no context {name}; see `kubectl config get-contexts`")
-    cluster = entries.get(("cluster", str(context.get("cluster"))), {})
-    if not cluster.get("server"):
+    for kind, wanted in (
+        ("context", name),
+        ("cluster", overrides.cluster_name),
+        ("user", overrides.user_name),
+    ):
+        if wanted and (kind, wanted) not in entries:
+            raise unusable(source, f"it has no {kind} {wanted}; see `kubectl config get-{kind}s`")
+    context = entries.get(("context", name), {})
+    cluster = entries.get(("cluster", overrides.cluster_name or str(context.get("cluster"))), {})
+    user = entries.get(("user", overrides.user_name or str(context.get("user"))), {})
+    chosen = _overridden(Context(source, cluster, user, str(context.get("namespace", "default"))), overrides)
+    if not chosen.cluster.get("server"):
         raise unusable(source, f"the context {name} names no cluster that has a server")
-    if not str(cluster["server"]).startswith(("https://", "http://")):
+    if not str(chosen.cluster["server"]).startswith(("https://", "http://")):
         raise unusable(source, f"the server of the context {name} must start with https:// or http://")
-    user = entries.get(("user", str(context.get("user"))), {})
-    return Context(source, cluster, user, str(context.get("namespace", "default")))
+    return chosen
 
 
 def _read(path: Path) -> Json:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,14 +35,13 @@ class ProxiedClient:
 def proxied_client(
     target: str | PodName,
     *,
-    kubeconfig: Path | None,
-    context: str | None,
+    connect: Callable[[], Coroutine[Any, Any, Client]],
     daemon_namespace: str | None,
     token_file: Path | None,
 ) -> Iterator[ProxiedClient]:
     """The target is a node's name, or a pod that leads to its node."""
     with asyncio.Runner() as runner:
-        client = runner.run(Client.connect(kubeconfig, context))
+        client = runner.run(connect())
         try:
             if isinstance(target, PodName):
                 target = runner.run(node_of_pod(client, target.name, target.namespace))
@@ -56,13 +55,12 @@ def group_client(
     namespace: str | None,
     name: str,
     *,
-    kubeconfig: Path | None,
-    context: str | None,
+    connect: Callable[[], Coroutine[Any, Any, Client]],
     daemon_namespace: str | None,
     token_file: Path | None,
 ) -> Iterator[Callable[[], dict[str, Any]]]:
     with asyncio.Runner() as runner:
-        client = runner.run(Client.connect(kubeconfig, context))
+        client = runner.run(connect())
         try:
             proxy = functools.partial(PodProxy, client, namespace=daemon_namespace, token_file=token_file)
             group = GroupClient(client, namespace or client.namespace, name, proxy)

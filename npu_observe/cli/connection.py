@@ -8,6 +8,7 @@ from typing import Any
 
 from dra.util.errors import InputError, UserError
 from npu_observe.api.client import ClientOptions, DaemonApi, DaemonClient
+from npu_observe.cli import kubectl_flags
 from npu_observe.cli.values import add_option, node_name, path
 
 DEFAULT_URL = "http://127.0.0.1:9482"
@@ -24,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option(group, "--tls-server-name", "NAME", str, None, "the name in the daemon's certificate")
     add_option(group, "--tls-client-cert", "FILE", path, None, "present this certificate")
     add_option(group, "--tls-client-key", "FILE", path, None, "its private key")
-    group = parser.add_argument_group("reaching the API server, for --node")
-    add_option(
-        group, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
-    )
-    group.add_argument("--context", help="of the kubeconfig; else its current one")
+    add_daemon_namespace(group)
+    kubectl_flags.add_arguments(parser, "kubectl's flags, for --node")
+
+
+def add_daemon_namespace(group: argparse._ActionsContainer) -> None:
     add_option(
         group, "--daemon-namespace", "NAME", str, None, "the daemon's namespace; else all are searched"
     )
@@ -45,8 +46,7 @@ def daemon_api(args: argparse.Namespace, pod: str = "", namespace: str | None = 
 
     with proxied_client(
         PodName(named[1] or namespace, named[2]) if named else args.node,
-        kubeconfig=args.kubeconfig,
-        context=args.context,
+        connect=lambda: kubectl_flags.connect(args),
         daemon_namespace=args.daemon_namespace,
         token_file=args.token_file,
     ) as daemon:
@@ -63,8 +63,7 @@ def group_api(args: argparse.Namespace) -> Iterator[Callable[[], dict[str, Any]]
     with group_client(
         args.namespace,
         args.group,
-        kubeconfig=args.kubeconfig,
-        context=args.context,
+        connect=lambda: kubectl_flags.connect(args),
         daemon_namespace=args.daemon_namespace,
         token_file=args.token_file,
     ) as fetch:
@@ -77,7 +76,7 @@ def _direct(args: argparse.Namespace) -> DaemonClient:
 
 
 def _prefers_cluster(args: argparse.Namespace) -> bool:
-    if args.context:
+    if kubectl_flags.chooses_cluster(args):
         return True
     from dra.kube import kubeconfig
 

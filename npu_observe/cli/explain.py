@@ -5,8 +5,7 @@ import asyncio
 import dataclasses
 import json
 
-from dra.kube.client import Client
-from npu_observe.cli.values import add_option, path
+from npu_observe.cli import kubectl_flags
 from npu_observe.explain import render
 from npu_observe.explain.result import Explanation, Verdict
 from npu_observe.explain.workload import explain
@@ -21,19 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("name")
     parser.add_argument("-n", "--namespace", help="else the context's")
-    add_option(
-        parser, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
-    )
-    parser.add_argument("--context", help="of the kubeconfig; else its current one")
     parser.add_argument("--all", action="store_true", help="show every node and holder")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    kubectl_flags.add_arguments(parser)
     parser.epilog = (
         f"Exit status: 0 explained, 1 could not read, 2 bad usage, {CANNOT_TELL_STATUS} cannot tell."
     )
 
 
 async def _explain(args: argparse.Namespace) -> Explanation:
-    async with await Client.connect(args.kubeconfig, args.context) as client:
+    async with await kubectl_flags.connect(args) as client:
         return await explain(client, args.kind, args.namespace or client.namespace, args.name)
 
 

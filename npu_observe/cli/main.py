@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -20,13 +21,15 @@ COMMANDS = {
     "trace": "show a claim's or pod's allocation as a waterfall",
     "history": "show the chips' faults, cordons, evictions and resets, with the pods that were there",
     "explain": "say why a pod or Job is waiting for NPUs",
-    "doctor": "check this node and its cluster, and name each fix",
+    "doctor": "check a node and its cluster, and name each fix",
     "cordon": "keep new pods off a chip, or off all of a node's",
     "uncordon": "offer chips again",
     "drain": "cordon chips and evict their pods",
     "reset": "hot-reset idle chips",
     "usage": "report device-hours by namespace from Prometheus",
+    "completion": "print the script that completes these commands in bash",
 }
+_KUBECTL_SWITCHES = ("-A", "--all-namespaces", "--insecure-skip-tls-verify")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -36,24 +39,65 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _Parser(prog="npu-observe", description="Share and watch NPUs on Kubernetes.")
+def _command_first(argv: Sequence[str]) -> list[str]:
+    """As in kubectl, flags may stand before the command."""
+    at = 0
+    while at < len(argv) and argv[at].startswith("-") and argv[at] not in ("-h", "--help", "--version"):
+        is_whole = "=" in argv[at] or argv[at] in _KUBECTL_SWITCHES or re.fullmatch("-[^-].+", argv[at])
+        at += 1 if is_whole else 2
+    return [argv[at], *argv[:at], *argv[at + 1 :]] if at < len(argv) else list(argv)
+
+
+def _parsers(chosen: str, prog: str) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser | None]:
+    """Returns the whole program's parser, and that of the chosen command."""
+    parser = _Parser(prog=prog, description="Share and watch NPUs on Kubernetes.")
     parser.add_argument("--version", action="version", version=f"npu-observe {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False)
-        if argv and argv[0] == name:  # the daemon must not pay for other commands' imports
+        if name == chosen:  # the daemon must not pay for other commands' imports
             module = importlib.import_module(f"npu_observe.cli.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    return parser.parse_args(argv)
+    return parser, commands.choices.get(chosen)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _complete(words: Sequence[str]) -> int:
+    from npu_observe.cli import candidates
+
+    *before, typed = words or [""]
+    name, *rest = _command_first(before) or [""]
+    if command := _parsers(name, "")[1]:
+        lines = candidates.complete(command, [*rest, typed])
+    else:
+        lines = candidates.described(COMMANDS if not name or name.startswith("-") else {}, typed)
+    print("\n".join(lines))
+    return 0
+
+
+def _run(argv: Sequence[str], prog: str) -> int:
+    if argv and argv[0] == "__complete":
+        return _complete(argv[1:])
+    argv = _command_first(argv)
+    args = _parsers(argv[0] if argv else "", prog)[0].parse_args(argv)
+    status: int = args.run(args)
+    return status
+
+
+def kubectl_main() -> int:
+    """The program kubectl-npu, which kubectl runs for `kubectl npu`."""
+    return main(prog="kubectl npu")
+
+
+def kubectl_complete() -> int:
+    """The program kubectl_complete-npu, which kubectl asks for completions."""
+    return main(["__complete", *sys.argv[1:]])
+
+
+def main(argv: Sequence[str] | None = None, prog: str = "npu-observe") -> int:
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        status: int = args.run(args)
+        status = _run(sys.argv[1:] if argv is None else argv, prog)
         sys.stdout.flush()
     except UserError as error:
         print(f"npu-observe: {printable(str(error))}", file=sys.stderr)

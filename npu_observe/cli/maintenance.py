@@ -2,18 +2,16 @@
 
 import argparse
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Sequence
 
-from dra.kube.client import Client
 from dra.kube.objects.npunode import LONGEST_REASON
 from dra.model.maintenance import Action
-from npu_observe.cli.values import add_option, node_name, path
+from npu_observe.cli import kubectl_flags
+from npu_observe.cli.values import duration, node_name
 from npu_observe.maintenance.target import MaintenanceTarget
 from npu_observe.terminal import encodable, printable
 
 Verb = Callable[[MaintenanceTarget, Sequence[str], Action], Awaitable[object]]
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def _reason(text: str) -> str:
@@ -21,13 +19,6 @@ def _reason(text: str) -> str:
     if not 0 < len(words) <= LONGEST_REASON:
         raise argparse.ArgumentTypeError(f"give 1 to {LONGEST_REASON} characters, not {len(words)}")
     return words
-
-
-def _duration(text: str) -> float:
-    part = r"([0-9]{1,9}(?:\.[0-9]+)?)([smh]|$)"
-    if not re.fullmatch(f"(?:{part})+", text.strip()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration; write 90s, 5m or 1h30m")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text.strip()))
 
 
 def add_arguments(parser: argparse.ArgumentParser, *, timeout: str, needs_reason: bool = False) -> None:
@@ -42,14 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser, *, timeout: str, needs_reason
     parser.add_argument(
         "--timeout",
         metavar="DURATION",
-        type=_duration,
+        type=duration,
         default=timeout,
         help=f"0 is none (default: {timeout})",
     )
-    add_option(
-        parser, "--kubeconfig", "FILE", path, None, "else KUBECONFIG, ~/.kube/config, or the pod's account"
-    )
-    parser.add_argument("--context", help="of the kubeconfig; else its current one")
+    kubectl_flags.add_arguments(parser)
     parser.epilog = "Exit status: 0 done, 1 refused, failed or not done in time, 2 bad usage."
 
 
@@ -59,7 +47,7 @@ def _say(line: str) -> None:
 
 def run(args: argparse.Namespace, verb: Verb) -> int:
     async def connected() -> None:
-        async with await Client.connect(args.kubeconfig, args.context) as client:
+        async with await kubectl_flags.connect(args) as client:
             target = MaintenanceTarget(client, args.node, _say, dry_run=args.dry_run, timeout=args.timeout)
             await verb(target, args.devices, await target.action(args.reason or ""))
 

@@ -11,6 +11,7 @@ from typing import Any
 from dra.util.errors import InputError
 
 Parse = Callable[[str], Any]
+_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def add_option(
@@ -74,6 +75,13 @@ def seconds(low: float, high: float) -> Parse:
         return number
 
     return parse
+
+
+def duration(text: str) -> float:
+    part = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smh]|$)"
+    if not re.fullmatch(f"(?:{part})+", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration; write 90s, 5m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, text.strip()))
 
 
 def path(text: str) -> Path:
