@@ -103,8 +103,12 @@ def missing(old, new, path=""):
     if isinstance(old, list) and isinstance(new, list):
         if all(isinstance(item, dict) and "name" in item for item in old + new):
             return missing(*({item["name"]: item for item in items} for items in (old, new)), path)
-        if path.endswith("/rules"):
+        if path.endswith("-own-node/spec/validations"):  # tests/e2e/test_admission.py tries each expression
+            old, new = ([each | {"expression": None} for each in items] for items in (old, new))
+        if path.endswith(("/rules", "/resourceRules", "/validations", "/capabilities/add")):
             return [f"{path}/{rule}" for rule in old if rule not in new]
+    if path.endswith("-own-node/spec/variables/target/expression") and new:  # it also names an NpuNode now
+        return []
     return [] if old == new else [path]
 
 
