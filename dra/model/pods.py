@@ -50,6 +50,7 @@ class Pod:
     scheduled_at: float | None = None
     containers: tuple[Container, ...] = ()
     claims: tuple[str, ...] = ()  # names of its ResourceClaims
+    own_claims: tuple[str, ...] = ()  # those of them that were made for this pod
     job: str | None = None
     owner: Owner | None = None
     group: str | None = None  # the name of its NpuGroup

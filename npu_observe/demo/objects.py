@@ -55,6 +55,18 @@ def pod(node: str, namespace: str, name: str, uses: Mapping[str, Sequence[str]],
     }
 
 
+def with_templates(pod: Json) -> Json:
+    """The same pod, as if each of its claims had been made from a template of that name."""
+    names = [each["name"] for each in pod["spec"]["resourceClaims"]]
+    templates = [{"name": name, "resourceClaimTemplateName": name} for name in names]
+    made = [{"name": name, "resourceClaimName": name} for name in names]
+    return {
+        **pod,
+        "spec": {**pod["spec"], "resourceClaims": templates},
+        "status": {**pod["status"], "resourceClaimStatuses": made},
+    }
+
+
 def container_id(pod: Json, container: str) -> str:
     return hashlib.sha256(f"{pod['metadata']['uid']}/{container}".encode()).hexdigest()
 

@@ -1,5 +1,6 @@
 """The API server, real or stood in for, with the objects that a scheduler and kubelet would put there."""
 
+import asyncio
 import json
 import ssl
 from dataclasses import dataclass
@@ -65,6 +66,13 @@ class RealApi:
     async def set_status(self, resource, item):
         return await self.call("PATCH", f"{path(resource, item)}/status", {"status": item["status"]})
 
+    async def bind(self, pod):
+        binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": pod["spec"]["nodeName"]}}
+        await self.call("POST", f"{path('pods', pod)}/binding", binding)
+
+    async def read(self, resource, item):
+        await self.call("GET", path(resource, item))
+
     async def delete(self, resource, item):
         await self.call("DELETE", path(resource, item), {"gracePeriodSeconds": 0})
 
@@ -87,6 +95,12 @@ class StandInApi:
 
     set_status = create
 
+    async def bind(self, pod):
+        self._api.put("pods", pod)
+
+    async def read(self, resource, item):
+        await asyncio.sleep(0)
+
     async def delete(self, resource, item):
         self._api.delete(resource, item["metadata"]["name"], item["metadata"]["namespace"])
 
@@ -99,14 +113,24 @@ class Tenant:
     chip: int
 
     @classmethod
-    async def schedule(cls, api, node, number, chip, soft):
-        """A pending pod and its allocated claim."""
+    async def schedule(cls, api, node, number, chip, soft, bind=True):
+        """A pending pod and the claim from its template, in the order of Kubernetes' own controllers."""
         name = f"{node}-finetune-{number:05}"
-        pod = await api.create("pods", _pod(node, NAMESPACES[number % len(NAMESPACES)], name))
+        wanted = objects.with_templates(_pod(node, NAMESPACES[number % len(NAMESPACES)], name))
+        del wanted["spec"]["nodeName"]
+        pod = await api.create("pods", wanted)
         result = objects.result(node, f"npu-{chip}", **(SHARE if soft else {}))
         claim = objects.claim(name, [pod], [result], "elastic" if soft else "full")
         claim["metadata"]["ownerReferences"][0]["apiVersion"] = "v1"
-        return cls(api, pod, await api.create("resourceclaims", claim), chip)
+        claim = await api.create("resourceclaims", claim)
+        pod = await api.set_status("pods", pod | {"status": wanted["status"]})
+        tenant = cls(api, pod | {"spec": pod["spec"] | {"nodeName": node}}, claim, chip)
+        if bind:
+            await tenant.bind()
+        return tenant
+
+    async def bind(self):
+        await self.api.bind(self.pod)
 
     async def run(self):
         await self.api.set_status("pods", objects.running(self.pod))

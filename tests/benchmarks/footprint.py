@@ -66,8 +66,8 @@ async def footprint(lab):
     return [
         *_memory(shared, many_memory, at_most=110),
         *_memory(whole, few_memory),
-        Figure(f"CPU, {whole}", few_cpu, "%", at_most=1, note=f"of one core, {routine}"),
-        Figure(f"CPU, {shared}", many_cpu, "%", at_most=2),
+        Figure(f"CPU, {whole}", few_cpu, "%", at_most=0.7, note=f"of one core, {routine}"),
+        Figure(f"CPU, {shared}", many_cpu, "%", at_most=1.5),
         Figure(f"Series, {whole}", len(await few.scraper.series())),
         Figure(f"Series, {shared}", len(await many.scraper.series())),
     ]

@@ -18,7 +18,8 @@ from tests.benchmarks.scraper import Scraper
 from tests.support import dcmi, hosts
 
 CHIPS = 16
-SETTLE_SECONDS = 0.005  # for a watch to deliver a pod, or for the work that follows an answer
+SETTLE_SECONDS = 0.005  # for the work that follows an answer
+KUBELET_SECONDS = 0.05  # from a pod's binding to its prepare; the real kubelet takes longer
 _HOST_FILES = (
     "opt/xpu/lib/libvruntime.so",
     "opt/xpu/bin/systemd-detect-virt",
@@ -36,8 +37,8 @@ class Driver:
         self.prepared = 0
         self._numbers = itertools.count()
 
-    async def schedule(self, chip, *, soft):
-        return await Tenant.schedule(self.api, self.name, next(self._numbers), chip, soft)
+    async def schedule(self, chip, *, soft, bind=True):
+        return await Tenant.schedule(self.api, self.name, next(self._numbers), chip, soft, bind)
 
     async def prepare(self, tenant):
         (answer,) = await self.kubelet.prepare(tenant.claim)
@@ -49,13 +50,15 @@ class Driver:
         (error,) = await self.kubelet.unprepare(tenant.claim)
         check(not error, f"an unprepare failed: {error}")
 
-    async def time_prepare(self, chip, *, soft):
-        """Of a new claim, which is then released."""
-        tenant = await self.schedule(chip, soft=soft)
-        await asyncio.sleep(SETTLE_SECONDS)
-        elapsed = await timed(self.prepare(tenant))
-        await self.unprepare(tenant)
-        await tenant.end()
+    async def time_prepare(self, *chips, soft):
+        """Of a new claim for each chip, all at once. They are then released."""
+        tenants = await each(lambda chip: self.schedule(chip, soft=soft, bind=False), chips)
+        await each(lambda tenant: tenant.bind(), tenants)
+        await asyncio.sleep(KUBELET_SECONDS)
+        await each(lambda tenant: self.api.read("resourceclaims", tenant.claim), tenants)  # as kubelet does
+        elapsed = await timed(each(self.prepare, tenants) if chips[1:] else self.prepare(tenants[0]))
+        await each(self.unprepare, tenants)
+        await each(lambda tenant: tenant.end(), tenants)
         return elapsed
 
 

@@ -51,6 +51,8 @@ def parse_pod(pod: Json) -> Pod:
 def _pod(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod.get("spec", {}), pod.get("status", {})
     names = {label: name for label, name in claim_names(pod).items() if name}
+    extended = list(filter(None, [extended_claim_name(pod)]))
+    templated = (each["name"] for each in spec.get("resourceClaims", ()) if not each.get("resourceClaimName"))
     scheduled = condition(pod, "PodScheduled")
     annotations = metadata.get("annotations") or {}
     containers = tuple(_containers(spec, status, names))
@@ -65,7 +67,8 @@ def _pod(pod: Json) -> Pod:
         if scheduled.get("status") == "True"
         else None,
         containers=containers,
-        claims=(*names.values(), *filter(None, [extended_claim_name(pod)])),
+        claims=(*names.values(), *extended),
+        own_claims=(*(names[label] for label in templated if label in names), *extended),
         job=next(
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),

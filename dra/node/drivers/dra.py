@@ -13,11 +13,13 @@ from dra.kubelet.rpc import RpcRunner
 from dra.model.allocations import Allocation, PreparedDevice
 from dra.model.claims import Claim, ClaimRef
 from dra.model.conditions import ConditionType
+from dra.model.pods import Pod
 from dra.model.reports import Operation
 from dra.node.context import NodeContext
 from dra.node.controllers.config_nodes import ConfigNodesController
 from dra.node.controllers.foreign_claims import ForeignClaims
 from dra.node.drivers.allocating import AllocatingDriver
+from dra.node.kube.claim_prefetch import ClaimPrefetch
 from dra.node.kube.informers import NodeInformers
 from dra.node.kube.slice_publisher import SlicePublisher
 from dra.node.kube.taint_rules import TaintRules
@@ -29,7 +31,10 @@ from dra.vendors.spec import VendorSpec
 class DraClaims:
     """Answers kubelet's requests to prepare and unprepare a claim."""
 
-    def __init__(self, allocator: Allocator, informers: NodeInformers, foreign: ForeignClaims) -> None:
+    def __init__(
+        self, allocator: Allocator, informers: NodeInformers, foreign: ForeignClaims, prefetch: ClaimPrefetch
+    ) -> None:
+        self._prefetch = prefetch
         self._allocator = allocator
         self._informers = informers
         self._foreign = foreign
@@ -40,7 +45,7 @@ class DraClaims:
         async with self._in_order.hold(ref.uid):
             try:
                 with operation.work.step("claim.fetch"):
-                    allocation = await self._informers.claims.fetch(ref)
+                    allocation = await self._informers.claims.fetch(ref, await self._prefetch.take(ref))
                     if not self._informers.node.known:  # its labels choose the modes
                         await self._informers.node.read()
             except ApiError:
@@ -71,7 +76,8 @@ class DraDriver(AllocatingDriver):
             raise InputError("--driver dra needs an API server; give --kubeconfig")
         options, vendor = node.options, self.devices.vendor
         self._own_node, self._foreign = self.informers.node, self.foreign
-        self._claims = DraClaims(self.allocator, self.informers, self.foreign)
+        self._prefetch = ClaimPrefetch(self.informers.pods, self.informers.claims.get, node.tasks, node.clock)
+        self._claims = DraClaims(self.allocator, self.informers, self.foreign, self._prefetch)
         calls = RpcRunner(node.tasks, node.report)
         self._plugin = DraPlugin(
             options.kubelet_dir, vendor.driver_name, options.node_name, self._claims, calls
@@ -103,6 +109,10 @@ class DraDriver(AllocatingDriver):
             except ApiError as error:
                 self._node_problem = str(error)
                 await asyncio.sleep(5.0)
+
+    def _pod_changed(self, pod: Pod) -> None:
+        self._prefetch.pod_changed(pod, self.node.store.has_claim_named)
+        super()._pod_changed(pod)
 
     async def keep_sockets(self) -> None:
         await self._plugin.keep()

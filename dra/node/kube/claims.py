@@ -27,19 +27,19 @@ class Claims:
         self._node = node
 
     async def find(self, namespace: str, name: str) -> Allocation | None:
-        claim = await self._get(namespace, name)
+        claim = await self.get(namespace, name)
         if claim is None:
             return None
         allocation = parse_claim(claim, self._driver, self._node)
         is_grouped = is_reserved_for_group(claim)
         return _with_members(allocation, self._pods.using((namespace, name))) if is_grouped else allocation
 
-    async def _get(self, namespace: str, name: str) -> Json | None:
+    async def get(self, namespace: str, name: str) -> Json | None:
         return await self._client.find(object_path(RESOURCE_API, "resourceclaims", name, namespace))
 
-    async def fetch(self, ref: ClaimRef) -> Allocation:
+    async def fetch(self, ref: ClaimRef, prefetched: Json | None = None) -> Allocation:
         """The very claim that kubelet names, with what is needed to check its containers."""
-        claim = await self._get(ref.namespace, ref.name)
+        claim = prefetched or await self.get(ref.namespace, ref.name)
         if claim is None:
             raise RefusedError(f"claim {ref} was not found")
         if claim["metadata"]["uid"] != ref.uid:
