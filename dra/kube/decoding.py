@@ -12,11 +12,17 @@ Json = dict[str, Any]
 MAX_DEPTH = 64  # a list or mapping below this level is emptied; no field that we read lies so deep
 _BRACKET_OR_STRING = re.compile(r'[][{}]|"(?:[^"\\]++|\\.)*+"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_AS_SQUARE = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(each for each in range(256) if each not in b'"[]{}')
 
 
 def decode(data: bytes) -> Json:
     """Raises ValueError if the data is not a JSON object."""
     text = data.decode(errors="replace")
+    if _is_ordinary(data):
+        plain: Json = json.loads(text, parse_int=_integer, object_hook=_without_nulls)
+        return plain
     try:
         document = json.loads(text, parse_int=_integer)
     except RecursionError:
@@ -25,6 +31,26 @@ def decode(data: bytes) -> Json:
         raise ValueError("not a JSON object")
     cleaned: Json = _clean(document, 1)
     return cleaned
+
+
+def _is_ordinary(data: bytes) -> bool:
+    """Whether the data is an object with no surrogate, no null in a list and no deep part.
+
+    Nearly all answers are. Checking the bytes is several times faster than walking the decoded value.
+    """
+    if not data.startswith(b"{") or _ESCAPED_SURROGATE.search(data):
+        return False
+    if any(data[found.start() - 1] != ord(":") for found in re.finditer(b"null", data)):
+        return False
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_SQUARE, _NOT_MARKS)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(MAX_DEPTH):  # each pass takes off the innermost level
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
+
+
+def _without_nulls(found: Json) -> Json:
+    return {key: each for key, each in found.items() if each is not None} if None in found.values() else found
 
 
 def _integer(digits: str) -> int | float:
