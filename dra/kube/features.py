@@ -24,6 +24,16 @@ def has_scheduler_bugs(minor: int) -> bool:
     return minor < 35
 
 
+def repeats_shared_devices(minor: int) -> bool:
+    """Until 1.36 the scheduler may give one request several shares of one device."""
+    return minor < 36
+
+
+def accepts_qualified_capacities(minor: int) -> bool:
+    """From 1.38 a request may write the driver's name before a capacity's."""
+    return minor >= 38
+
+
 async def disabled_gates(client: Client, driver: str, node: str) -> set[str]:
     """A dry run shows which fields the server drops, without offering any device."""
     taint = {"key": resourceslice.taint_key(driver), "effect": "NoSchedule"}

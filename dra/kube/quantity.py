@@ -1,5 +1,6 @@
 """Parses Kubernetes quantities, such as `4Gi`."""
 
+import functools
 import math
 import re
 from decimal import Decimal
@@ -26,4 +27,12 @@ def exact_quantity(text: str | int) -> Decimal:
 
 def quantity(text: str | int) -> int:
     """Rounds up, as the scheduler does, and stops at the range of a 64-bit integer."""
+    written = str(text)
+    return _usual_quantity(written) if len(written) < 32 else _quantity(written)
+
+
+def _quantity(text: str) -> int:
     return max(-LARGEST, min(math.ceil(exact_quantity(text)), LARGEST))
+
+
+_usual_quantity = functools.lru_cache(maxsize=256)(_quantity)  # a fleet repeats a few amounts

@@ -1,20 +1,24 @@
 """Reads the cluster's nodes and devices, and works out what allocated claims take of them."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dra.kube import features
 from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json
-from dra.kube.objects import devicetaintrule
+from dra.kube.objects import devicetaintrule, npunode, resourceslice
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
 from dra.kube.objects.meta import full_name
 from dra.kube.objects.resourceclaim import allocation_results, reserved_pods
 from dra.kube.objects.resourceslice import SliceDevice, newest_generation
 from dra.kube.quantity import quantity
+from dra.model.node_status import DeviceStatus
+from npu_observe.cluster import compact
 from npu_observe.cluster.access import Access
 
 _ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
+_SLICES_PER_PAGE = 50  # one with placeholders decodes to half a megabyte
 
 
 @dataclass(slots=True)
@@ -59,15 +63,17 @@ def index_devices(
 
 
 def _charge(claim: Json, by_id: Mapping[tuple[str, str, str], SliceDevice]) -> None:
+    holder = holder_name(claim)
     for result in allocation_results(claim):
         device = by_id.get((result["driver"], result["pool"], result["device"]))
         if device is None or result.get("adminAccess"):
             continue
-        device.holders.append(holder_name(claim))
+        consumed = {name: quantity(each) for name, each in result.get("consumedCapacity", {}).items()}
+        device.holders.append(holder)
+        device.consumed.append(consumed if result.get("shareID") else None)
         device.taken |= not result.get("shareID")
-        device.used.update(
-            {name: quantity(each) for name, each in result.get("consumedCapacity", {}).items()}
-        )
+        if consumed:
+            device.used.update(consumed)
 
 
 @dataclass(slots=True)
@@ -80,6 +86,8 @@ class ClusterSnapshot:
     nodes: dict[str, Json | None]  # None if nodes may not be read
     pods: Mapping[str, list[Json]] = field(default_factory=dict)  # by node; read only for extended resources
     partial: bool = False  # something that could block the pod could not be read
+    # The chips that each node's daemon keeps from new pods. A node without an NpuNode is absent.
+    withheld: Mapping[str, Mapping[str, DeviceStatus]] = field(default_factory=dict)
 
 
 async def read_classes(access: Access) -> dict[str, Json] | None:
@@ -108,25 +116,55 @@ async def read_taint_rules(access: Access) -> list[DeviceTaintRule]:
     return []
 
 
+def _withheld_chips(found: Json) -> tuple[str, dict[str, DeviceStatus]] | None:
+    try:
+        node = npunode.parse(found)
+    except ApiError:  # it only adds detail
+        return None
+    return node.name, {each.name: each for each in node.status.devices if each.schedulable is False}
+
+
+async def _read_withheld(access: Access) -> dict[str, dict[str, DeviceStatus]]:
+    """Only the details of a fix depend on NpuNodes, so a missing CRD or right is no fault."""
+    try:
+        return dict(await access.reduced(npunode.PATH, _withheld_chips, 100))
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return {}
+
+
+async def _read_devices(access: Access, namespace: str) -> tuple[DeviceIndex, bool]:
+    """Also returns whether every claim could be read. If not, those of `namespace` are used."""
+    slices, claims = await asyncio.gather(
+        access.reduced(resourceslice.PATH, compact.resource_slice, _SLICES_PER_PAGE),
+        access.reduced_if_allowed(
+            f"{RESOURCE_API}/resourceclaims", "all namespaces' claims", compact.allocated_claim
+        ),
+    )
+    is_whole = claims is not None
+    if claims is None:
+        claims = await access.client.items(f"{RESOURCE_API}/namespaces/{namespace}/resourceclaims")
+    return index_devices(slices, claims, await read_taint_rules(access)), is_whole
+
+
 async def read_snapshot(
     access: Access, namespace: str, classes: dict[str, Json], *, with_devices: bool, with_pods: bool
 ) -> ClusterSnapshot:
-    """Reads what the user may. Without the right to list all claims, those of `namespace` are read."""
-    slices: list[Json] = []
-    claims: list[Json] | None = []
-    if with_devices:
-        slices = await access.client.items(f"{RESOURCE_API}/resourceslices")
-        claims = await access.items_if_allowed(f"{RESOURCE_API}/resourceclaims", "all namespaces' claims")
-    nodes = await access.items_if_allowed(f"{CORE_API}/nodes", "nodes")
+    """Reads what the user may."""
+    devices, is_whole = await _read_devices(access, namespace) if with_devices else (index_devices((), ()), True)
+    nodes, withheld = await asyncio.gather(
+        access.reduced_if_allowed(f"{CORE_API}/nodes", "nodes", compact.node), _read_withheld(access)
+    )
     pods: list[Json] | None = []
     if with_pods:
-        pods = await access.items_if_allowed(
-            f"{CORE_API}/pods", "all namespaces' pods", fieldSelector=_ACTIVE
+        pods = await access.reduced_if_allowed(
+            f"{CORE_API}/pods",
+            "all namespaces' pods",
+            compact.pod_with_extended_resources,
+            fieldSelector=_ACTIVE,
         )
-    partial = claims is None or nodes is None or pods is None
-    if claims is None:
-        claims = await access.client.items(f"{RESOURCE_API}/namespaces/{namespace}/resourceclaims")
-    devices = index_devices(slices, claims, await read_taint_rules(access) if with_devices else ())
+    partial = not is_whole or nodes is None or pods is None
     if nodes is None and (with_pods or not devices.drivers):
         raise ApiError("cannot tell without the right to list nodes", 403)
     by_node = defaultdict(list)
@@ -135,6 +173,5 @@ async def read_snapshot(
     known: dict[str, Json | None] = {each["metadata"]["name"]: each for each in nodes or ()}
     if nodes is None:
         known = dict.fromkeys(filter(None, devices.drivers))
-    return ClusterSnapshot(
-        await features.minor_version(access.client), classes, devices, known, by_node, partial
-    )
+    minor = await features.minor_version(access.client)
+    return ClusterSnapshot(minor, classes, devices, known, by_node, partial, withheld)

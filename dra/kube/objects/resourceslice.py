@@ -61,6 +61,8 @@ class SliceDevice:
     used: Counter[str] = field(default_factory=Counter)
     holders: list[str] = field(default_factory=list)
     rules: list[DeviceTaintRule] = field(default_factory=list)  # those that may keep pods off it
+    # What each of `holders` takes; None is the whole device.
+    consumed: list[Mapping[str, int] | None] = field(default_factory=list)
 
     @property
     def name(self) -> str:

@@ -19,6 +19,8 @@ _DOMAIN = r'device\.attributes\["[\w.-]+"\]'
 _ATTRIBUTE_READ = re.compile(
     rf'{_DOMAIN}(?:\.(\w++)(?!\s*\()|\["(\w+)"\])|(?:^|(?<=[&|(]))\s*"(\w+)" in {_DOMAIN}(?!\s*[.[])'
 )
+_MOST_ANSWERS = 2048
+_answers: dict[tuple[str, str, str], bool] = {}
 
 
 class MissingKeyError(Exception):
@@ -132,6 +134,27 @@ def _view(driver: str, device: Json) -> Json:
 
 
 def selects(expression: str, driver: str, device: Json) -> bool:
+    """The chips of a fleet differ in few of the fields that one selector reads, so answers are remembered."""
+    names = attributes_read(expression)
+    if names is None:
+        return _evaluate(expression, driver, device)
+    attributes = device.get("attributes", {})
+    read = {key: attributes[key] for key in _keys_read(names, tuple(attributes))}
+    capacity = device.get("capacity") if "capacity" in expression else None
+    key = expression, driver, repr((read, capacity, device.get("allowMultipleAllocations")))
+    if (answer := _answers.get(key)) is None:
+        if len(_answers) >= _MOST_ANSWERS:
+            _answers.clear()
+        answer = _answers[key] = _evaluate(expression, driver, device)
+    return answer
+
+
+@functools.lru_cache(maxsize=256)
+def _keys_read(names: frozenset[str], keys: tuple[str, ...]) -> list[str]:
+    return [key for key in keys if key.rpartition("/")[2] in names]
+
+
+def _evaluate(expression: str, driver: str, device: Json) -> bool:
     program, view = _compiled(expression), _view(driver, device)
     while not isinstance(answer := program.eval(data={"device": view}).value(), bool):
         missing = _MISSING_KEY.search(str(answer))
@@ -148,6 +171,7 @@ def selects(expression: str, driver: str, device: Json) -> bool:
     return answer
 
 
+@functools.lru_cache(maxsize=256)
 def attributes_read(expression: str) -> frozenset[str] | None:
     """Returns the bare names of the attributes that the selector reads, or None if it may read any."""
     rest = re.sub(
