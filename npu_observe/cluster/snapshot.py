@@ -9,8 +9,7 @@ from dra.kube import features
 from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Json
 from dra.kube.objects import devicetaintrule, npunode, resourceslice
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
-from dra.kube.objects.meta import full_name
-from dra.kube.objects.resourceclaim import allocation_results, reserved_pods
+from dra.kube.objects.resourceclaim import allocation_results, holder_name
 from dra.kube.objects.resourceslice import SliceDevice, newest_generation
 from dra.kube.quantity import quantity
 from dra.model.node_status import DeviceStatus
@@ -28,12 +27,14 @@ class DeviceIndex:
     by_node: dict[str | None, list[SliceDevice]]  # None: devices that are not tied to one node
     drivers: dict[str | None, set[str]]  # those that publish a slice, even an empty one
     incomplete: set[str | None]  # nodes with a pool that is being rewritten
+    # Holders of devices that no slice lists now, by driver, pool and device.
+    unlisted: dict[tuple[str, str, str], list[tuple[str, Json]]] = field(default_factory=dict)
 
-
-def holder_name(claim: Json) -> str:
-    pods = [pod.name for pod in reserved_pods(claim)]
-    namespace = claim["metadata"]["namespace"]
-    return f"pod {namespace}/{'+'.join(pods)}" if pods else f"claim {full_name(claim)}"
+    def with_its_holders(self, device: SliceDevice) -> SliceDevice:
+        """Charges a device that stands for an unlisted one."""
+        for holder, result in self.unlisted.get((device.driver, device.slice["pool"]["name"], device.name), ()):
+            _charge(device, holder, result)
+        return device
 
 
 def index_devices(
@@ -58,22 +59,25 @@ def index_devices(
     for key, entry in by_id.items() if rules else ():
         entry.rules = [rule for rule in rules if rule.may_block(*key)]
     for claim in claims:
-        _charge(claim, by_id)
+        holder = holder_name(claim)
+        for result in allocation_results(claim):
+            key = result["driver"], result["pool"], result["device"]
+            if key in by_id:
+                _charge(by_id[key], holder, result)
+            else:
+                devices.unlisted.setdefault(key, []).append((holder, result))
     return devices
 
 
-def _charge(claim: Json, by_id: Mapping[tuple[str, str, str], SliceDevice]) -> None:
-    holder = holder_name(claim)
-    for result in allocation_results(claim):
-        device = by_id.get((result["driver"], result["pool"], result["device"]))
-        if device is None or result.get("adminAccess"):
-            continue
-        consumed = {name: quantity(each) for name, each in result.get("consumedCapacity", {}).items()}
-        device.holders.append(holder)
-        device.consumed.append(consumed if result.get("shareID") else None)
-        device.taken |= not result.get("shareID")
-        if consumed:
-            device.used.update(consumed)
+def _charge(device: SliceDevice, holder: str, result: Json) -> None:
+    if result.get("adminAccess"):
+        return
+    consumed = {name: quantity(each) for name, each in result.get("consumedCapacity", {}).items()}
+    device.holders.append(holder)
+    device.consumed.append(consumed if result.get("shareID") else None)
+    device.taken |= not result.get("shareID")
+    if consumed:
+        device.used.update(consumed)
 
 
 @dataclass(slots=True)

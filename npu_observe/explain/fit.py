@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from dra.kube.features import has_scheduler_bugs
+from dra.kube.features import has_scheduler_bugs, repeats_shared_devices
 from dra.kube.objects.resourceslice import SliceDevice
-from npu_observe.cluster.scheduling.allocator import MAX_DEVICES, Judged, Pick, TooHardError, allocate
+from npu_observe.cluster.scheduling.allocator import MAX_DEVICES, Judged, Pick, TooHardError, allocate, usable
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.needs import Demand
-from npu_observe.cluster.scheduling.requests import DeviceRequest, Refusal, consumption, judge
+from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, consumption, judge
 from npu_observe.explain import shortage
 from npu_observe.explain.result import NodeVerdict, Verdict
 
@@ -60,12 +60,16 @@ def _refusals(judged: Judged, cause: Cause) -> list[tuple[DeviceRequest, SliceDe
     ]
 
 
+def _may_repeat(judged: Judged, minor: int) -> bool:
+    return repeats_shared_devices(minor) and any(
+        request.count != 1 and any(device.shareable for device in usable(request, judged)) for request in judged
+    )
+
+
 def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
     picks = allocate(demand.requests, judged, demand.constraints, repeat=False)
-    if picks is None and any(request.count != 1 for request in judged):
+    if picks is None and _may_repeat(judged, minor):
         picks = allocate(demand.requests, judged, demand.constraints, repeat=True)
-        if picks is not None and not has_scheduler_bugs(minor):
-            return _unknown("it fits only if the scheduler gives one request several shares of one device")
     for request, device, key in _refusals(judged, Cause.SELECTOR_ERROR):
         # The scheduler goes through a slice in order, and stops at the first error or the first fit.
         order = list(judged[request])
@@ -88,39 +92,61 @@ def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int
 
 
 def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
-    alone = (
-        alternatives
-        for alternatives in demand.requests
-        if allocate([alternatives], judged, (), repeat=True) is None
-    )
+    repeat = _may_repeat(judged, minor)
+
+    def fits(requests: Sequence[Sequence[DeviceRequest]], constraints: Sequence[Constraint] = ()) -> bool:
+        return allocate(requests, judged, constraints, repeat=repeat) is not None
+
     findings = [
         each
-        for alternatives in alone
+        for alternatives in demand.requests
+        if not fits([alternatives])
         for request in alternatives
         for each in shortage.explain_shortage(request, judged, drivers)
     ]
     if findings:
         return Verdict.BLOCKED, findings
     held = shortage.holders({device: None for each in judged.values() for device in each})
-    if allocate(demand.requests, judged, (), repeat=True) is None:
+    tainted = _only_for_taints(demand, judged, repeat)
+    if not fits(demand.requests):
+        if repeats_shared_devices(minor) and any(_is_all_shares(request, judged) for request in judged):
+            return _unknown("the requests do not fit together, but before 1.36 `All` can over-commit a chip")
         message = (
             f"each request fits alone, but not all together (a claim holds at most {MAX_DEVICES} devices)"
         )
+        if tainted:
+            return Verdict.BLOCKED, [*tainted, Finding(Cause.COMBINATION, message)]
         return Verdict.BLOCKED, [Finding(Cause.COMBINATION, message, "ask for less", holders=held)]
     matching = [each for each in demand.constraints if not each.distinct]
-    if has_scheduler_bugs(minor) and allocate(demand.requests, judged, matching, repeat=True) is not None:
+    if has_scheduler_bugs(minor) and matching != demand.constraints and fits(demand.requests, matching):
         return _unknown("distinctAttribute cannot be met, but the 1.34 scheduler does not always enforce it")
-    unmet = [
-        each for each in demand.constraints if allocate(demand.requests, judged, [each], repeat=True) is None
-    ]
+    several = demand.constraints if len(demand.constraints) > 1 else ()
+    unmet = [each for each in several if not fits(demand.requests, [each])]
     rules = (
         f"{'different' if each.distinct else 'the same'} {each.attribute}"
         for each in unmet or demand.constraints
     )
     message = f"enough devices are free, but not with {' and '.join(rules)}"
-    return Verdict.BLOCKED, [
-        Finding(Cause.TOPOLOGY, message, "ask for fewer, or relax the constraint", holders=held)
-    ]
+    if tainted:
+        return Verdict.BLOCKED, [*tainted, Finding(Cause.TOPOLOGY, message)]
+    fix = f"{'wait for a holder to end, ' if held else ''}ask for fewer, or relax the constraint"
+    return Verdict.BLOCKED, [Finding(Cause.TOPOLOGY, message, fix, holders=held)]
+
+
+def _is_all_shares(request: DeviceRequest, judged: Judged) -> bool:
+    return request.count is None and any(device.shareable for device in usable(request, judged))
+
+
+def _only_for_taints(demand: Demand, judged: Judged, repeat: bool) -> list[Finding]:
+    """Names the tainted devices with which the pod would fit, if it would."""
+    lifted = {request: dict(usable(request, judged)) for request in judged}
+    idle = [(request, device) for request, device, _ in _refusals(judged, Cause.TAINT) if not device.taken]
+    for request, device in idle:
+        if not isinstance(taken := consumption(request, device), Refusal):
+            lifted[request][device] = taken
+    is_counted = all(request.count for request in judged)
+    picks = idle and is_counted and allocate(demand.requests, lifted, demand.constraints, repeat=repeat)
+    return shortage.tainted(picks or (), judged)
 
 
 def _flaws(picks: Sequence[Pick], judged: Judged, minor: int) -> Outcome:

@@ -38,11 +38,9 @@ async def explain_queue(access: Access, owner: Json) -> list[Finding]:
         message = f"it names the queue {queue}, but Kueue is not installed"
         return [Finding(Cause.QUEUE, message, "install Kueue, or resume it by hand")] if queue else []
     api, workloads = found
-    own = [
-        w
-        for w in workloads
-        if any(o["uid"] == metadata["uid"] for o in w["metadata"].get("ownerReferences", ()))
-    ]
+    # The Workload of a JobSet, RayJob and the like belongs to the parent, not to the child Job.
+    uids = {metadata["uid"], *(each["uid"] for each in metadata.get("ownerReferences", ()))}
+    own = [w for w in workloads if any(o["uid"] in uids for o in w["metadata"].get("ownerReferences", ()))]
     if not own:
         return (
             [Finding(Cause.QUEUE, "Kueue has made no Workload for it", "check Kueue's controller")]
@@ -51,22 +49,43 @@ async def explain_queue(access: Access, owner: Json) -> list[Finding]:
         )
     workload = max(own, key=lambda each: each["metadata"].get("creationTimestamp", ""))
     findings = list(_conditions(workload))
-    if condition(workload, "QuotaReserved").get("status") != "True":
+    if condition(workload, "QuotaReserved").get("status") != "True" and not _is_resting(workload):
         with access.if_allowed("read Kueue's queues"):
             findings += await _quota(access, api, workload, workloads)
-    return findings
+    message = f"Workload {workload['metadata']['name']} has not been considered yet; others may be ahead of it"
+    return findings or [Finding(Cause.QUEUE, message)]
+
+
+def _is_resting(workload: Json) -> bool:
+    """Whether it is out of the queue, so that free quota would not help."""
+    return workload["spec"].get("active") is False or condition(workload, "Requeued").get("status") == "False"
+
+
+def _eviction(workload: Json, name: str) -> Finding:
+    evicted, retry = condition(workload, "Evicted"), workload["status"].get("requeueState", {})
+    message = f"{name} was evicted: {evicted.get('message')}"
+    if _is_resting(workload) and retry.get("requeueAt"):
+        message += f"; its next try is at {retry['requeueAt']}"
+    fix = None
+    if evicted.get("reason") == "PodsReadyTimeout":
+        fix = "it had quota, but its pods did not become ready; run `explain` again during the next try"
+    return Finding(Cause.QUEUE, message, fix)
 
 
 def _conditions(workload: Json) -> Iterator[Finding]:
     name, reserved = f"Workload {workload['metadata']['name']}", condition(workload, "QuotaReserved")
+    evicted = condition(workload, "Evicted")
+    is_evicted = evicted.get("status") == "True"
     if workload["spec"].get("active") is False:
-        yield Finding(Cause.QUEUE, f"{name} is deactivated", "set its spec.active to true")
-    if (evicted := condition(workload, "Evicted")).get("status") == "True":
-        yield Finding(Cause.QUEUE, f"{name} was evicted: {evicted.get('message')}")
-    if not reserved:
-        yield Finding(Cause.QUEUE, f"{name} has not been considered yet; others may be ahead of it")
-    elif reserved["status"] != "True":
-        message = reserved.get("message", "")
+        why = f": {evicted.get('message')}" if is_evicted else ""
+        yield Finding(Cause.QUEUE, f"{name} is deactivated{why}", "set its spec.active to true")
+        return
+    if is_evicted:
+        yield _eviction(workload, name)
+    message = reserved.get("message", "")
+    if not reserved or (is_evicted and (reserved["status"] == "True" or message == evicted.get("message"))):
+        return
+    if reserved["status"] != "True":
         yield Finding(
             Cause.QUOTA if "quota" in message else Cause.QUEUE, f"{name} is not admitted: {message}"
         )
@@ -113,15 +132,18 @@ async def _quota(access: Access, api: str, workload: Json, neighbours: list[Json
     namespace, queue = workload["metadata"]["namespace"], workload["spec"].get("queueName")
     local = await access.client.find(object_path(api, "localqueues", queue, namespace)) if queue else None
     if local is None:
-        return [
-            Finding(
-                Cause.QUEUE, f"there is no LocalQueue {queue} in {namespace}", "create it, or name another"
-            )
-        ]
+        message = f"there is no LocalQueue {queue} in {namespace}"
+        return [Finding(Cause.QUEUE, message, f"create it, or name another in the label {QUEUE_LABEL}")]
     name = local["spec"]["clusterQueue"]
     cluster_queue = await access.client.find(object_path(api, "clusterqueues", name))
     if cluster_queue is None:
         return [Finding(Cause.QUEUE, f"there is no ClusterQueue {name}", "create it")]
+    for kind, each in (("LocalQueue", local), ("ClusterQueue", cluster_queue)):
+        if (policy := each["spec"].get("stopPolicy", "None")) != "None":
+            message = f"{kind} {each['metadata']['name']} has the stopPolicy {policy}"
+            return [Finding(Cause.QUEUE, message, "set its spec.stopPolicy to None")]
+    if (active := condition(cluster_queue, "Active")).get("status") == "False":
+        return [Finding(Cause.QUEUE, f"ClusterQueue {name} is not active: {active.get('message')}")]
     everyone = await access.items_if_allowed(f"{api}/workloads", "all namespaces' workloads") or neighbours
     spec = cluster_queue["spec"]
     reserved = {

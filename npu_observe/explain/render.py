@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling.findings import Finding
-from npu_observe.explain.result import Explanation, NodeVerdict, Verdict
+from npu_observe.explain.kinds import KINDS
+from npu_observe.explain.result import Explanation, NodeVerdict, Step, Verdict
 from npu_observe.terminal import printable
 
 NODES_SHOWN = 3  # of each group
 HOLDERS_SHOWN = 8
+STEPS_SHOWN = 8
 _ORDER = (Verdict.FITS, Verdict.CANNOT_TELL, Verdict.BLOCKED)
 
 
@@ -53,16 +55,29 @@ def _nodes(nodes: Sequence[NodeVerdict], everything: bool) -> Iterator[str]:
             yield f"  and {counted(hidden, 'more node')}; --all shows them"
 
 
-def _lines(explanation: Explanation, everything: bool) -> Iterator[str]:
-    yield f"{explanation.kind.capitalize()} {explanation.namespace}/{explanation.name} {explanation.summary}."
-    yield from _findings(explanation.findings, "  ", everything)
-    yield from _nodes(explanation.nodes, everything)
-    if explanation.pod:
+def _steps(steps: Sequence[Step], everything: bool) -> Iterator[str]:
+    if steps:
         yield ""
-        yield from _lines(explanation.pod, everything)
+        yield "The smallest change that makes room:"
+    for step in steps[: None if everything else STEPS_SHOWN]:
+        yield f"  [{step.cause}] {step.node}: {step.message}"
+        yield f"    fix: {step.fix}"
+    if not everything and len(steps) > STEPS_SHOWN:
+        yield f"  and {counted(len(steps) - STEPS_SHOWN, 'more step')}; --all shows them"
+
+
+def _lines(explanation: Explanation, everything: bool) -> Iterator[str]:
+    title = KINDS[explanation.kind].title
+    yield f"{title} {explanation.namespace}/{explanation.name} {explanation.summary}."
+    yield from _findings(explanation.findings, "  ", everything)
+    yield from _steps(explanation.smallest_change, everything)
+    yield from _nodes(explanation.nodes, everything)
     if explanation.notes:
         yield ""
         yield from explanation.notes
+    for part in filter(None, (explanation.group, explanation.pod)):
+        yield ""
+        yield from _lines(part, everything)
 
 
 def as_text(explanation: Explanation, *, everything: bool = False) -> str:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from npu_observe.cluster.scheduling.findings import Finding
+from dra.kube.client import Json
+from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 
 class Verdict(StrEnum):
-    """The state of a pod or a Job, in one word."""
+    """The state of a pod, a workload or a group, in one word."""
 
     BLOCKED = "blocked"  # no node can take it
     FITS = "fits"  # its NPUs are free somewhere; any obstacle is another
@@ -15,6 +16,7 @@ class Verdict(StrEnum):
     STARTING = "starting"
     CANNOT_START = "cannot-start"
     RUNNING = "running"
+    TERMINATING = "terminating"
     FINISHED = "finished"
     NO_NPUS = "no-npus"
     CANNOT_TELL = "cannot-tell"
@@ -30,9 +32,20 @@ class NodeVerdict:
     largest_fit: dict[str, str] = field(default_factory=dict)  # by request
 
 
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One part of the smallest change that would make room."""
+
+    node: str
+    cause: Cause
+    message: str
+    fix: str
+    holder: str | None = None  # the pod or claim that must end
+
+
 @dataclass(slots=True)
 class Explanation:
-    """The whole answer about one pod or Job."""
+    """The whole answer about one pod, workload or group."""
 
     kind: str
     namespace: str
@@ -42,4 +55,31 @@ class Explanation:
     findings: list[Finding] = field(default_factory=list)  # those that no single node is to blame for
     nodes: list[NodeVerdict] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    pod: "Explanation | None" = None  # a Job's first pod that is not running
+    pod: "Explanation | None" = None  # the worst pod of a workload or group
+    group: "Explanation | None" = None  # the NpuGroup to which it belongs
+    smallest_change: list[Step] = field(default_factory=list)
+
+
+_WORST_FIRST = (
+    Verdict.CANNOT_START,
+    Verdict.BLOCKED,
+    Verdict.CANNOT_TELL,
+    Verdict.QUEUED,
+    Verdict.FITS,
+    Verdict.STARTING,
+    Verdict.TERMINATING,
+    Verdict.NO_NPUS,
+    Verdict.RUNNING,
+    Verdict.FINISHED,
+)
+
+
+def rank(explanation: Explanation) -> int:
+    """The worst comes first. A pod that is stuck Terminating leads, as it often holds what the rest lack."""
+    is_stuck = explanation.verdict is Verdict.TERMINATING and explanation.findings
+    return -1 if is_stuck else _WORST_FIRST.index(explanation.verdict)
+
+
+def about(kind: str, found: Json, verdict: Verdict, summary: str, *findings: Finding) -> Explanation:
+    metadata = found["metadata"]
+    return Explanation(kind, metadata["namespace"], metadata["name"], verdict, summary, list(findings))

@@ -8,7 +8,7 @@ from dra.model import allocations as names
 from dra.model.devices import Policy
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling import cel
-from npu_observe.cluster.scheduling.allocator import Judged, needed, usable
+from npu_observe.cluster.scheduling.allocator import Judged, Pick, needed, usable
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, amount, unmet_selector
 from npu_observe.explain import taint_advice
@@ -95,13 +95,23 @@ def _refused(request: DeviceRequest, refusal: Refusal, devices: Sequence[SliceDe
         message, held = f"{counted(len(devices), 'matching device')} in use", holders(devices)
     elif refusal.cause is Cause.TAINT:
         message = f"{_listed(devices)}: tainted {refusal.detail}"
-        return Finding(Cause.TAINT, message, taint_advice.advice(refusal.detail), request.label)
+        advice = taint_advice.for_rule(refusal.rule) if refusal.rule else taint_advice.advice(refusal.detail)
+        return Finding(Cause.TAINT, message, advice, request.label)
     elif refusal.cause is Cause.SELECTOR:
         message = f"`{refusal.detail}` is false for {_listed(devices)}"
     else:
         message = refusal.detail
     fix = _FIXES.get(refusal.cause, _WAIT if held else "ask for less")
     return Finding(refusal.cause, message, fix, request.label, held)
+
+
+def tainted(picks: Iterable[Pick], judged: Judged) -> list[Finding]:
+    """Names those of the picked devices that are refused."""
+    refused: dict[tuple[DeviceRequest, Refusal], list[SliceDevice]] = defaultdict(list)
+    for request, device in picks:
+        if isinstance(refusal := judged[request][device], Refusal):
+            refused[request, refusal].append(device)
+    return [_refused(request, refusal, devices) for (request, refusal), devices in refused.items()]
 
 
 def explain_shortage(request: DeviceRequest, judged: Judged, drivers: Collection[str]) -> list[Finding]:

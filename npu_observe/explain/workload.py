@@ -1,120 +1,162 @@
-"""Explains a pod or a Job, whatever stage it is at."""
+"""Explains a pod, a workload or a group. A workload is as bad as its worst pod or group."""
 
-from dra.kube.client import CORE_API, RESOURCE_API, Client, Json, object_path
+from collections.abc import Sequence
+
+from dra.kube.client import Client, Json
+from dra.kube.objects import npugroup
+from dra.kube.objects.event import event_time
 from dra.kube.objects.meta import condition, reading
-from dra.kube.objects.pod import claim_names, extended_claim_name
-from dra.kube.objects.resourceclaim import allocation_results
+from dra.kube.objects.pod import controlling_owner
+from dra.model.groups import PLACEMENT_GATE
 from dra.util.errors import UserError
-from dra.util.wording import counted, some
-from dra.vendors import registry
-from npu_observe.cluster.access import Access
+from dra.util.wording import counted
 from npu_observe.cluster.scheduling.findings import Cause, Finding
-from npu_observe.explain import kueue, starting
-from npu_observe.explain.pending import explain_pending
-from npu_observe.explain.result import Explanation, Verdict
+from npu_observe.cluster.scheduling.node_filters import selects_labels
+from npu_observe.explain import group, kueue, pods
+from npu_observe.explain.kinds import KINDS
+from npu_observe.explain.reader import Reader
+from npu_observe.explain.result import Explanation, Verdict, about, rank
 
-_FIXES = starting.FIXES | {sign: fix for each in registry.VENDORS for sign, fix in each.start_fixes.items()}
+# The label on a set's pods and on the objects that make them, and those objects' kind.
+_SETS = {
+    "jobset": ("jobset.sigs.k8s.io/jobset-name", "job"),
+    "leaderworkerset": ("leaderworkerset.sigs.k8s.io/name", "statefulset"),
+}
 
 
 async def explain(client: Client, kind: str, namespace: str, name: str) -> Explanation:
-    access = Access(client)
-    api = CORE_API if kind == "pod" else "/apis/batch/v1"
-    found = await access.client.find(object_path(api, f"{kind}s", name, namespace))
+    reader = Reader(client, namespace)
+    found = await reader.find(KINDS[kind].api, f"{kind}s", name)
     if found is None:
         raise UserError(f"there is no {kind} {name} in the namespace {namespace}; choose another with -n")
     with reading(kind, found):
-        explanation = await (_pod if kind == "pod" else _job)(access, found)
-    if access.forbidden:
-        explanation.notes.append(f"You may not {', or '.join(access.forbidden)}; this is what shows without.")
+        if kind == "pod":
+            explanation = await pods.explain(reader, found)
+            await _add_group(reader, explanation, [found] if pods.is_active(found) else [])
+        elif kind == "npugroup":
+            explanation = await _group(reader, found)
+        else:
+            explanation = await _workload(reader, kind, found)
+    if reader.forbidden:
+        explanation.notes.append(f"You may not {', or '.join(reader.forbidden)}; this is what shows without.")
     return explanation
 
 
-def _about(kind: str, found: Json, verdict: Verdict, summary: str, *findings: Finding) -> Explanation:
-    metadata = found["metadata"]
-    return Explanation(kind, metadata["namespace"], metadata["name"], verdict, summary, list(findings))
-
-
-async def _pod(access: Access, pod: Json) -> Explanation:
-    status, node = pod["status"], pod["spec"].get("nodeName")
-    if status.get("reason") == "UnexpectedAdmissionError" or status.get("reason", "").startswith("OutOf"):
-        finding = Finding(Cause.PREPARE, status.get("message", status["reason"]))
-        return _about("pod", pod, Verdict.CANNOT_START, f"was refused by the kubelet of {node}", finding)
-    if status.get("phase") in ("Succeeded", "Failed"):
-        why = f" ({status['message']})" if status.get("message") else ""
-        return _about("pod", pod, Verdict.FINISHED, f"has ended: {status['phase']}{why}")
-    if node:
-        return await _placed(access, pod, node)
-    if gates := [gate["name"] for gate in pod["spec"].get("schedulingGates", ())]:
-        findings = await kueue.explain_queue(access, pod)
-        return _about(
-            "pod", pod, Verdict.QUEUED, f"is held by the scheduling gate {', '.join(gates)}", *findings
-        )
-    explanation = _about("pod", pod, Verdict.CANNOT_TELL, "is Pending")
-    await explain_pending(access, pod, explanation)
+async def _group(reader: Reader, found: Json) -> Explanation:
+    explanation = await group.explain(reader, found)
+    if listed := _unfinished(await group.members(reader, explanation.name)):
+        worst = await pods.worst(reader, listed)
+        explanation.pod = worst
+        explanation.verdict = min(explanation, worst, key=rank).verdict
+    kind, _, name = found.get("status", {}).get("workload", "").lower().partition("/")
+    if kind in KINDS and explanation.verdict is Verdict.QUEUED:
+        with reader.if_allowed(f"read its {KINDS[kind].title}"):
+            if (owner := await reader.find(KINDS[kind].api, f"{kind}s", name)) and owner["spec"].get("suspend"):
+                explanation.findings += await kueue.explain_queue(reader, owner)
+            elif owner and (failures := await _creation_failures(reader, kind, owner, listed)):
+                explanation.findings += failures
+                explanation.verdict = Verdict.CANNOT_START
     return explanation
 
 
-async def _placed(access: Access, pod: Json, node: str) -> Explanation:
-    status = pod["status"]
-    findings = starting.from_containers(pod, _FIXES)
-    if not findings and not starting.has_begun(pod):
-        findings = starting.from_events(await access.events(pod), _FIXES)
-    if findings:
-        explanation = _about("pod", pod, Verdict.CANNOT_START, f"cannot start on {node}", *findings)
-    elif status.get("phase") == "Running":
-        explanation = _about("pod", pod, Verdict.RUNNING, f"is running on {node}")
-    else:
-        verdict = Verdict.CANNOT_TELL if access.forbidden else Verdict.STARTING
-        explanation = _about("pod", pod, verdict, f"is starting on {node}; no error shows")
-    with access.if_allowed("read its claims"):
-        explanation.notes += await _allocated_devices(access, pod)
-    return explanation
+async def _add_group(reader: Reader, explanation: Explanation, listed: Sequence[Json]) -> None:
+    """A LeaderWorkerSet has a group for each replica, so the worst is chosen."""
+    names = set(filter(None, map(npugroup.group_name, listed)))
+    gated = [pod for pod in listed if PLACEMENT_GATE in pods.gates(pod)]
+    found = await reader.groups() if names else []
+    if found is None:
+        return
+    ours = {each["metadata"]["name"]: each for each in found if each["metadata"]["name"] in names}
+    if lost := next((pod for pod in gated if npugroup.group_name(pod) not in ours), None):
+        explanation.findings.append(group.without_object(lost))
+    if ours:
+        worst = min(ours.values(), key=lambda each: rank(group.summarise(each)))
+        explanation.group = await group.explain(reader, worst)
+        if gated or explanation.kind != "pod":
+            explanation.verdict = min(explanation, explanation.group, key=rank).verdict
 
 
-async def _allocated_devices(access: Access, pod: Json) -> list[str]:
-    notes = []
-    for name in dict.fromkeys(filter(None, (*claim_names(pod).values(), extended_claim_name(pod)))):
-        claim = await access.client.find(
-            object_path(RESOURCE_API, "resourceclaims", name, pod["metadata"]["namespace"])
-        )
-        devices = []
-        for result in allocation_results(claim or {}):
-            sizes = ", ".join(f"{key} {each}" for key, each in result.get("consumedCapacity", {}).items())
-            devices.append(result["device"] + (f" ({sizes})" if sizes else ""))
-        notes.append(f"Claim {name} holds {some(devices, 16) or 'nothing'}.")
-    return notes
+def _unfinished(listed: Sequence[Json]) -> list[Json]:
+    return [pod for pod in listed if not pods.has_ended(pod) or "deletionTimestamp" in pod["metadata"]]
 
 
-async def _job(access: Access, job: Json) -> Explanation:
-    for ending in ("Complete", "Failed"):
-        if (ended := condition(job, ending)).get("status") == "True":
+async def _workload(reader: Reader, kind: str, found: Json) -> Explanation:
+    for ending in ("Complete", "Completed", "Failed"):
+        if (ended := condition(found, ending)).get("status") == "True":
             why = f" ({ended['message']})" if ended.get("message") else ""
-            return _about("job", job, Verdict.FINISHED, f"has ended: {ending}{why}")
-    if job["spec"].get("suspend"):
-        findings = await kueue.explain_queue(access, job)
-        summary = "is waiting in Kueue" if findings else "is suspended; set spec.suspend to false to run it"
-        return _about("job", job, Verdict.QUEUED, summary, *findings)
-    labels = ",".join(
-        f"{key}={value}" for key, value in job["spec"]["selector"].get("matchLabels", {}).items()
-    )
-    listed = await access.client.items(
-        f"{CORE_API}/namespaces/{job['metadata']['namespace']}/pods", labelSelector=labels
-    )
-    owned = (
-        p
-        for p in listed
-        if any(o["uid"] == job["metadata"]["uid"] for o in p["metadata"].get("ownerReferences", ()))
-    )
-    pods = [pod for pod in owned if pod["status"].get("phase") not in ("Succeeded", "Failed")]
-    if not pods:
-        failures = [each for each in await access.events(job) if each.get("reason") == "FailedCreate"]
-        if failures:
-            finding = Finding(Cause.POD_CREATION, failures[-1].get("message", ""))
-            return _about("job", job, Verdict.CANNOT_START, "cannot create its pods", finding)
-        return _about("job", job, Verdict.STARTING, "has no active pod yet")
-    waiting = [pod for pod in pods if pod["status"].get("phase") != "Running"]
-    first = await _pod(access, (waiting or pods)[0])
-    summary = f"has {counted(len(pods), 'active pod')}, {len(waiting)} of them waiting"
-    explanation = _about("job", job, first.verdict, summary)
-    explanation.pod = first
+            return about(kind, found, Verdict.FINISHED, f"has ended: {ending}{why}")
+    if found["spec"].get("suspend"):
+        return await _suspended(reader, kind, found)
+    listed = _unfinished(await _pods_of(reader, kind, found))
+    active = [pod for pod in listed if pods.is_active(pod)]
+    failures = await _creation_failures(reader, kind, found, listed)
+    waiting = sum(pod["status"].get("phase") != "Running" for pod in active)
+    summary = f"has {counted(len(active), 'active pod')}, {waiting} of them waiting"
+    explanation = about(kind, found, Verdict.STARTING, summary if active else "has no active pod yet", *failures)
+    if listed:
+        explanation.pod = await pods.worst(reader, listed)
+        explanation.verdict = explanation.pod.verdict
+    elif found["spec"].get("replicas") == 0 or found["spec"].get("parallelism") == 0:
+        explanation.verdict, explanation.summary = Verdict.FINISHED, "is scaled to zero"
+    if failures:
+        explanation.verdict = Verdict.CANNOT_START
+        explanation.summary = f"{summary}, and cannot create the rest" if active else "cannot create its pods"
+    await _add_group(reader, explanation, active)
     return explanation
+
+
+async def _suspended(reader: Reader, kind: str, found: Json) -> Explanation:
+    if findings := await kueue.explain_queue(reader, found):
+        return about(kind, found, Verdict.QUEUED, "is waiting in Kueue", *findings)
+    summary = "is suspended; set spec.suspend to false to run it"
+    if (owner := controlling_owner(found["metadata"])) and owner.kind != "CronJob":
+        summary = f"is suspended by its {owner.kind} {owner.name}; resume that to run it"
+    return about(kind, found, Verdict.QUEUED, summary)
+
+
+async def _pods_of(reader: Reader, kind: str, found: Json) -> list[Json]:
+    if kind in _SETS:
+        return await reader.pods(f"{_SETS[kind][0]}={found['metadata']['name']}")
+    selector = found["spec"]["selector"]
+    labels = ",".join(f"{key}={value}" for key, value in selector.get("matchLabels", {}).items())
+    return [
+        pod
+        for pod in await reader.pods(labels)
+        if selects_labels(selector, pod["metadata"].get("labels", {})) and _is_made_by(pod, kind, found)
+    ]
+
+
+def _is_made_by(pod: Json, kind: str, found: Json) -> bool:
+    owners = pod["metadata"].get("ownerReferences", ())
+    if kind != "deployment":
+        return any(each["uid"] == found["metadata"]["uid"] for each in owners)
+    revision = pod["metadata"].get("labels", {}).get("pod-template-hash")
+    name = f"{found['metadata']['name']}-{revision}"
+    return any((each["kind"], each["name"]) == ("ReplicaSet", name) for each in owners)
+
+
+def _wanted(kind: str, found: Json) -> int:
+    spec = found["spec"]
+    if kind != "job":
+        return int(spec.get("replicas", 1))
+    at_once = spec.get("parallelism", 1)
+    return int(min(at_once, spec.get("completions", at_once) - found.get("status", {}).get("succeeded", 0)))
+
+
+async def _creation_failures(reader: Reader, kind: str, found: Json, listed: Sequence[Json]) -> list[Finding]:
+    """An Event outlives its cause, so it counts only while pods are missing."""
+    if kind == "deployment":
+        failure = condition(found, "ReplicaFailure")
+        return [Finding(Cause.POD_CREATION, failure.get("message", ""))] if failure.get("status") == "True" else []
+    makers = [found]
+    if kind in _SETS:
+        label, kind = _SETS[kind]
+        path, selector = reader.path(KINDS[kind].api, f"{kind}s"), f"{label}={found['metadata']['name']}"
+        makers = await reader.items_if_allowed(path, f"{KINDS[kind].title}s", labelSelector=selector) or []
+    for maker in makers:
+        if sum(_is_made_by(pod, kind, maker) for pod in listed) < _wanted(kind, maker):
+            events = [e for e in await reader.events(maker) if e.get("reason") in ("FailedCreate", "SuccessfulCreate")]
+            failed = [each for each in events if each["reason"] == "FailedCreate"]
+            if failed and event_time(failed[-1]) >= event_time(events[-1]):
+                return [Finding(Cause.POD_CREATION, failed[-1].get("message", ""))]
+    return []

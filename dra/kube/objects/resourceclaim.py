@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 
 from dra.kube.client import Json
-from dra.kube.objects.meta import reading, timestamp
+from dra.kube.objects.meta import full_name, reading, timestamp
 from dra.kube.objects.resourceslice import taint_key
 from dra.kube.quantity import quantity
 from dra.model.allocations import Allocation, AllocationResult
@@ -72,6 +72,12 @@ def is_from_template(claim: Json) -> bool:
 def reserved_pods(claim: Json) -> tuple[PodRef, ...]:
     consumers = claim.get("status", {}).get("reservedFor", ())
     return tuple(PodRef(each["name"], each["uid"]) for each in consumers if _is_pod(each))
+
+
+def holder_name(claim: Json) -> str:
+    pods = [pod.name for pod in reserved_pods(claim)]
+    namespace = claim["metadata"]["namespace"]
+    return f"pod {namespace}/{'+'.join(pods)}" if pods else f"claim {full_name(claim)}"
 
 
 def is_reserved_for_group(claim: Json) -> bool:

@@ -43,11 +43,17 @@ def allocatable(node: Json, resource: str) -> int:
     return quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0))
 
 
+def capacity(node: Json, resource: str) -> int:
+    return quantity(node.get("status", {}).get("capacity", {}).get(resource, 0))
+
+
+def holders(resource: str, pods: Iterable[Json]) -> dict[str, int]:
+    return {f"pod {full_name(pod)}": amount for pod in pods if (amount := requested(pod["spec"])[resource])}
+
+
 def shortfall(node: Json, resource: str, count: int, pods: Sequence[Json]) -> tuple[list[Finding], int]:
     """The obstacles, and how many are free. `pods` are the node's that have not ended."""
-    healthy = allocatable(node, resource)
-    total = quantity(node.get("status", {}).get("capacity", {}).get(resource, 0))
-    held = {full_name(pod): amount for pod in pods if (amount := requested(pod["spec"])[resource])}
+    healthy, total, held = allocatable(node, resource), capacity(node, resource), holders(resource, pods)
     free = max(0, healthy - sum(held.values()))
     if count <= free:
         return [], free
@@ -58,7 +64,8 @@ def shortfall(node: Json, resource: str, count: int, pods: Sequence[Json]) -> tu
         return [Finding(Cause.RESOURCE, f"the node offers no {resource}", fix, resource)], 0
     sick = f", {total - healthy} unhealthy" if total > healthy else ""
     message = f"needs {count}; the node has {total}{sick}, {free} free"
-    holders = tuple(f"pod {name} ({amount})" for name, amount in held.items())
+    listed = tuple(f"{holder} ({amount})" for holder, amount in held.items())
     if count > healthy:
-        return [Finding(Cause.COUNT, message, "ask for fewer", resource, holders)], free
-    return [Finding(Cause.IN_USE, message, "wait for a holder to end", resource, holders)], free
+        fix = "ask for fewer" if count > total else "bring the unhealthy chips back, or ask for fewer"
+        return [Finding(Cause.COUNT, message, fix, resource, listed)], free
+    return [Finding(Cause.IN_USE, message, "wait for a holder to end", resource, listed)], free

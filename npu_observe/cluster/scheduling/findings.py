@@ -34,6 +34,8 @@ class Cause(StrEnum):
     PREPARE = "prepare"
     CONTAINER = "container"
     POD_CREATION = "pod-creation"
+    GROUP = "group"
+    TERMINATING = "terminating"
     UNKNOWN = "unknown"
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dra.kube.client import Json
+from dra.kube.objects.resourceclaim import allocation_results, holder_name
 from dra.util.wording import some
+from npu_observe.cluster.scheduling import extended_resources, node_filters
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest
 
@@ -33,7 +35,30 @@ def too_new(part: str) -> Finding:
     )
 
 
-def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json]) -> None:
+def on_node(needs: Needs, node: Json | None, classes: Mapping[str, Json]) -> tuple[Demand, dict[str, int]]:
+    """Returns what the node's slices must serve, and the extended resources that a device plugin must."""
+    demand = Demand(list(needs.demand.requests), needs.demand.constraints)
+    counted = {}
+    for resource, count in needs.extended.items() if node else ():
+        device_class = extended_resources.class_for(resource, classes.values())
+        if device_class and not extended_resources.allocatable(node or {}, resource):
+            demand.requests.append([DeviceRequest("limits", resource, {"count": count}, device_class)])
+        else:
+            counted[resource] = count
+    return demand, counted
+
+
+def tied_elsewhere(node: Json, needs: Needs) -> Finding | None:
+    for claim in needs.allocated:
+        selector = claim["status"]["allocation"].get("nodeSelector")
+        if selector and not node_filters.selects_node(selector, node):
+            pools = ", ".join(sorted({result["pool"] for result in allocation_results(claim)}))
+            message = f"claim {claim['metadata']['name']} is already allocated on {pools}"
+            return Finding(Cause.CLAIM, message, holders=(holder_name(claim),))
+    return None
+
+
+def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json], *, qualified: bool = False) -> None:
     if claim.get("status", {}).get("allocation"):
         needs.allocated.append(claim)
         return
@@ -45,7 +70,7 @@ def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json]
             if not spec or spec.get("allocationMode", "ExactCount") not in ("ExactCount", "All"):
                 needs.findings.append(too_new(f"the request {label}/{name}"))
             elif device_class := classes.get(spec["deviceClassName"]):
-                alternatives.append(DeviceRequest(label, name, spec, device_class))
+                alternatives.append(DeviceRequest(label, name, spec, device_class, qualified))
             else:
                 message = f"DeviceClass {spec['deviceClassName']} does not exist"
                 fix = (

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dra.kube.client import Json
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+
 
 def untolerated(taints: Iterable[Json], tolerations: Iterable[Json]) -> str | None:
     """The first taint that keeps a pod off, as kubectl writes it."""
@@ -53,7 +55,7 @@ def selects_node(selector: Json, node: Json) -> bool:
     )
 
 
-def node_obstacle(pod: Json, node: Json) -> Finding | None:
+def label_obstacle(pod: Json, node: Json) -> Finding | None:
     spec, labels = pod["spec"], node["metadata"].get("labels", {})
     for key, value in spec.get("nodeSelector", {}).items():
         if labels.get(key) != value:
@@ -63,12 +65,26 @@ def node_obstacle(pod: Json, node: Json) -> Finding | None:
     )
     if required and not selects_node(required, node):
         return Finding(Cause.NODE, "the pod's node affinity rules this node out")
-    tolerations = spec.get("tolerations", ())
-    cordon = [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]
-    if node["spec"].get("unschedulable") and untolerated(cordon, tolerations):
-        return Finding(Cause.NODE, "the node is cordoned", "run `kubectl uncordon` once it is fit for work")
-    if taint := untolerated(node["spec"].get("taints", ()), tolerations):
-        return Finding(
-            Cause.TAINT, f"the node has the taint {taint}", "remove it, or give the pod a toleration"
-        )
     return None
+
+
+def blocking_taints(pod: Json, node: Json) -> list[str]:
+    """A cordon counts as its taint, which follows it a moment later."""
+    taints = [_CORDON] * bool(node["spec"].get("unschedulable")) + list(node["spec"].get("taints", ()))
+    found = (untolerated([each], pod["spec"].get("tolerations", ())) for each in taints)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def taint_obstacle(taint: str, node: str = "NODE") -> Finding:
+    key, effect = taint.rpartition(":")[0].partition("=")[0], taint.rpartition(":")[2]
+    if key == _CORDON["key"]:
+        fix = f"run `kubectl uncordon {node}` once it is fit for work"
+        return Finding(Cause.NODE, "the node is cordoned", fix)
+    fix = f"`kubectl taint node {node} {key}:{effect}-` removes it; or give the pod a toleration"
+    if key.startswith("node.kubernetes.io/"):  # Kubernetes would put it back
+        fix = f"mend the node; `kubectl describe node {node}` shows its conditions"
+    return Finding(Cause.TAINT, f"the node has the taint {taint}", fix)
+
+
+def node_obstacle(pod: Json, node: Json) -> Finding | None:
+    return label_obstacle(pod, node) or next(map(taint_obstacle, blocking_taints(pod, node)), None)

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from dra.kube.client import Json
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
@@ -31,6 +32,7 @@ class DeviceRequest:
     name: str  # "main" or "main/alternative"
     spec: Json
     device_class: Json
+    qualified: bool = False  # the scheduler lets a capacity's name begin with its driver's
 
     @property
     def label(self) -> str:
@@ -49,7 +51,7 @@ class DeviceRequest:
     def admin(self) -> bool:
         return bool(self.spec.get("adminAccess"))
 
-    @property
+    @cached_property
     def asked(self) -> dict[str, int]:
         return {
             name: quantity(each) for name, each in self.spec.get("capacity", {}).get("requests", {}).items()
@@ -77,6 +79,7 @@ class Refusal:
     cause: Cause
     detail: str = ""
     capacity: str | None = None  # set if it would fit on an idle device
+    rule: str | None = None  # the DeviceTaintRule that is to blame
 
 
 def amount(capacity: str, value: int) -> str:
@@ -117,21 +120,31 @@ def _rounded(asked: int | None, capacity: Json) -> int | None:
     return asked
 
 
+@lru_cache(maxsize=64)
+def _no_such_capacity(name: str, capacities: tuple[str, ...]) -> Refusal:
+    close = difflib.get_close_matches(name.rpartition("/")[2], capacities, 1)
+    known = f"did you mean {close[0]}?" if close else f"they have {', '.join(capacities) or 'none'}"
+    return Refusal(Cause.CAPACITY, f"no capacity is called {name}; {known}")
+
+
 def consumption(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Refusal:
     """What the request would take of each capacity, or why the device is too small or too full."""
     asked, capacities = request.asked, device.spec.get("capacity", {})
+    prefix = f"{device.driver}/"
+    if request.qualified:
+        asked = {name if name in capacities else name.removeprefix(prefix): n for name, n in asked.items()}
     for name in sorted(asked.keys() - capacities.keys()):
-        close = difflib.get_close_matches(name.rpartition("/")[2], capacities, 1)
-        known = f"did you mean {close[0]}?" if close else f"they have {', '.join(capacities) or 'none'}"
-        return Refusal(Cause.CAPACITY, f"no capacity is called {name}; {known}")
+        return _no_such_capacity(name, tuple(capacities))
     taken: dict[str, int] = {}
     for name, capacity in capacities.items():
         cause, needed = _CAUSES.get(name, Cause.CAPACITY), _rounded(asked.get(name), capacity)
         if needed is not None and needed <= device.totals[name]:
             taken[name] = needed
             continue
-        is_huge = asked.get(name) == LARGEST
-        size = request.spec["capacity"]["requests"][name] if is_huge else amount(name, asked.get(name, 0))
+        size = amount(name, asked.get(name, 0))
+        if asked.get(name) == LARGEST:
+            written = request.spec["capacity"]["requests"]
+            size = written.get(name) or written[prefix + name]
         wanted = f"{name} {size}"
         if device.templates:
             listed = ", ".join(
@@ -166,9 +179,9 @@ def judge(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Re
         return taken
     if taint := untolerated(device.spec.get("taints", ()), request.spec.get("tolerations", ())):
         return Refusal(Cause.TAINT, taint)
-    rules = [rule for rule in device.rules if _rule_blocks(rule, request)]
+    rules = blocking_rules(request, device)
     if rule := next((rule for rule in rules if not rule.has_expressions), None):
-        return Refusal(Cause.TAINT, f"{rule.taint} by DeviceTaintRule {rule.name}")
+        return Refusal(Cause.TAINT, f"{rule.taint} by DeviceTaintRule {rule.name}", rule=rule.name)
     if in_use:
         return Refusal(Cause.IN_USE)
     if rules:
@@ -178,6 +191,10 @@ def judge(request: DeviceRequest, device: SliceDevice) -> Mapping[str, int] | Re
     return taken
 
 
-def _rule_blocks(rule: DeviceTaintRule, request: DeviceRequest) -> bool:
-    taint = {"key": rule.key, "value": rule.value, "effect": rule.effect}
-    return untolerated([taint], request.spec.get("tolerations", ())) is not None
+def blocking_rules(request: DeviceRequest, device: SliceDevice) -> list[DeviceTaintRule]:
+    tolerations = request.spec.get("tolerations", ())
+    return [
+        rule
+        for rule in device.rules
+        if untolerated([{"key": rule.key, "value": rule.value, "effect": rule.effect}], tolerations)
+    ]
