@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dra.util.errors import UserError
+from npu_observe.explain.kinds import KINDS
 from npu_observe.cli import kubectl_flags
 
 OFFER_FILES, NO_FILES = ":0", ":4"
@@ -91,6 +92,7 @@ async def _from_cluster(what: str, args: argparse.Namespace) -> list[str]:
             return await client.names(f"{CORE_API}/nodes")
         if what != "name":
             return await client.names(f"{CORE_API}/namespaces")
-        api, resource = ("/apis/batch/v1", "jobs") if vars(args).get("kind") == "job" else (CORE_API, "pods")
+        kind = args.kind if vars(args).get("kind") in KINDS else "pod"
+        api, resource = KINDS[kind].api, f"{kind}s"
         scope = object_path(api, "namespaces", args.namespace or client.namespace)
         return await client.names(f"{scope}/{resource}")

@@ -1,4 +1,4 @@
-"""Say why a pod or a Job is waiting for NPUs. Reads the API server with your own rights, as kubectl does."""
+"""Say why a pod, a workload or a group is waiting for NPUs. Reads the API server with your own rights."""
 
 import argparse
 import asyncio
@@ -6,18 +6,15 @@ import dataclasses
 import json
 
 from npu_observe.cli import kubectl_flags
-from npu_observe.explain import render
+from npu_observe.explain import kinds, render
 from npu_observe.explain.result import Explanation, Verdict
 from npu_observe.explain.workload import explain
 
 CANNOT_TELL_STATUS = 3
-_KINDS = {"pods": "pod", "po": "pod", "jobs": "job"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "kind", choices=("pod", "job"), type=lambda text: _KINDS.get(text.lower(), text.lower())
-    )
+    parser.add_argument("kind", choices=kinds.KINDS, type=kinds.canonical)
     parser.add_argument("name")
     parser.add_argument("-n", "--namespace", help="else the context's")
     parser.add_argument("--all", action="store_true", help="show every node and holder")

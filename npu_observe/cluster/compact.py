@@ -66,6 +66,8 @@ def pod_with_extended_resources(pod: Json) -> Json | None:
     for key in ("initContainers", "containers"):
         spec[key] = [_only(each, "resources", "restartPolicy") for each in pod["spec"].get(key, ())]
     amounts = (each.get("resources", {}) for each in (*spec["initContainers"], *spec["containers"]))
-    if not any("/" in name for each in amounts for name in (*each.get("limits", ()), *each.get("requests", ()))):
+    if not any(
+        "/" in name for each in amounts for name in (*each.get("limits", ()), *each.get("requests", ()))
+    ):
         return None
     return {"metadata": _only(pod["metadata"], "namespace", "name"), "spec": spec}

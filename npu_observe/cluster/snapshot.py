@@ -32,7 +32,9 @@ class DeviceIndex:
 
     def with_its_holders(self, device: SliceDevice) -> SliceDevice:
         """Charges a device that stands for an unlisted one."""
-        for holder, result in self.unlisted.get((device.driver, device.slice["pool"]["name"], device.name), ()):
+        for holder, result in self.unlisted.get(
+            (device.driver, device.slice["pool"]["name"], device.name), ()
+        ):
             _charge(device, holder, result)
         return device
 
@@ -156,7 +158,9 @@ async def read_snapshot(
     access: Access, namespace: str, classes: dict[str, Json], *, with_devices: bool, with_pods: bool
 ) -> ClusterSnapshot:
     """Reads what the user may."""
-    devices, is_whole = await _read_devices(access, namespace) if with_devices else (index_devices((), ()), True)
+    devices, is_whole = (
+        await _read_devices(access, namespace) if with_devices else (index_devices((), ()), True)
+    )
     nodes, withheld = await asyncio.gather(
         access.reduced_if_allowed(f"{CORE_API}/nodes", "nodes", compact.node), _read_withheld(access)
     )

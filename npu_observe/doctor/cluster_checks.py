@@ -104,7 +104,11 @@ def _judge_devices(
             fix = "see the other findings, or the reason under the table of `npu-observe top` on this node"
             yield warn("slices", f"{name} is not offered", fix)
         elif taint := untolerated(entry.spec.get("taints", ()), ()):
-            yield warn("slices", f"{name} is tainted {taint}", taint_advice.advice(taint, context.settings.node.node_name, name))
+            yield warn(
+                "slices",
+                f"{name} is tainted {taint}",
+                taint_advice.advice(taint, context.settings.node.node_name, name),
+            )
         elif name in context.modes and entry.text("vnpuMode") not in (None, context.modes[name]):
             message = f"{name} is offered in {entry.text('vnpuMode')} mode, but set to {context.modes[name]}"
             yield warn("slices", message, "wait for its claims to end, or give doctor the daemon's --config")

@@ -1,4 +1,4 @@
-"""Finds the least that must change on one node for a pod to fit there: chips that return, holders that end."""
+"""Finds the least that must change on one node for a pod to fit: chips that return, holders that end."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +39,9 @@ class Change(NamedTuple):
 
 def size(changes: Sequence[Change]) -> tuple[int, int]:
     """The chips that are affected; among equals, the holders that must end."""
-    return sum(len(each.chips) or 1 for each in changes), sum(each.obstacle is Obstacle.HOLDER for each in changes)
+    return sum(len(each.chips) or 1 for each in changes), sum(
+        each.obstacle is Obstacle.HOLDER for each in changes
+    )
 
 
 def for_each_pod(name: str, pod: Json, needs: Needs, cluster: ClusterSnapshot) -> Iterator[list[Change]]:
@@ -92,7 +94,8 @@ def _for_resource(node: Json, resource: str, count: int, cluster: ClusterSnapsho
     sick = {Change(name, Obstacle.WITHHELD, str(n), (chip,)): {resource: 1} for n, chip in enumerate(chips)}
     held = extended_resources.holders(resource, cluster.pods.get(name, ()))
     options = sick | {
-        Change(name, Obstacle.HOLDER, holder, ("",) * min(n, 256)): {resource: n} for holder, n in held.items()
+        Change(name, Obstacle.HOLDER, holder, ("",) * min(n, 256)): {resource: n}
+        for holder, n in held.items()
     }
     free = healthy - sum(held.values())
     while True:
@@ -125,7 +128,7 @@ def _emptied(device: SliceDevice) -> SliceDevice:
 
 
 class _Devices:
-    """Allocates from a node's devices as if all were free and untainted, and lists what that took for granted."""
+    """Allocates as if all of a node's devices were free and untainted, and lists what that would take."""
 
     def __init__(self, node: str, demand: Demand, cluster: ClusterSnapshot) -> None:
         self._node, self._demand = node, demand
@@ -144,7 +147,9 @@ class _Devices:
         for device in self._actual.values():
             for holder in device.holders:
                 chips[holder][device.name] = None
-        self._ends = {holder: Change(node, Obstacle.HOLDER, holder, tuple(each)) for holder, each in chips.items()}
+        self._ends = {
+            holder: Change(node, Obstacle.HOLDER, holder, tuple(each)) for holder, each in chips.items()
+        }
         self._done: set[Change] = set()
 
     def for_each_pod(self) -> Iterator[list[Change]]:
@@ -178,7 +183,11 @@ class _Devices:
             granted: set[Change] = set()
             for _ in range(2):
                 cost = {
-                    pick: (domains[pick[1]] != domain, size([c for c in changes if c not in granted]), changes)
+                    pick: (
+                        domains[pick[1]] != domain,
+                        size([c for c in changes if c not in granted]),
+                        changes,
+                    )
                     for pick, changes in alone.items()
                 }
                 if (picks := self._allocate(judged, cost)) is None:
@@ -239,7 +248,8 @@ class _Devices:
         lacking = {
             name: short
             for name, amount in wanted.items()
-            if shares and (short := amount + sum(each[name] for each in shares.values()) - device.free(name)) > 0
+            if shares
+            and (short := amount + sum(each[name] for each in shares.values()) - device.free(name)) > 0
         }
         return whole + (_fewest(shares, lacking) or [])
 

@@ -62,7 +62,8 @@ def _refusals(judged: Judged, cause: Cause) -> list[tuple[DeviceRequest, SliceDe
 
 def _may_repeat(judged: Judged, minor: int) -> bool:
     return repeats_shared_devices(minor) and any(
-        request.count != 1 and any(device.shareable for device in usable(request, judged)) for request in judged
+        request.count != 1 and any(device.shareable for device in usable(request, judged))
+        for request in judged
     )
 
 

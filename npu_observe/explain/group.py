@@ -62,7 +62,9 @@ def summarise(found: Json) -> Explanation:
     elif status.reason in _NOT_RESTARTED:
         verdict = Verdict.CANNOT_START
     size = status.membership.size
-    summary = f"is {status.phase}" + (f", with {status.running} of {counted(size, 'pod')} running" if size else "")
+    summary = f"is {status.phase}" + (
+        f", with {status.running} of {counted(size, 'pod')} running" if size else ""
+    )
     explanation = about("npugroup", found, verdict, summary)
     if status.reason:
         message = f"{status.reason}: {status.message}"
@@ -124,7 +126,9 @@ async def _add_smallest_change(
         within = f", in {some(list(domains))}" if domains else ""
         explanation.notes.append(f"It would then fit on {some(sorted(set(room.nodes)))}{within}.")
     else:
-        explanation.notes.append("Enough chips are free now. The controller also counts CPU, memory and ports.")
+        explanation.notes.append(
+            "Enough chips are free now. The controller also counts CPU, memory and ports."
+        )
 
 
 def _labels(cluster: ClusterSnapshot, name: str) -> dict[str, str]:

@@ -52,7 +52,9 @@ async def explain_queue(access: Access, owner: Json) -> list[Finding]:
     if condition(workload, "QuotaReserved").get("status") != "True" and not _is_resting(workload):
         with access.if_allowed("read Kueue's queues"):
             findings += await _quota(access, api, workload, workloads)
-    message = f"Workload {workload['metadata']['name']} has not been considered yet; others may be ahead of it"
+    message = (
+        f"Workload {workload['metadata']['name']} has not been considered yet; others may be ahead of it"
+    )
     return findings or [Finding(Cause.QUEUE, message)]
 
 

@@ -8,7 +8,7 @@ from dra.kube.features import accepts_qualified_capacities
 from dra.kube.objects.meta import condition, reading
 from dra.kube.objects.pod import claim_names
 from dra.util.wording import counted, some
-from dra.vendors.names import VENDOR_NAMES
+from dra.vendors.names import vendor_names
 from npu_observe.cluster import snapshot
 from npu_observe.cluster.scheduling import extended_resources, node_filters
 from npu_observe.cluster.scheduling.findings import Cause, Finding
@@ -17,7 +17,7 @@ from npu_observe.cluster.scheduling.requests import Refusal, judge
 from npu_observe.explain import fit, resource_names
 from npu_observe.explain.result import Explanation, NodeVerdict, Verdict, about
 
-_NPU_PREFIXES = (*(f"{each.resource_domain}/" for each in VENDOR_NAMES), extended_resources.CLASS_PREFIX)
+_NPU_PREFIXES = (*(f"{each.resource_domain}/" for each in vendor_names()), extended_resources.CLASS_PREFIX)
 
 
 def needs_of(pod: Json, claims: Mapping[str, Json], classes: Mapping[str, Json], minor: int = 0) -> Needs:
@@ -45,7 +45,9 @@ def needs_of(pod: Json, claims: Mapping[str, Json], classes: Mapping[str, Json],
                 add_claim(needs, label, claim, classes, qualified=accepts_qualified_capacities(minor))
     said = condition(pod, "PodScheduled").get("message", "")
     if "feature is disabled" in said:
-        needs.findings.append(Finding(Cause.FEATURE_GATE, said, "enable that feature gate on the scheduler too"))
+        needs.findings.append(
+            Finding(Cause.FEATURE_GATE, said, "enable that feature gate on the scheduler too")
+        )
     return needs
 
 

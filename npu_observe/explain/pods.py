@@ -45,7 +45,9 @@ async def explain(reader: Reader, pod: Json, *, in_detail: bool = True) -> Expla
         return await _placed(reader, pod, node, in_detail)
     if names := gates(pod):
         findings = await kueue.explain_queue(reader, pod) if names != [PLACEMENT_GATE] else []
-        return about("pod", pod, Verdict.QUEUED, f"is held by the scheduling gate {', '.join(names)}", *findings)
+        return about(
+            "pod", pod, Verdict.QUEUED, f"is held by the scheduling gate {', '.join(names)}", *findings
+        )
     return await unscheduled.explain(reader, pod, in_detail=in_detail)
 
 

@@ -47,7 +47,9 @@ class Reader(Access):
         """For many pods, one list is cheaper than a list for each."""
         if self._warnings is None:
             selector = "involvedObject.kind=Pod,type=Warning"
-            found = await self.items_if_allowed(self.path(CORE_API, "events"), "events", fieldSelector=selector)
+            found = await self.items_if_allowed(
+                self.path(CORE_API, "events"), "events", fieldSelector=selector
+            )
             self._warnings = defaultdict(list)
             for each in sorted(found or (), key=event_time):
                 self._warnings[each["involvedObject"].get("uid", "")].append(each)
@@ -61,7 +63,9 @@ class Reader(Access):
             self._classes = await snapshot.read_classes(self)
             if self._classes is None:
                 fix = "use Kubernetes 1.34 or later, with the DynamicResourceAllocation feature gate on"
-                return Needs(findings=[Finding(Cause.FEATURE_GATE, "the API server has no resource.k8s.io/v1", fix)])
+                return Needs(
+                    findings=[Finding(Cause.FEATURE_GATE, "the API server has no resource.k8s.io/v1", fix)]
+                )
         elif self._classes is None and extended_resources.requested(pod["spec"]):
             with self.if_allowed("list DeviceClasses"):
                 self._classes = await snapshot.read_classes(self)

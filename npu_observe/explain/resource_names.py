@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from dra.util.wording import counted, some
-from dra.vendors.names import VENDOR_NAMES
+from dra.vendors.names import vendor_names
 from npu_observe.cluster.scheduling import extended_resources
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.snapshot import ClusterSnapshot
@@ -29,12 +29,15 @@ def unserved(asked: Mapping[str, int], cluster: ClusterSnapshot) -> list[Finding
 def _finding(name: str, amount: int, cluster: ClusterSnapshot) -> Finding:
     if name.startswith(extended_resources.CLASS_PREFIX):
         missing = name.removeprefix(extended_resources.CLASS_PREFIX)
-        fix = f"use one of {some(sorted(cluster.classes))}" if cluster.classes else "install the DeviceClasses"
+        fix = (
+            f"use one of {some(sorted(cluster.classes))}" if cluster.classes else "install the DeviceClasses"
+        )
         return Finding(Cause.CLASS, f"DeviceClass {missing} does not exist", fix, name)
     if share := _SHARE.fullmatch(name):
         size = f"memCapacity: {amount}Mi" if share[2] == "memory" else f"coreCapacity: {amount}"
         message = f"this asks HAMi's plugin for a share of one {share[1]}, and no node runs that plugin"
-        fix = f"remove it to get whole chips; for a share, replace both limits with a claim for a soft share, {size}"
+        fix = "remove it to get whole chips; for a share, replace both limits with a claim for a soft share"
+        fix += f" that has {size}"
         return Finding(Cause.RESOURCE, message, fix, name)
     domain = name.partition("/")[0]
     served = _served(domain, cluster)
@@ -43,16 +46,16 @@ def _finding(name: str, amount: int, cluster: ClusterSnapshot) -> Finding:
     if served:
         message += f"; this cluster calls its chips {some(list(served.values()))}"
     if models:
-        message += f"; its ResourceSlices offer {some([f'{n} of the model {each}' for each, n in models.items()])}"
-    own = [each for vendor in VENDOR_NAMES if vendor.resource_domain == domain for each in vendor.chip_resources]
-    if served:
-        fix = f"ask for {' or '.join(list(served)[:3])} instead"
-    elif models:
-        fix = "use a ResourceClaimTemplate with a DeviceClass instead"
-    else:
-        return Finding(Cause.RESOURCE, message, "if the nodes have NPUs, check that the driver runs there", name)
-    if name in own:
-        fix += "; or add this name to the chart's deviceClass.extendedResources, with the gate DRAExtendedResource"
+        message += (
+            f"; its ResourceSlices offer {some([f'{n} of the model {each}' for each, n in models.items()])}"
+        )
+    if not served and not models:
+        fix = "if the nodes have NPUs, check that the driver runs there"
+        return Finding(Cause.RESOURCE, message, fix, name)
+    instead = f"ask for {' or '.join(list(served)[:3])}" if served else "use a ResourceClaimTemplate"
+    chips = next((each for each in models if each in name), None) or next(iter(models or served))
+    how = "which needs the gate DRAExtendedResource" if models else "which replaces the present name"
+    fix = f"{instead}; or set the chart's `resourceNames: {{{chips}: {name}}}`, {how}"
     return Finding(Cause.RESOURCE, message, fix, name)
 
 
@@ -73,7 +76,9 @@ def _served(domain: str, cluster: ClusterSnapshot) -> dict[str, str]:
 
 
 def _models(domain: str, cluster: ClusterSnapshot) -> Counter[str]:
-    attributes = {each.driver: each.model_attribute for each in VENDOR_NAMES if each.resource_domain == domain}
+    attributes = {
+        each.driver: each.model_attribute for each in vendor_names() if each.resource_domain == domain
+    }
     return Counter(
         model
         for devices in cluster.devices.by_node.values()

@@ -89,7 +89,9 @@ def _step(change: Change, cluster: ClusterSnapshot) -> Step:
         obstacle = node_filters.taint_obstacle(subject, node)
         return Step(node, obstacle.cause, obstacle.message, obstacle.fix or "")
     if change.obstacle is Obstacle.TAINT_RULE:
-        return Step(node, Cause.TAINT, f"DeviceTaintRule {subject} taints {chips}", taint_advice.for_rule(subject))
+        return Step(
+            node, Cause.TAINT, f"DeviceTaintRule {subject} taints {chips}", taint_advice.for_rule(subject)
+        )
     status = cluster.withheld.get(node, {}).get(chips)
     if change.obstacle is Obstacle.TAINT:
         why = f" ({status.reason})" if status and status.reason and taint_advice.is_ours(subject) else ""

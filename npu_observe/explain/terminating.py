@@ -23,7 +23,9 @@ async def explain(reader: Reader, pod: Json) -> Explanation:
     metadata, node = pod["metadata"], pod["spec"].get("nodeName")
     where, due = f" on {node}" if node else "", metadata["deletionTimestamp"]
     if not is_overdue(pod):
-        return about("pod", pod, Verdict.TERMINATING, f"is Terminating{where}; its grace period ends at {due}")
+        return about(
+            "pod", pod, Verdict.TERMINATING, f"is Terminating{where}; its grace period ends at {due}"
+        )
     findings = []
     # Kubelet deletes the pod a second time, with no grace period, once it has cleaned up.
     if node and metadata.get("deletionGracePeriodSeconds") != 0:
@@ -40,7 +42,9 @@ async def _on_node(reader: Reader, pod: Json, name: str) -> Finding:
     with reader.if_allowed("read its node"):
         node = await reader.client.find(object_path(CORE_API, "nodes", name))
     if node is None:
-        return Finding(Cause.TERMINATING, f"the node {name} is gone", "wait for Kubernetes to collect the pod")
+        return Finding(
+            Cause.TERMINATING, f"the node {name} is gone", "wait for Kubernetes to collect the pod"
+        )
     if condition(node, "Ready").get("status", "True") != "True":
         taint = f"kubectl taint node {name} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
         fix = f"bring the node back; if you are sure that it is off, run `{taint}`"

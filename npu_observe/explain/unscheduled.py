@@ -68,7 +68,9 @@ async def _with_holder(reader: Reader, step: Step) -> Step:
         return step
     if "deletionTimestamp" not in holder["metadata"]:
         if owner := controlling_owner(holder["metadata"]):
-            fix = f"wait for it to end, or scale down its {owner.kind} {owner.name}, which would make it again"
+            fix = (
+                f"wait for it to end, or scale down its {owner.kind} {owner.name}, which would make it again"
+            )
         else:
             fix = f"wait for it to end, or run `kubectl delete pod -n {namespace} {name}`"
         return dataclasses.replace(step, fix=fix)
@@ -77,7 +79,9 @@ async def _with_holder(reader: Reader, step: Step) -> Step:
     return dataclasses.replace(step, message=f"{step.message}, and {ending.summary}", fix=fix)
 
 
-async def _add_driver_warnings(reader: Reader, nodes: Sequence[NodeVerdict], cluster: ClusterSnapshot) -> None:
+async def _add_driver_warnings(
+    reader: Reader, nodes: Sequence[NodeVerdict], cluster: ClusterSnapshot
+) -> None:
     """Only the driver knows why it withholds a chip. Its Events may be out of date, so each has its time."""
     causes = (Cause.MODE, Cause.MISSING_SLICE, Cause.TAINT, Cause.COUNT)
     short = {each.node: each for each in nodes if any(f.cause in causes for f in each.findings)}

@@ -51,7 +51,9 @@ async def _group(reader: Reader, found: Json) -> Explanation:
     kind, _, name = found.get("status", {}).get("workload", "").lower().partition("/")
     if kind in KINDS and explanation.verdict is Verdict.QUEUED:
         with reader.if_allowed(f"read its {KINDS[kind].title}"):
-            if (owner := await reader.find(KINDS[kind].api, f"{kind}s", name)) and owner["spec"].get("suspend"):
+            if (owner := await reader.find(KINDS[kind].api, f"{kind}s", name)) and owner["spec"].get(
+                "suspend"
+            ):
                 explanation.findings += await kueue.explain_queue(reader, owner)
             elif owner and (failures := await _creation_failures(reader, kind, owner, listed)):
                 explanation.findings += failures
@@ -92,7 +94,9 @@ async def _workload(reader: Reader, kind: str, found: Json) -> Explanation:
     failures = await _creation_failures(reader, kind, found, listed)
     waiting = sum(pod["status"].get("phase") != "Running" for pod in active)
     summary = f"has {counted(len(active), 'active pod')}, {waiting} of them waiting"
-    explanation = about(kind, found, Verdict.STARTING, summary if active else "has no active pod yet", *failures)
+    explanation = about(
+        kind, found, Verdict.STARTING, summary if active else "has no active pod yet", *failures
+    )
     if listed:
         explanation.pod = await pods.worst(reader, listed)
         explanation.verdict = explanation.pod.verdict
@@ -147,7 +151,11 @@ async def _creation_failures(reader: Reader, kind: str, found: Json, listed: Seq
     """An Event outlives its cause, so it counts only while pods are missing."""
     if kind == "deployment":
         failure = condition(found, "ReplicaFailure")
-        return [Finding(Cause.POD_CREATION, failure.get("message", ""))] if failure.get("status") == "True" else []
+        return (
+            [Finding(Cause.POD_CREATION, failure.get("message", ""))]
+            if failure.get("status") == "True"
+            else []
+        )
     makers = [found]
     if kind in _SETS:
         label, kind = _SETS[kind]
@@ -155,7 +163,11 @@ async def _creation_failures(reader: Reader, kind: str, found: Json, listed: Seq
         makers = await reader.items_if_allowed(path, f"{KINDS[kind].title}s", labelSelector=selector) or []
     for maker in makers:
         if sum(_is_made_by(pod, kind, maker) for pod in listed) < _wanted(kind, maker):
-            events = [e for e in await reader.events(maker) if e.get("reason") in ("FailedCreate", "SuccessfulCreate")]
+            events = [
+                e
+                for e in await reader.events(maker)
+                if e.get("reason") in ("FailedCreate", "SuccessfulCreate")
+            ]
             failed = [each for each in events if each["reason"] == "FailedCreate"]
             if failed and event_time(failed[-1]) >= event_time(events[-1]):
                 return [Finding(Cause.POD_CREATION, failed[-1].get("message", ""))]

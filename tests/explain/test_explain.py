@@ -2,93 +2,22 @@
 
 import pytest
 
-from dra.hardware.vendor import Host
 from dra.kube import features
-from dra.kube.client import ApiError, Client
 from dra.kube.objects import resourceslice
-from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
-from dra.model.devices import Mode, Policy
-from dra.vendors.ascend.vendor import Ascend
-from dra.vendors.simulated import presets
+from dra.model.allocations import SharingMode, TaintReason
 from npu_observe.cli.main import main
 from npu_observe.cluster.scheduling import extended_resources
 from npu_observe.explain import render
-from npu_observe.explain.workload import explain
-from tests.support import manifests, tools
+from tests.support import manifests
+from tests.support.listed_cluster import CHIPS, SOFT, Api, causes
 from tests.support.manifests import share, whole
 
 pytest.importorskip("cel_expr_python")
-
-SOFT = SharingMode(Mode.SOFT, Policy.ELASTIC)
-CHIPS = "huawei.com/Ascend910"
-
-
-class Api(Client):
-    """Lists by resource, two items a page."""
-
-    def __init__(self):
-        self.version = "v1.35.2-eks"
-        classes = manifests.documents(tools.REPOSITORY / "examples/device-classes.yaml")
-        self.objects = {"deviceclasses": classes}
-        self.objects |= {name: [] for name in ("nodes", "pods", "events", "resourceclaims", "resourceslices")}
-
-    async def get(self, path, query=None):
-        *_, before, last = path.split("/")
-        if path == "/version":
-            return {"major": "1", "minor": self.version.split(".")[1] + "+", "gitVersion": self.version}
-        if last in self.objects:
-            start = int(query.get("continue", 0))
-            more = {"continue": str(start + 2)} if len(self.objects[last]) > start + 2 else {}
-            return {"items": self.objects[last][start : start + 2], "metadata": more}
-        for found in self.objects.get(before, ()):
-            if found["metadata"]["name"] == last:
-                return found
-        raise ApiError("not found", 404)
-
-    def node(self, name, *settings, spec=None, **status):
-        self.objects["nodes"].append({"metadata": {"name": name}, "spec": spec or {}, "status": status})
-        if not settings:
-            return None
-        chips = (presets.device(presets.PRESETS["910B4"], 8, number, "25.5.0") for number in range(16))
-        offers = [
-            AllocatableDevice(device=c, sharing=s, share_count=16)
-            for c, s in zip(chips, settings, strict=False)
-        ]
-        vendor = Ascend(Host(tools.REPOSITORY))
-        (devices,) = resourceslice.slices(offers, vendor, taints=True, placeholders="1.34" in self.version)
-        pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-        spec = {"driver": vendor.driver_name, "nodeName": name, "pool": pool, "devices": devices}
-        self.objects["resourceslices"].append({"spec": spec})
-        return spec
-
-    def held(self, name, node, device, **more):
-        result = {"driver": "npu.huawei.com", "pool": node, "device": device, **more}
-        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-        allocation = {"devices": {"results": [result]}, "nodeSelector": {"nodeSelectorTerms": [term]}}
-        self.objects["resourceclaims"].append({**manifests.claim(name), "status": {"allocation": allocation}})
-
-    def pod(self, name, *requests, status=None, constraints=(), claims=(), **options):
-        if requests:
-            claim = manifests.claim(name, *requests)
-            claim["spec"]["devices"]["constraints"] = constraints
-            self.objects["resourceclaims"].append(claim)
-        (pod,) = manifests.pod(name, claims=[name] if requests else claims, **options)
-        pod["metadata"]["uid"] = name
-        self.objects["pods"].append({**pod, "status": status or {"phase": "Pending"}})
-
-    async def explain(self, *requests, **options):
-        name = f"pod-{len(self.objects['pods'])}"
-        self.pod(name, *requests, **options)
-        return await explain(self, "pod", "default", name)
 
 
 @pytest.fixture
 def api():
     return Api()
-
-
-def causes(explanation):
-    return {node.node: [str(finding.cause) for finding in node.findings] for node in explanation.nodes}
 
 
 def where(expression):
@@ -111,9 +40,8 @@ async def test_nodes_are_grouped_by_what_blocks_them(api):
     api.node("drained", SOFT, spec={"unschedulable": True})
     explanation = await api.explain(share(cores=50))
     text = render.as_text(explanation)
-    assert text.startswith(
-        "Pod default/pod-0 is Pending: blocked on 9 of 9 nodes.\n\n5 nodes: blocked (cores)\n"
-    )
+    assert text.startswith("Pod default/pod-0 is Pending: blocked on 9 of 9 nodes.\n")
+    assert text.split("\n\n")[2].startswith("5 nodes: blocked (cores)\n")
     assert "2 nodes: blocked (missing-slice)\n  cpu-0, cpu-1\n" in text
     assert "needs a chip in mode soft/elastic; the node offers 1 full" in text
     assert "cordoned" in text
@@ -188,7 +116,6 @@ async def test_a_claim_that_is_allocated_ties_the_pod_to_its_node(api):
     ("requests", "constraints", "doubt"),
     [
         ([whole(**where('url("http://a").getHost() == "a"'))], [], "cannot be evaluated"),
-        ([share(cores=10, count=2)], [], "several shares of one device"),
         ([whole(count=7), whole(count=7), whole(count=2)], [], "too many combinations"),
     ],
 )
@@ -205,6 +132,30 @@ async def test_distinct_attribute_is_trusted_only_where_the_scheduler_enforces_i
     api.node("a", SharingMode(), SharingMode())
     constraints = [{"distinctAttribute": "npu.huawei.com/numaNode"}]
     assert (await api.explain(whole(count=2), constraints=constraints)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("version", "verdict"), [("v1.34.3", "fits"), ("v1.35.6", "fits"), ("v1.36.2", "blocked")]
+)
+async def test_one_request_gets_one_chip_twice_only_before_1_36(api, version, verdict):
+    api.version = version
+    api.node("a", SOFT)
+    assert (await api.explain(share(cores=10, count=2))).verdict == verdict
+
+
+@pytest.mark.parametrize(("version", "verdict"), [("v1.34.3", "cannot-tell"), ("v1.36.2", "blocked")])
+async def test_all_beside_another_request_is_refused_only_from_1_36(api, version, verdict):
+    api.version = version
+    api.node("a", SOFT)
+    assert (await api.explain(share(cores=60), share(cores=60, allocationMode="All"))).verdict == verdict
+
+
+@pytest.mark.parametrize(("version", "cause"), [("v1.37.0", "capacity"), ("v1.38.0", "cores")])
+async def test_a_capacity_may_have_its_drivers_name_from_1_38(api, version, cause):
+    api.version = version
+    api.node("a", SOFT)
+    asked = manifests.request("elastic", capacity={"npu.huawei.com/coreCapacity": 101})
+    assert causes(await api.explain(asked)) == {"a": [cause]}
 
 
 async def test_a_selector_error_on_one_node_puts_a_fit_on_another_in_doubt(api):

@@ -58,7 +58,9 @@ def tied_elsewhere(node: Json, needs: Needs) -> Finding | None:
     return None
 
 
-def add_claim(needs: Needs, label: str, claim: Json, classes: Mapping[str, Json], *, qualified: bool = False) -> None:
+def add_claim(
+    needs: Needs, label: str, claim: Json, classes: Mapping[str, Json], *, qualified: bool = False
+) -> None:
     if claim.get("status", {}).get("allocation"):
         needs.allocated.append(claim)
         return
