@@ -10,8 +10,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dra.util.errors import UserError
-from npu_observe.explain.kinds import KINDS
 from npu_observe.cli import kubectl_flags
+from npu_observe.explain.kinds import KINDS
 
 OFFER_FILES, NO_FILES = ":0", ":4"
 _SECONDS = 3.0  # a shell must not hang on a cluster that is down

@@ -9,7 +9,7 @@ from dra.model.group_status import GroupPhase, GroupReason, GroupStatus
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.snapshot import ClusterSnapshot
-from npu_observe.explain import pods, smallest_change, unscheduled
+from npu_observe.explain import pending, pods, smallest_change, unscheduled
 from npu_observe.explain.reader import Reader
 from npu_observe.explain.result import Explanation, Verdict, about
 from npu_observe.explain.smallest_change import Level
@@ -95,24 +95,29 @@ async def _add_smallest_change(
     reader: Reader, status: GroupStatus, labelled: Sequence[Json], explanation: Explanation
 ) -> None:
     waiting = [p for p in labelled if pods.is_active(p) and groups.PLACEMENT_GATE in pods.gates(p)]
-    if not waiting:
+    needs_by_key = {
+        key: await reader.needs(p) for key, p in {pods.request_key(p): p for p in waiting}.items()
+    }
+    explanation.findings += dict.fromkeys(f for each in needs_by_key.values() for f in each.findings)
+    # A pod without chips, such as a launcher, needs no room here.
+    asking = [
+        (p, n) for p in waiting if (n := needs_by_key[pods.request_key(p)]).extended or n.demand.requests
+    ]
+    if not asking or any(each.findings for each in needs_by_key.values()):
         return
-    pod, size = waiting[0], status.membership.size
+    (pod, needs), size = asking[0], status.membership.size
     levels, staying = _levels(pod, size), [each.node for each in status.membership.members if each.node]
-    if len(set(map(pods.request_key, waiting))) > 1 or (staying and any(v.pods != size for v in levels)):
+    has_blocks = any(level.pods != size for level in levels)
+    if len({pending.shape(*each) for each in asking}) > 1 or (has_blocks and len(asking) < size):
         explanation.notes.append("Its pods cannot take each other's places, so no change was looked for.")
-        return
-    needs = await reader.needs(pod)
-    if needs.findings or not (needs.extended or needs.demand.requests):
-        explanation.findings += needs.findings
         return
     judge = await reader.cluster(needs)
     cluster = judge.cluster
     if cluster.partial:
         return
-    levels = [Level(label, min(count, len(waiting))) for label, count in levels]
+    levels = [Level(label, min(count, len(asking))) for label, count in levels]
     nodes = _beside(staying, levels, cluster)
-    room = smallest_change.for_pods(pod, needs, cluster, nodes, len(waiting), levels)
+    room = smallest_change.for_pods(pod, needs, cluster, nodes, len(asking), levels)
     if room is None:
         alone = judge.explain(pod, needs)
         message = "it would not fit even if every chip were healthy and free"

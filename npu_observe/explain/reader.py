@@ -22,6 +22,7 @@ class Reader(Access):
         super().__init__(client)
         self.namespace = namespace
         self._classes: dict[str, Json] | None = None
+        self._minor = 0
         self._warnings: dict[str, list[Json]] | None = None
         self._snapshots: dict[tuple[bool, bool], pending.PendingPods] = {}
 
@@ -74,8 +75,9 @@ class Reader(Access):
             for name in names.values()
             if name and (claim := await self.find(RESOURCE_API, "resourceclaims", name))
         }
-        minor = await features.minor_version(self.client) if claims else 0
-        needs = pending.needs_of(pod, claims, self._classes or {}, minor)
+        if claims and not self._minor:
+            self._minor = await features.minor_version(self.client)
+        needs = pending.needs_of(pod, claims, self._classes or {}, self._minor)
         for template in filter(None, pending.claim_templates(pod).values()):
             if (unmade := pending.unmade(template)) in needs.findings:
                 needs.findings[needs.findings.index(unmade)] = await self._why_unmade(pod, template)

@@ -105,7 +105,7 @@ async def test_a_flag_that_would_do_nothing_is_refused(command, line, error):
         ("top --context ", "demo :4"),
         ("top --context=absent --node ", ":4"),
         ("top --kubeconfig ", ":0"),
-        ("explain ", "pod job :4"),
+        ("explain ", "pod job deployment statefulset jobset leaderworkerset npugroup :4"),
         ("explain jobs ", "tune :4"),
         ("-n lab explain pod t", "train :4"),
         ("serve --log-format ", "text json :4"),
@@ -124,4 +124,8 @@ def test_bash_completes_with_the_printed_script():
         done"""
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     done = subprocess.run(["bash", "-c", script], env=environment, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["uncordon", "pod job", "json"], done.stderr
+    assert done.stdout.splitlines() == [
+        "uncordon",
+        "pod job deployment statefulset jobset leaderworkerset npugroup",
+        "json",
+    ], done.stderr
