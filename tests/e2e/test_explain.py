@@ -120,7 +120,7 @@ def test_its_verdict_agrees_with_the_scheduler_s(cluster):
         "sick-chip": (case(whole(chip=7)), {"taint", "withheld"}),
         "six-chips": (case(whole(count=6)), {"count", "taint", "withheld"}),
         "every-chip": (case(whole(allocationMode="All")), {"taint", "withheld"}),
-        "four-on-one-socket": (case(whole(count=4), same=numa), {"topology"}),
+        "four-on-one-socket": (case(whole(count=4), same=numa), {"topology", "taint", "withheld"}),
         "other-node": (case(whole(), nodeSelector={"zone": "b"}), {"node"}),
         "two-large-shares": (case(share(cores=60), share(cores=60)), {"combination"}),
         "share": (case(share(60, "20Gi", **where(f'{MEMORY}.compareTo(quantity("30Gi")) > 0'))), set()),
@@ -195,7 +195,9 @@ def test_a_user_without_cluster_wide_rights_is_told_what_cannot_be_seen(cluster)
     partial = cluster.cli("explain", "pod", "a", "--kubeconfig", kubeconfig, check=False)
     assert partial.returncode == 3, partial.stderr
     assert NODE in partial.stdout
-    assert "You may not list all namespaces' claims, or list nodes" in partial.stdout
+    assert (
+        "You may not list all namespaces' claims, or list DeviceTaintRules, or list nodes" in partial.stdout
+    )
 
 
 def test_a_job_in_kueue_s_objects_is_told_its_quota_and_who_holds_it(cluster):
