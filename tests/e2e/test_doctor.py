@@ -31,7 +31,11 @@ def test_it_passes_a_sound_node_and_names_what_was_broken(cluster):
     for claim in cluster.claims_of("soft"):
         next(cluster.path("/run/cdi").glob(f"*{claim['metadata']['uid']}*")).unlink()
     status, _, problems = doctor()
-    assert (status, set(problems)) == (1, {"device-classes", "kubelet", "vnpus", "share-flag", "cdi-files"})
+    assert problems["daemon"]["status"] == "skip"  # it has been stopped
+    assert (status, set(problems) - {"daemon"}) == (
+        1,
+        {"device-classes", "kubelet", "vnpus", "share-flag", "cdi-files"},
+    )
     assert "any-npu can select a placeholder" in problems["device-classes"]["message"]
     assert all(each["fix"] for each in problems.values())
 

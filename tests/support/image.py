@@ -74,7 +74,7 @@ def _build(directory):
         ]
         # Its mounts end with its own namespace, however the build ends.
         environment = os.environ | {"BUILDAH_ISOLATION": "chroot"}
-        return _run("nice", "unshare", "--mount", program, *storage, *arguments, env=environment)
+        return _run("unshare", "--mount", program, *storage, *arguments, env=environment)
 
     container = buildah("from", "scratch")
     buildah("add", container, base, "/")

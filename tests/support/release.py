@@ -16,7 +16,7 @@ _NULL_DEVICE = os.makedev(1, 3)
 class Release:
     """A Helm release of the chart, with our image, on the real node."""
 
-    def __init__(self, cluster, archive):
+    def __init__(self, cluster, archive=None):
         self.cluster, self._archive = cluster, archive
         self.values = {"image": {"repository": image.REPOSITORY, "tag": image.TAG}, "hostNetwork": True}
 
