@@ -26,12 +26,8 @@ class Family:
 
     name: str
     help: str
-    # OpenMetrics names a counter without its `_total`. If a gauge has that name, the counter goes untyped.
-    has_gauge_twin: bool = False
 
     def metadata(self, openmetrics: bool) -> str:
-        if openmetrics and self.has_gauge_twin:
-            return f"# HELP {self.name} {self.help}\n# TYPE {self.name} unknown\n"
         kind = "counter" if self.name.endswith("_total") else "gauge"
         name = self.name.removesuffix("_total") if openmetrics else self.name
         return f"# HELP {name} {self.help}\n# TYPE {name} {kind}\n"

@@ -49,7 +49,7 @@ def test_only_sound_chips_reach_a_pod(cluster):
     driver.kill()
     driver.start()
     assert (causes(), tainted()) == (CAUSES, CAUSES.keys())
-    assert driver.value("npu_device_faults_total", device="npu-4") == 2
+    assert driver.value("npu_device_failures_total", device="npu-4") == 2
 
     cluster.apply([pod(name, whole()) for name in ("a", "b")])
     for name in ("a", "b"):

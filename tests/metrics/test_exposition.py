@@ -97,7 +97,9 @@ async def test_openmetrics_has_the_same_series_and_exemplars(rig):
     release = s.operation(OperationKind.UNPREPARE, rig.state.claims[1])
     rig.exporter.observe(release)
     text = gzip.decompress(rig.exporter.scrape(Form(openmetrics=True, gzipped=True))).decode()
-    samples = [sample for family in parse_openmetrics(text) for sample in family.samples]
+    families = list(parse_openmetrics(text))  # it refuses a counter whose name clashes with a gauge's
+    assert [family.name for family in families if family.type == "unknown"] == []
+    samples = [sample for family in families for sample in family.samples]
     assert [sample[:3] for sample in samples] == [sample[:3] for sample in rig.page().samples]
     exemplars = {
         (x.labels["operation"], x.labels["le"], x.exemplar.labels["trace_id"]) for x in samples if x.exemplar
@@ -148,7 +150,7 @@ async def test_what_is_unknown_is_absent(tmp_path):
         "npu_device_memory_total_bytes",
         "npu_device_health",
         "npu_device_flapping",
-        "npu_device_faults_total",
+        "npu_device_failures_total",
         "npu_device_fresh",
         "npu_device_last_sample_timestamp_seconds",
         "npu_device_sample_duration_seconds",

@@ -32,9 +32,7 @@ HEALTHY = Family(
 )
 UNHEALTHY = Family("npu_device_unhealthy_info", "The rule by which we judge the chip unhealthy; always 1.")
 FLAPPING = Family("npu_device_flapping", "1 if the chip is kept out for failing again and again.")
-FAULT_COUNT = Family(
-    "npu_device_faults_total", "Faults that withheld the chip, or came and went.", has_gauge_twin=True
-)
+FAULT_COUNT = Family("npu_device_failures_total", "Faults that withheld the chip, or came and went.")
 SCHEDULABLE = Family("npu_device_schedulable", "1 if the chip is offered to new pods.")
 CORDONED = Family("npu_device_cordoned", "1 if a person has cordoned the chip.")
 FRESH = Family("npu_device_fresh", "1 if the chip answered recently; at 0 its readings are absent.")
