@@ -118,7 +118,7 @@ async def read_taint_rules(access: Access) -> list[DeviceTaintRule]:
             if error.status != 404:
                 raise
         else:
-            return list(map(devicetaintrule.parse, found or ()))
+            return [devicetaintrule.parse(path, each) for each in found or ()]
     return []
 
 

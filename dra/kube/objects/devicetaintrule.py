@@ -19,7 +19,7 @@ class DeviceTaintRule:
     key: str
     value: str
     effect: str
-    has_selector: bool  # a rule without one matches nothing
+    selects_nothing: bool
     driver: str
     pool: str
     device: str
@@ -28,7 +28,7 @@ class DeviceTaintRule:
     def may_block(self, driver: str, pool: str, device: str) -> bool:
         """Unless the rule has expressions, it then does keep new pods off the device."""
         pairs = ((self.driver, driver), (self.pool, pool), (self.device, device))
-        is_selected = self.has_selector and all(wanted in ("", actual) for wanted, actual in pairs)
+        is_selected = not self.selects_nothing and all(wanted in ("", actual) for wanted, actual in pairs)
         return is_selected and self.effect in ("NoSchedule", "NoExecute")
 
     @property
@@ -36,7 +36,8 @@ class DeviceTaintRule:
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
 
 
-def parse(found: Json) -> DeviceTaintRule:
+def parse(path: str, found: Json) -> DeviceTaintRule:
+    """`path` is the one of PATHS that served the rule."""
     with reading("DeviceTaintRule", found):
         spec = found["spec"]
         selector, taint = spec.get("deviceSelector", {}), spec["taint"]
@@ -45,7 +46,8 @@ def parse(found: Json) -> DeviceTaintRule:
             key=taint["key"],
             value=taint.get("value", ""),
             effect=taint.get("effect", ""),
-            has_selector="deviceSelector" in spec,
+            # The API says that a rule with no selector matches nothing, but 1.34 applies it to every device.
+            selects_nothing="deviceSelector" not in spec and "v1alpha3" not in path,
             driver=selector.get("driver", ""),
             pool=selector.get("pool", ""),
             device=selector.get("device", ""),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from dra.kube.client import Client
 from dra.kube.informer import Informer
@@ -20,7 +21,7 @@ class TaintRules:
         self._driver = driver
         self._node = node
         self._watches = [
-            Informer(client, path, devicetaintrule.parse, lambda *_: on_change())
+            Informer(client, path, partial(devicetaintrule.parse, path), lambda *_: on_change())
             for path in devicetaintrule.PATHS
         ]
 

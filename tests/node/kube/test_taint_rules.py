@@ -1,3 +1,4 @@
+from dra.kube.objects import devicetaintrule
 from npu_observe.demo.fake_apiserver import refusal
 from tests.support.node_harness import eventually
 
@@ -13,7 +14,6 @@ async def test_only_a_rule_that_selects_a_chip_and_blocks_shows_on_it(site):
         refusal(404, "not found") if "taintrules" in request.path and "v1alpha3" not in request.path else None
     )
     for each in (
-        rule("no-selector", None),
         rule("no-effect", {}, "None"),
         rule("other-node", {"pool": "node-2"}),
         rule("other-driver", {"driver": "gpu.example.com"}),
@@ -30,3 +30,10 @@ async def test_only_a_rule_that_selects_a_chip_and_blocks_shows_on_it(site):
     await eventually(lambda: core.chip(1).schedulable)
     core.api.put("devicetaintrules", rule("everything", {}, "NoExecute"))
     await eventually(lambda: [core.chip(n).schedulable for n in range(3)] == [False] * 3)
+
+
+def test_a_rule_with_no_selector_blocks_every_chip_under_the_alpha_api():
+    found = {"metadata": {"name": "bare"}, "spec": {"taint": {"key": "k", "effect": "NoSchedule"}}}
+    rules = {path.split("/")[3]: devicetaintrule.parse(path, found) for path in devicetaintrule.PATHS}
+    blocking = [version for version, each in rules.items() if each.may_block("driver", "node-1", "npu-0")]
+    assert blocking == ["v1alpha3"]
