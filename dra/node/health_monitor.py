@@ -119,11 +119,11 @@ class HealthMonitor:
     def _changing(self, name: str) -> Iterator[HealthTracker]:
         """Save and report whatever the block does to the chip's verdict."""
         tracker = self.of(name)
-        before = tracker.reasons
+        before, named = tracker.reasons, {None, *tracker.named}
         yield tracker
         save_tracker(name, tracker, self._saved)
         new = tracker.reasons.keys() - before.keys()
-        if new - {HealthCause.FLAPPING} or (new and not before):
+        if new - {HealthCause.FLAPPING} or (new and not before) or tracker.named - named:
             self._on_event(Event("DeviceUnhealthy", f"{name} is unhealthy: {tracker.reason}", device=name))
         if HealthCause.FLAPPING in new:
             seconds = self._config.current.config.health.flapping.release_seconds

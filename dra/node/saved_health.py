@@ -3,6 +3,7 @@
 from typing import Any
 
 from dra.model.health import FaultTable, HealthCause
+from dra.policy.faults import codes_in
 from dra.policy.health import HealthTracker
 from dra.policy.health_history import DoubleBitErrors, FaultCounts, RoceLink
 from dra.util.saved_state import SavedState
@@ -66,6 +67,7 @@ def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
             text("flapping_reason"),
         ),
     )
+    tracker.named.update(codes_in(tracker.fault))
     tracker.since = (number("since") or None) if tracker.unhealthy else None
     return tracker
 

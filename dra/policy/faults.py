@@ -1,5 +1,6 @@
 """Judges one report of a chip's state and fault codes."""
 
+import re
 from collections.abc import Iterable
 
 from dra.model.health import FaultTable, ResetAdvice
@@ -55,6 +56,11 @@ def named_codes(codes: Iterable[int], table: FaultTable) -> str:
     meanings = {code: table.meaning(code) for code in codes}
     names = [f"{code:08X} ({text})" if text else f"{code:08X}" for code, text in meanings.items()]
     return some(names, _MOST_CODES_NAMED)
+
+
+def codes_in(reason: str) -> set[int]:
+    """Return the codes that `named_codes` has written into a text."""
+    return {int(word, 16) for word in re.findall(r"\b[0-9A-F]{8}\b", reason)}
 
 
 def fault_reason(reading: Reading, rules: HealthRules, table: FaultTable) -> str:

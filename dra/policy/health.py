@@ -42,11 +42,11 @@ class HealthTracker:
     known_at: float | None = None  # monotonic time of the last reading that did
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
     reset: ResetAdvice | None = None  # for the faults of the last reading
+    named: set[Code] = field(default_factory=set)  # in `fault`, since the chip was last well
     _contrary: int = 0  # samples in a row that disagree with `fault`
     _failures: int = 0  # samples in a row at the worst level
     _link_code: bool = False  # whether the last list of codes said that the link is down
     _raised: dict[Code, Health] = field(default_factory=dict)  # by events, and not yet confirmed
-    _named: set[Code] = field(default_factory=set)  # in `fault`, since the chip was last well
     # Faults that were seen but have withheld nothing, and whether a sample has come since.
     _unreported: dict[Code, bool] = field(default_factory=dict)
 
@@ -127,8 +127,7 @@ class HealthTracker:
 
     def note_links(self, links: Links, context: HealthContext) -> None:
         before = self.reasons
-        if links.roce_has_address is not None:
-            self.link.has_address = links.roce_has_address
+        self.link.note_reading(has_address=links.roce_has_address)
         if links.roce_up is not None and not self._link_code:
             self.link.was_up |= links.roce_up
             self.link.see(up=links.roce_up, now=context.now)
@@ -160,7 +159,7 @@ class HealthTracker:
             self._contrary = 0
             self._blame(reading, rules)
         elif not is_bad and self._contrary >= rules.healthy_after:
-            self.fault, self._contrary, self._named = "", 0, set()
+            self.fault, self._contrary, self.named = "", 0, set()
             self._unreported.pop(None, None)
 
     def _blame(self, reading: Reading, rules: HealthRules) -> None:
@@ -168,7 +167,7 @@ class HealthTracker:
         by_state = HealthCause.NOT_READY if reading.not_ready else HealthCause.CHIP_STATE
         self.fault_cause = HealthCause.FAULT_CODE if codes else by_state
         self.fault = fault_reason(reading, rules, self.table)
-        self._named.update((None, *codes))
+        self.named.update((None, *codes))
 
     def _passed(self, reading: Reading, context: HealthContext, *, extra: bool) -> list[Code]:
         """A fault has passed when a second sample, taken in turn, lacks it. The first may predate it."""
@@ -176,7 +175,7 @@ class HealthTracker:
         if not present and level_of(reading, context.rules, self.table) is FaultLevel.FAIL:
             present = [None]
         seen = dict.fromkeys(present, False) | self._unreported
-        waiting = [] if context.resetting else [code for code in seen if code not in self._named]
+        waiting = [] if context.resetting else [code for code in seen if code not in self.named]
         over = (code for code in waiting if code not in present and code not in self._raised)
         passed = [] if extra else [code for code in over if seen[code]]
         self._unreported = {code: True for code in waiting if code not in passed}

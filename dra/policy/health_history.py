@@ -42,17 +42,26 @@ class RoceLink:
     _since: float = 0.0  # when it was first seen so
     _seen_at: float = 0.0
     _expected: bool = False
+    _is_read: bool = False  # whether the port has been read since the daemon's start or the chip's reset
+    _release_waits: bool = False  # for that reading
 
     def see(self, *, up: bool, now: float) -> None:
         if up != self._up:
             self._up, self._since = up, now
         self._seen_at = now
 
+    def note_reading(self, *, has_address: bool | None) -> None:
+        self._is_read = True
+        if has_address is not None:
+            self.has_address = has_address
+
     def forget_timing(self) -> None:
-        self._up = None
+        self._up, self._is_read = None, False
 
     def judge(self, rule: LinkRule, now: float, *, node_is_cabled: bool) -> None:
         """Installers give addresses to ports that have no cable, so an address alone proves nothing."""
+        if self._release_waits:
+            self.release()
         self._expected = rule.enabled and (self.was_up or (bool(self.has_address) and node_is_cabled))
         is_unused = self.has_address is False and not self.was_up
         is_back = self._up and now - self._since >= rule.up_seconds
@@ -63,11 +72,15 @@ class RoceLink:
 
     @property
     def in_doubt(self) -> bool:
-        """Tell whether the link was last seen to disagree with the verdict."""
-        return bool(self._up) if self.reason else self._up is False and self._expected
+        """Tell whether the link was last seen to disagree with the verdict, or a release waits for it."""
+        disagrees = bool(self._up) if self.reason else self._up is False and self._expected
+        return disagrees or self._release_waits
 
     def release(self) -> None:
         """A person may have taken the cable out for good. A link that is up need not wait any longer."""
+        self._release_waits = not self._is_read and (self.was_up or bool(self.reason))
+        if self._release_waits:  # a link that has not been read may still be dead
+            return
         self.was_up = self.was_up and bool(self._up)
         if self._up is not False or not self.has_address:
             self.reason = ""

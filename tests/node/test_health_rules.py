@@ -131,3 +131,20 @@ async def test_odd_saved_values_cost_nothing_else(site):
     assert [core.chip(n).health_cause for n in (0, 1)] == ["flapping", None]
     core.clock.skip(48 * 3600)
     await eventually(lambda: core.chip(0).healthy)
+
+
+async def test_a_further_code_on_an_unhealthy_chip_is_told_once(start):
+    core = await start(scenario={"count": 1, "chips": {"0": {"faultCodes": ["80CB8009"]}}})
+    core.simulate(chips={"0": {"faultCodes": ["80CB8009", "81078605"]}})  # a harmless one is no news
+    await eventually(lambda: "81078605" in core.chip(0).health_reason)
+    core.simulate(chips={"0": {"faultCodes": ["80CB8009", "80E18402"]}})
+    await eventually(lambda: "80E18402" in core.chip(0).health_reason)
+    assert ["80E18402" in each for each in core.notices("DeviceUnhealthy")] == [False, True]
+    await core.stop()
+    await core.start()
+    await core.sampled(3)
+    assert core.notices("DeviceUnhealthy") == []
+    await core.stop()
+    core.simulate(chips={"0": HBM})
+    await core.start()
+    assert ["80E01801" in each for each in core.notices("DeviceUnhealthy")] == [True]

@@ -4,6 +4,7 @@ from dra.model.health import FaultChange, FaultEvent
 from dra.model.readings import Ecc, Health, Links, Reading
 from dra.policy.config import DoubleBitRule, FlappingRule, HealthRules, LinkRule
 from dra.policy.health import HealthContext, HealthTracker
+from dra.policy.health_history import RoceLink
 from dra.vendors.ascend.faults import FAULTS, LINK_DOWN
 
 HBM, BUS_ERROR, HOUR = 0x80E01801, 0x80CB8009, 3600
@@ -231,3 +232,23 @@ def test_a_release_gives_up_a_link_only_if_it_has_no_address(address, after):
     chip.link("udd", address=address)
     chip.tracker.release()
     assert chip.link("dd", address=address) == after
+
+
+@pytest.mark.parametrize("unseen", ["reset", "restart"])
+@pytest.mark.parametrize(
+    ("states", "address", "after"), [("ddd", True, "XXX"), ("ddd", False, "..."), ("u", True, ".")]
+)
+def test_a_release_waits_until_the_link_has_been_read(unseen, states, address, after):
+    chip = Chip()
+    chip.link("udd")
+    if unseen == "reset":
+        chip.resetting = True
+        chip.show()
+        chip.resetting = False
+    else:
+        chip.tracker.link = RoceLink(was_up=True, reason=chip.tracker.reason)
+        chip.show(LINK_DOWN)  # a sample knows the state, but not the address
+    chip.tracker.release()
+    assert (chip.tracker.cause, chip.tracker.link.in_doubt) == ("link-down", True)
+    chip.show()
+    assert chip.link(states, address=address) == after
