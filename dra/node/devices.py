@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dra.allocation.records import unshared_devices
 from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
-from dra.model.devices import Device
+from dra.model.devices import Device, LimitCause
 from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
 from dra.model.reports import Event
@@ -151,6 +151,10 @@ def _changes(before: Mapping[str, AllocatableDevice], now: Sequence[AllocatableD
                     "ModeChangeWaiting", f"{name} takes no new pods: {each.taint_message}", False, name
                 )
         elif each.taint not in _NO_EVENT and (not earlier or earlier.taint_message != each.taint_message):
-            withheld[each.taint_message].append(name)
+            if each.taint is TaintReason.SILENT or (each.limit and each.limit.cause is LimitCause.NOT_FOUND):
+                # This is the chip's own fault, so its history keeps it.
+                yield Event("DeviceNotOffered", f"not offering {name}: {each.taint_message}", device=name)
+            else:
+                withheld[each.taint_message].append(name)
     for message, names in withheld.items():
         yield Event("DeviceNotOffered", f"not offering {', '.join(names)}: {message}")

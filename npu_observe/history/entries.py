@@ -13,6 +13,7 @@ KINDS = {
     "DeviceRecovered": "fault",
     "DeviceFlapping": "fault",
     "DeviceFaultPassed": "fault",
+    "DeviceNotOffered": "fault",  # only about one chip, which is then silent or lost
     "DeviceCordoned": "cordon",
     "DeviceUncordoned": "cordon",
     "PodEvicted": "eviction",

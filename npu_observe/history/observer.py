@@ -66,7 +66,8 @@ class HistoryObserver:
 
     def observe(self, report: Report) -> None:
         if isinstance(report, Event) and report.reason in KINDS:
-            self._add(report)
+            if report.device or report.reason != "DeviceNotOffered":
+                self._add(report)
         elif isinstance(report, NodeState) and self._without_pods:
             self._fill_in_pods(report)
 

@@ -188,3 +188,10 @@ async def test_an_observer_beside_a_driver_leaves_the_file_to_it(site):
     watcher.observe(fault("the observer's"))
     await driver.stop()
     assert messages(await site.restart()) == ["the driver's"]
+
+
+async def test_a_silent_chip_is_a_fault_and_a_missing_prerequisite_is_not(site):
+    history = await site.start()
+    history.observe(Event("DeviceNotOffered", "silent", device="npu-0"))
+    history.observe(Event("DeviceNotOffered", "a library is missing"))
+    assert [(each.kind, each.message) for each in history.entries()] == [("fault", "silent")]

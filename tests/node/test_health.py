@@ -154,6 +154,9 @@ async def test_a_chip_whose_health_is_unknown_from_the_start_is_withheld_too(sta
     core.clock.skip(61)
     await eventually(lambda: core.taint(0) == "silent")
     assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]
+    assert [each.device for each in core.reports if getattr(each, "reason", "") == "DeviceNotOffered"] == [
+        "npu-0"
+    ]
 
 
 async def test_a_pod_that_reached_a_chip_as_it_failed_is_evicted_too(start):
