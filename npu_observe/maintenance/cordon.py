@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from dra.kube.objects.npunode import NpuNode
+from dra.model.health import HealthCause
 from dra.model.maintenance import ALL_DEVICES, Action, NpuNodeSpec
 from dra.model.node_status import StatusConditionType
 from npu_observe.maintenance.target import MaintenanceTarget, WaitExpiredError, chosen_devices
+
+_RELEASED = (HealthCause.DOUBLE_BIT_ERRORS, HealthCause.FLAPPING)  # by any uncordon
 
 
 def _subject(node: str, device: str) -> str:
@@ -54,6 +57,9 @@ async def uncordon(target: MaintenanceTarget, given: Sequence[str], action: Acti
             f"it was cordoned {earlier}" if earlier else "it had no cordon, and its past faults are forgotten"
         )
         target.did(f"{_subject(target.name, name)} uncordoned; {note}")
+    for device in before.status.devices:
+        if device.health_cause in _RELEASED and (device.name in devices or not given):
+            target.did(f"{target.name}/{device.name} released, although {device.reason}")
     if target.dry_run:
         return
     for device in (await _applied(target, after)).status.devices:

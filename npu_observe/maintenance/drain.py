@@ -15,10 +15,12 @@ from dra.model.pods import Pod
 from dra.util.errors import UserError
 from dra.util.wording import counted, some
 from npu_observe.maintenance.cordon import cordon
-from npu_observe.maintenance.target import MaintenanceTarget, chosen_devices, explained, is_transient
+from npu_observe.maintenance.target import MaintenanceTarget, chosen_devices, explained, lacks_right
 
 EVICT_AGAIN_SECONDS = 5.0
 LIST_AGAIN_SECONDS = 2.0
+# These concern one pod: admission or a namespace that is being deleted, a budget, or several budgets.
+_REFUSALS = (400, 403, 422, 429, 500)
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -55,7 +57,7 @@ class _Drain:
         self._listed_at = -LIST_AGAIN_SECONDS
         self._first: set[str] | None = None  # the pods that were on the node at the start
         self._evicted: dict[str, Eviction] = {}
-        self._unrecorded = False
+        self._unrecorded: dict[str, Eviction] = {}  # not yet in the NpuNode
         self._refusals: dict[str, tuple[float, str]] = {}  # by UID: when, and why
 
     async def run(self) -> None:
@@ -64,7 +66,7 @@ class _Drain:
             try:
                 waits = await self._round(found)
             except ApiError as error:
-                if not is_transient(error):
+                if not target.is_transient(error):
                     raise explained(error) from error
                 waits = [f"the API server: {error}"]
             if target.dry_run:
@@ -100,7 +102,7 @@ class _Drain:
         finally:
             if self._unrecorded and not self._target.dry_run:
                 await self._target.change(self._with_evictions)
-                self._unrecorded = False
+                self._unrecorded = {}
         return waits
 
     async def _list_pods(self, status: NpuNodeStatus) -> None:
@@ -112,8 +114,10 @@ class _Drain:
         self._first = set(self._pods) if self._first is None else self._first
         # The status lacks a pod that was scheduled just before the cordon, or whose prepare fails.
         listed = {holder.pod_uid for device in status.devices for holder in device.holders}
-        for uid in self._pods.keys() - listed - self._allocations.keys():
-            self._allocations[uid] = await self._allocated(self._pods[uid], status.driver_name)
+        for uid, pod in self._pods.items():
+            # Kubelet prepares each claim by itself, so one of several can be missing too.
+            if uid not in self._allocations and (uid not in listed or len(pod.claims) > 1):
+                self._allocations[uid] = await self._allocated(pod, status.driver_name)
         self._listed_at = time.monotonic()
 
     async def _allocated(self, pod: Pod, driver: str) -> list[str]:
@@ -170,19 +174,19 @@ class _Drain:
         except ApiError as error:
             if error.status in (404, 409):  # it has gone, or another pod has its name
                 return None if target.dry_run else f"{place} to end"
-            if error.status not in (429, 500):  # 500: several budgets select it
+            if error.status not in _REFUSALS or lacks_right(error):
                 raise
             refusal = " ".join(error.causes) or str(error)
             self._refusals[pod.uid] = time.monotonic(), refusal
             return f"{place}: {refusal}"
-        self._evicted[pod.uid] = Eviction(
+        self._evicted[pod.uid] = self._unrecorded[pod.uid] = Eviction(
             pod, tuple(devices), dataclasses.replace(self._action, at=time.time())
         )
-        self._unrecorded = True
         target.did(f"evicted {place} ({len(self._evicted)} of {max(left, len(self._evicted))})")
         return None if target.dry_run else f"{place} to end"
 
     def _with_evictions(self, found: NpuNode) -> NpuNodeSpec:
-        """The entries of earlier drains go once the daemon has seen them."""
-        earlier = {} if found.is_observed else found.spec.evictions
-        return dataclasses.replace(found.spec, evictions={**earlier, **self._evicted})
+        """Other drains' entries go once the daemon has seen them. It would report one that came back."""
+        stored = found.spec.evictions
+        kept = {uid: each for uid, each in stored.items() if uid in self._evicted or not found.is_observed}
+        return dataclasses.replace(found.spec, evictions=kept | self._unrecorded)

@@ -1,12 +1,12 @@
 """Asks a node's daemon for a hot reset, and reports the result."""
 
 import asyncio
-import contextlib
 import dataclasses
 import time
 import uuid
 from collections.abc import Sequence
 
+from dra.kube.client import ApiError
 from dra.kube.objects.npunode import NpuNode
 from dra.model.maintenance import Action, NpuNodeSpec, ResetPhase, ResetRequest, ResetStatus
 from dra.policy.maintenance import RESET_EXPIRY_SECONDS, reset_groups
@@ -24,7 +24,8 @@ async def reset(target: MaintenanceTarget, given: Sequence[str], action: Action,
     request = ResetRequest(id=uuid.uuid4().hex, devices=tuple(devices), action=action, force=force)
 
     def ask(found: NpuNode) -> NpuNodeSpec:
-        _refuse_if_busy(found, hit)
+        if not _is_standing(found, request):  # a patch that the server timed out on may have been stored
+            _refuse_if_busy(found, hit)
         return dataclasses.replace(found.spec, reset=request)
 
     await target.change(ask)
@@ -33,13 +34,18 @@ async def reset(target: MaintenanceTarget, given: Sequence[str], action: Action,
         return
     try:
         result = await _result(target, request)
-    except (WaitExpiredError, asyncio.CancelledError):
-        with contextlib.suppress(UserError):
-            await _withdraw(target, request)
+    except (WaitExpiredError, ApiError, asyncio.CancelledError):
+        target.say(
+            f"{await _withdraw(target, request)}; `kubectl describe npunode {target.name}` shows the result"
+        )
         raise
     if result.phase is not ResetPhase.SUCCEEDED:
         raise UserError(f"reset {result.phase.lower()}: {result.message}")
     target.say(f"{target.name}: {result.message}")
+
+
+def _is_standing(found: NpuNode, request: ResetRequest) -> bool:
+    return found.spec.reset is not None and found.spec.reset.id == request.id
 
 
 def _chips_hit(found: NpuNode, devices: Sequence[str]) -> list[str]:
@@ -72,24 +78,26 @@ async def _result(target: MaintenanceTarget, request: ResetRequest) -> ResetStat
             if status.phase.is_final:
                 return status
             target.wait_for([f"the daemon, which is {status.message}"])
-        elif not found.spec.reset or found.spec.reset.id != request.id:
+        elif not _is_standing(found, request):
             break
         else:
             target.wait_for_daemon()
     raise UserError(f"the request was replaced or removed; see `kubectl describe npunode {target.name}`")
 
 
-async def _withdraw(target: MaintenanceTarget, request: ResetRequest) -> None:
-    """A request that nobody waits for must not surprise someone later."""
+async def _withdraw(target: MaintenanceTarget, request: ResetRequest) -> str:
+    """A request that nobody waits for must not surprise someone later. Return what became of it."""
 
     def has_begun(found: NpuNode) -> bool:
         status = found.status.reset
         return bool(status and status.id == request.id and status.phase is not ResetPhase.PENDING)
 
     def without(found: NpuNode) -> NpuNodeSpec:
-        is_ours = found.spec.reset and found.spec.reset.id == request.id
+        is_ours = _is_standing(found, request)
         return dataclasses.replace(found.spec, reset=None) if is_ours and not has_begun(found) else found.spec
 
-    before, _ = await target.change(without)
-    outcome = "the reset has begun, and goes on" if has_begun(before) else "the request is withdrawn"
-    target.say(f"{outcome}; `kubectl describe npunode {target.name}` shows the result")
+    try:
+        before, _ = await target.change(without)
+    except UserError:
+        return "the request could not be withdrawn, so the chips may still be reset"
+    return "the reset has begun, and goes on" if has_begun(before) else "the request is withdrawn"

@@ -1,6 +1,8 @@
 """Reads and changes one node's NpuNode, and waits for its daemon to answer."""
 
 import asyncio
+import math
+import re
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 
@@ -12,6 +14,7 @@ from dra.util.errors import InputError, UserError
 from dra.util.wording import some
 
 POLL_SECONDS = 0.5
+STARTING_SECONDS = 30.0  # after an outage; a server that has just started has not yet loaded its roles
 _MOST_CONFLICTS = 10
 _REPEAT_SECONDS = 30.0  # a long wait says again what it waits for
 _ROLE = "ask an administrator to bind you to the chart's ClusterRole npu-observe-maintainer"
@@ -21,8 +24,9 @@ class WaitExpiredError(UserError):
     """The time ran out. The message names what was waited for."""
 
 
-def is_transient(error: ApiError) -> bool:
-    return error.status is None or error.status == 429 or error.status >= 500
+def lacks_right(error: ApiError) -> bool:
+    """Admission answers 403 too, but only authorization names the user."""
+    return error.status == 403 and re.search(r'User ".*" cannot ', str(error)) is not None
 
 
 class MaintenanceTarget:
@@ -39,10 +43,18 @@ class MaintenanceTarget:
         self.query = {"dryRun": "All"} if dry_run else {}  # the server still checks rights and budgets
         self._timeout = timeout
         self._began = time.monotonic()
+        self._outage_at = -math.inf
         self._waits: dict[str, float] = {}  # when each was last said
 
     def did(self, text: str) -> None:
         self.say(text + (" (dry run)" if self.dry_run else ""))
+
+    def is_transient(self, error: ApiError) -> bool:
+        """Tell whether a wait may end the error, and remember an outage."""
+        if error.status is None or error.status == 429 or error.status >= 500:
+            self._outage_at = time.monotonic()
+            return True
+        return error.status in (401, 403) and time.monotonic() - self._outage_at < STARTING_SECONDS
 
     async def action(self, reason: str) -> Action:
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
@@ -96,7 +108,7 @@ class MaintenanceTarget:
             try:
                 yield await self.read()
             except ApiError as error:
-                if not is_transient(error):
+                if not self.is_transient(error):
                     raise
                 self.wait_for([f"the API server: {error}"])
             await asyncio.sleep(POLL_SECONDS)
@@ -120,7 +132,7 @@ class MaintenanceTarget:
 
 
 def explained(error: ApiError) -> ApiError:
-    return ApiError(f"{error}; {_ROLE}", 403) if error.status == 403 else error
+    return ApiError(f"{error}; {_ROLE}", 403) if lacks_right(error) else error
 
 
 def chosen_devices(found: NpuNode, given: Sequence[str]) -> list[str]:

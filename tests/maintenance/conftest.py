@@ -9,6 +9,8 @@ from npu_observe.maintenance import drain, target
 from tests.node.conftest import site, start  # noqa: F401
 from tests.support.node_harness import eventually
 
+NO_RIGHT = 'it is forbidden: User "demo" cannot do this to the resource'
+
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):

@@ -9,6 +9,7 @@ from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.cli.main import main
 from npu_observe.demo.fake_apiserver import refusal
 from npu_observe.maintenance.cordon import cordon, uncordon
+from tests.maintenance.conftest import NO_RIGHT
 from tests.support.node_harness import eventually
 
 TWO = {"count": 2}
@@ -115,8 +116,8 @@ async def test_mistakes_and_dry_runs_change_nothing(start, ask):
     for wrong in ("npu-7", "all", ""):
         with pytest.raises(InputError, match=f"no chip '{wrong}'; its daemon lists npu-0, npu-1"):
             await ask(core, cordon, "npu-0", wrong)
-    core.intercept = lambda request: refusal(403, "forbidden") if request.method == "PATCH" else None
-    with pytest.raises(UserError, match=r"403 forbidden; ask .* npu-observe-maintainer"):
+    core.intercept = lambda request: refusal(403, NO_RIGHT) if request.method == "PATCH" else None
+    with pytest.raises(UserError, match=r"403 .* cannot .*; ask .* npu-observe-maintainer"):
         await ask(core, cordon)
     assert core.npu_node()["spec"] == {}
 
@@ -134,3 +135,12 @@ async def test_mistakes_and_dry_runs_change_nothing(start, ask):
 def test_bad_usage_names_its_cause(arguments, words, capsys):
     assert main(arguments) == 2
     assert words in capsys.readouterr().err
+
+
+async def test_an_uncordon_of_the_node_names_each_chip_that_it_releases(start, ask):
+    core = await start(scenario={"count": 3, "chips": {"1": {"doubleBitErrors": 2}, "2": FAILED}})
+    await ask(core, cordon)
+    released = "node-1/npu-1 released, although its memory has 2 new double-bit errors"
+    assert (await ask(core, uncordon, dry_run=True))[1:] == [f"{released} (dry run)"]
+    assert [each for each in await ask(core, uncordon) if "released" in each] == [released]
+    await eventually(lambda: taints(core) == [None, None, "unhealthy"])

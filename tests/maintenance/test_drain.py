@@ -3,8 +3,11 @@ from aiohttp import web
 
 from dra.util.errors import UserError
 from npu_observe.demo import objects
+from npu_observe.demo.fake_apiserver import refusal
+from npu_observe.maintenance import target
 from npu_observe.maintenance.cordon import uncordon
 from npu_observe.maintenance.drain import drain
+from tests.maintenance.conftest import NO_RIGHT
 from tests.support.node_harness import eventually
 
 JOB = {"apiVersion": "batch/v1", "kind": "Job", "name": "job", "uid": "job-uid", "controller": True}
@@ -76,3 +79,65 @@ async def test_a_replacement_that_returns_is_named_and_an_uncordon_ends_the_drai
     await ask(core, uncordon)
     with pytest.raises(UserError, match="npu-0 was uncordoned during the drain"):
         await running
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (403, "unable to create new content in namespace default because it is being terminated"),
+        (400, 'admission webhook "guard" denied the request'),
+    ],
+)
+async def test_one_refused_eviction_is_waited_for_and_a_missing_right_is_not(start, ask, status, message):
+    core = await start(scenario={"count": 2})
+    own(core, core.tenant("guarded", 0))
+    own(core, core.tenant("other", 1))
+    core.intercept = lambda request: refusal(status, message) if "guarded/evict" in request.path else None
+    running = ask(core, drain, force=False)
+    await eventually(lambda: any(each.startswith("waiting") and message in each for each in running.lines))
+    assert pods(core) == ["guarded"]
+    core.intercept = lambda request: refusal(403, NO_RIGHT) if request.path.endswith("/eviction") else None
+    with pytest.raises(UserError, match="npu-observe-maintainer"):
+        await running
+
+
+async def test_a_server_that_has_just_started_may_refuse_for_a_while(start, ask, monkeypatch):
+    core = await start(scenario={"count": 1})
+    own(core, await core.hold("train", 0))
+    core.intercept = budget
+    running = ask(core, drain, force=False)
+    await eventually(lambda: any(BUDGET in each for each in running.lines))
+    core.api_down = True
+    await eventually(lambda: "waiting for the API server" in running.lines[-1])
+    core.api_down, core.intercept = False, lambda request: refusal(403, NO_RIGHT)
+    await eventually(lambda: running.done() or NO_RIGHT in running.lines[-1])
+    assert not running.done()
+    monkeypatch.setattr(target, "STARTING_SECONDS", 0)
+    with pytest.raises(UserError, match="npu-observe-maintainer"):
+        await running
+
+
+async def test_a_pod_is_found_whose_other_claim_is_not_yet_prepared(start, ask):
+    core = await start(scenario={"count": 2})
+    pod = core.pod("both", {"main": ["first", "second"]}, "default")
+    first, _ = (
+        core.claim(name, [pod], [core.result(n)], "full") for n, name in enumerate(("first", "second"))
+    )
+    assert not (await core.prepare(first)).error
+    await eventually(lambda: "both" in str(core.npu_node()))
+    assert (await ask(core, drain, "npu-1", force=True))[-1] == "npu-1 of node-1 drained; 1 pod evicted"
+
+
+async def test_two_drains_of_one_node_report_each_eviction_once(start, ask):
+    core = await start(scenario={"count": 3})
+    for chip, name in enumerate(("early", "late", "other")):
+        own(core, core.tenant(name, chip))
+    core.intercept = lambda request: budget(request) if "/late/" in request.path else None
+    running = ask(core, drain, "0", "1", force=False)
+    await eventually(lambda: core.notices("PodEvicted"))
+    await ask(core, drain, "2", force=False)
+    await eventually(lambda: len(core.notices("PodEvicted")) == 2)
+    core.intercept = lambda request: None
+    await running
+    await eventually(lambda: "late" in core.notices("PodEvicted")[-1])
+    assert len(core.notices("PodEvicted")) == 3

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from dra.kube.client import Client
 from dra.kube.objects import npunode
 from dra.model.maintenance import Action, NpuNodeSpec, ResetRequest
 from dra.util.errors import UserError
@@ -101,3 +102,30 @@ async def test_a_request_that_nobody_waits_for_never_runs(start, ask):
     await eventually(lambda: phase(core) == "Refused")
     assert "more than 10 minutes old" in core.npu_node()["status"]["reset"]["message"]
     assert not simulation.resets(core.state_dir)
+
+
+async def test_a_request_that_cannot_be_withdrawn_is_said_to_stand(start, ask):
+    core = await start(scenario={"model": "310P3", "count": 1})
+    await eventually(lambda: core.npu_node().get("status"))
+    await core.stop()
+    running = ask(core, reset, force=False)
+    await eventually(lambda: running.lines)
+    core.api_down = True
+    running.cancel()
+    await eventually(running.done)
+    assert running.lines[-1].startswith("the request could not be withdrawn, so the chips may still be reset")
+
+
+async def test_a_request_whose_answer_was_lost_is_not_taken_for_another(start, ask, monkeypatch):
+    core, send = await start(scenario={"model": "310P3", "count": 1}), Client.request
+
+    async def twice(self, method, *arguments, **options):
+        if method == "PATCH":  # as the client does after a 504 with Retry-After
+            monkeypatch.setattr(Client, "request", send)
+            await send(self, method, *arguments, **options)
+        return await send(self, method, *arguments, **options)
+
+    await eventually(lambda: core.npu_node().get("status"))
+    monkeypatch.setattr(Client, "request", twice)
+    assert (await ask(core, reset, force=False))[-1] == "node-1: npu-0 was reset"
+    assert simulation.resets(core.state_dir) == {"npu-0": 1}

@@ -2,16 +2,30 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 
-from dra.kube.client import Client
+from dra.kube.client import ApiError, Client
 from dra.kube.informer import Informer
 from dra.kube.objects import devicetaintrule
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
 
 log = logging.getLogger(__name__)
 LOOK_AGAIN_SECONDS = 600.0  # where no version is served, which only a restart of the API server changes
+RIGHTS_SECONDS = 10.0  # a server that has just started refuses everything until it has loaded its roles
+
+
+async def _follow(watch: Informer[DeviceTaintRule]) -> ApiError:
+    """Keep the known rules through a refusal, unless it is repeated."""
+    refused_at = -math.inf
+    while True:
+        error = await watch.run_while_served()
+        if error.status != 403 or not watch.cache or time.monotonic() - refused_at < 3 * RIGHTS_SECONDS:
+            return error
+        refused_at = time.monotonic()
+        await asyncio.sleep(RIGHTS_SECONDS)
 
 
 class TaintRules:
@@ -30,7 +44,7 @@ class TaintRules:
         while True:
             seconds = LOOK_AGAIN_SECONDS
             for watch in self._watches:
-                error = await watch.run_while_served()
+                error = await _follow(watch)
                 if error.status == 403:
                     watch.cache.clear()
                     if not has_warned:

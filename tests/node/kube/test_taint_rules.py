@@ -1,4 +1,8 @@
+from types import SimpleNamespace
+
+from dra.kube.client import ApiError
 from dra.kube.objects import devicetaintrule
+from dra.node.kube import taint_rules
 from npu_observe.demo.fake_apiserver import refusal
 from tests.support.node_harness import eventually
 
@@ -37,3 +41,16 @@ def test_a_rule_with_no_selector_blocks_every_chip_under_the_alpha_api():
     rules = {path.split("/")[3]: devicetaintrule.parse(path, found) for path in devicetaintrule.PATHS}
     blocking = [version for version, each in rules.items() if each.may_block("driver", "node-1", "npu-0")]
     assert blocking == ["v1alpha3"]
+
+
+async def test_known_rules_outlast_one_refusal_but_not_two(monkeypatch):
+    monkeypatch.setattr(taint_rules, "RIGHTS_SECONDS", 0.05)
+    monkeypatch.setattr(taint_rules, "time", SimpleNamespace(monotonic=lambda: watch.now))
+    watch = SimpleNamespace(cache={"uid": "a rule"}, now=0, refusals=[1000, 2000, 2000.05, 9000])
+
+    async def run_while_served():
+        watch.now = watch.refusals.pop(0)
+        return ApiError("forbidden", 403)
+
+    watch.run_while_served = run_while_served
+    assert ((await taint_rules._follow(watch)).status, watch.refusals) == (403, [9000])
