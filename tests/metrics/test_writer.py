@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from prometheus_client import exposition, parser
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, UnknownMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.openmetrics import exposition as openmetrics_exposition
 from prometheus_client.openmetrics import parser as openmetrics_parser
 
@@ -46,8 +46,6 @@ def written(openmetrics, names, values):
     writer, library = MetricWriter(node), Library()
     for family in FAMILIES:
         kind = CounterMetricFamily if family.name.endswith("_total") else GaugeMetricFamily
-        if openmetrics and family.has_gauge_twin:
-            kind = UnknownMetricFamily
         library.append(kind(family.name, family.help, labels=("node", *names)))
         for index, value in enumerate(values):
             first, second = text(), f"{index}{text()}"
