@@ -193,7 +193,8 @@ def test_the_same_under_the_device_plugin(bare_cluster):
     chip, name = running_on(cluster)
     assert "is held by" in cluster.cli("reset", NODE, check=False).stderr
     assert f"evicted pod default/{name} on {chip}" in cluster.cli("drain", NODE, "--reason=reboot").stdout
-    until(lambda: allocatable() == "0", "no chip to be allocatable")
+    assert allocatable() == "0"
+    assert "Failed" not in [each["status"]["phase"] for each in cluster.list("Pod", "default")]
     assert "npu-0, npu-1, npu-2, npu-3 were reset" in cluster.cli("reset", NODE).stdout
     cluster.cli("uncordon", NODE, "npu-2")
     until(lambda: allocatable() == "1", "one chip to be allocatable")

@@ -5,11 +5,13 @@ import pytest
 
 from dra.kubelet import sockets
 from dra.kubelet.protos import device_plugin_pb2 as pb
+from dra.model.options import DriverMode
 from dra.node.controllers import pod_resources
+from dra.node.kube import node_allocatable, own_npunode
 from dra.util.errors import UserError
 from tests.support import simulation
 from tests.support.node_harness import eventually
-from tests.support.plugin_kubelet import Kubelet, ids
+from tests.support.plugin_kubelet import WHOLE, Kubelet, ids
 
 
 @pytest.fixture
@@ -20,7 +22,7 @@ async def plugin(site):
         core = await site(**scenario)
         started.append(kubelet := Kubelet(core))
         await kubelet.start()
-        return await core.start(driver=driver, **options or {}), kubelet
+        return await core.start(driver=DriverMode(driver), **options or {}), kubelet
 
     yield plugin
     for listener in (each for kubelet in started for each in kubelet.listeners):
@@ -180,3 +182,35 @@ async def test_chips_that_the_vendors_plugin_handed_out_are_held_until_their_pod
     assert core.chip(2).schedulable is (driver == "device-plugin")  # there, kubelet knows of it
     kubelet.holders.clear()
     await eventually(lambda: not core.held() and core.chip(2).schedulable)
+
+
+@pytest.mark.parametrize("kubelet_writes", [True, False])
+async def test_evictions_and_cordons_wait_until_the_scheduler_sees_fewer_chips(
+    plugin, monkeypatch, kubelet_writes
+):
+    def allocatable(count):
+        core.api.put("nodes", {"metadata": {"name": core.name}, "status": {"allocatable": {WHOLE: count}}})
+
+    def applied():
+        conditions = core.npu_node().get("status", {}).get("conditions", ())
+        return next((each["status"] for each in conditions if each["type"] == "CordonsApplied"), None)
+
+    monkeypatch.setattr(node_allocatable, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(node_allocatable, "LONGEST_SECONDS", 3600)
+    monkeypatch.setattr(own_npunode, "WRITE_PAUSE_SECONDS", 0.02)
+    core, kubelet = await plugin(count=3, options={"evict_from_failed": True})
+    allocatable("3")
+    kubelet.run("train")
+    await kubelet.allocate(*ids(0))
+    kubelet.holders["train"] = ids(0)
+    await eventually(lambda: core.operations("bind") and applied())
+    core.simulate(chips={"0": {"health": "critical"}})
+    core.ask(cordons={"npu-1": {"by": "sre"}})
+    await eventually(lambda: core.chip(0).failed and applied() == "False")
+    await core.sampled(3)
+    assert (core.operations("evict"), applied()) == ([], "False")
+    if kubelet_writes:
+        allocatable("1")
+    else:
+        monkeypatch.setattr(node_allocatable, "LONGEST_SECONDS", 0)
+    await eventually(lambda: core.operations("evict") and applied() == "True")

@@ -80,7 +80,7 @@ class NpuNodeController:
         still_offered = [
             name
             for name in (driver.devices.by_name if driver else ())
-            if (spec.maintenance or spec.cordon_of(name)) and driver and not driver.withholds(name)
+            if (spec.maintenance or spec.cordon_of(name)) and driver and not driver.scheduler_avoids(name)
         ]
         return dataclasses.replace(
             node_status(state, before, still_offered),

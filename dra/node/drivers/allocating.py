@@ -93,7 +93,10 @@ class AllocatingDriver(Driver, ABC):
             tasks.keep_running("labelling the node", informers.node.keep_labels())
         if informers and options.evict_from_failed:
             evictions = EvictionController(
-                node, informers, lambda name: self.pods_on(name, self.waiting_for(name)), self.withholds
+                node,
+                informers,
+                lambda name: self.pods_on(name, self.waiting_for(name)),
+                self.scheduler_avoids,
             )
             tasks.repeat("evicting", evictions.sweep, min(options.interval, 1.0))
         if informers:

@@ -100,6 +100,10 @@ class Driver:
         """Tell whether the scheduler or kubelet already knows to keep new pods off the chip."""
         return False
 
+    def scheduler_avoids(self, name: str) -> bool:
+        """Tell whether the scheduler knows it too, so that an evicted pod's replacement goes elsewhere."""
+        return self.withholds(name)
+
     def taint_rules(self, name: str) -> list[DeviceTaintRule]:
         """Return the administrator's rules that may keep pods off the chip, the certain ones first."""
         return []

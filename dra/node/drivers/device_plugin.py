@@ -19,6 +19,7 @@ from dra.node.controllers import claim_gc
 from dra.node.controllers.foreign_claims import replace_foreign
 from dra.node.drivers import device_plugin_ids
 from dra.node.drivers.allocating import AllocatingDriver
+from dra.node.kube.node_allocatable import NodeAllocatable
 from dra.node.kube.slice_publisher import withdraw
 from dra.policy import topology
 from dra.util.errors import RefusedError, UserError
@@ -33,6 +34,7 @@ class DevicePluginDriver(AllocatingDriver):
         self._calls = RpcRunner(node.tasks, node.report)
         self._plugins: dict[str, DevicePlugin] = {}
         self._withheld: set[str] = set()
+        self._counts = NodeAllocatable(client, node.options.node_name, node.changed) if client else None
         # Trace ids by claim UID. An init container can take a claim's devices, and the claim then returns.
         self._traces: dict[str, str] = {}
 
@@ -48,6 +50,8 @@ class DevicePluginDriver(AllocatingDriver):
                 f"DRA claims remain ({', '.join(left[:5])}); run --driver dra until their pods have ended"
             )
         super().start()
+        if self._counts:
+            tasks.keep_running("following the node's counts", self._counts.run())
         if self.informers:
             driver = self.devices.vendor.driver_name
             tasks.spawn("withdrawing slices", withdraw(self.informers.client, driver, options.node_name))
@@ -78,9 +82,15 @@ class DevicePluginDriver(AllocatingDriver):
         for resource, plugin in self._plugins.items():
             plugin.show(listed[resource])
         self._withheld = {offer.device.name for offer in offers if offer.taint}
+        if self._counts:
+            offered = {name: sum(each.healthy for each in listed[name]) for name in self._plugins}
+            self._counts.expect(offered, self._withheld)
 
     def withholds(self, name: str) -> bool:
         return name in self._withheld and not self.problems()
+
+    def scheduler_avoids(self, name: str) -> bool:
+        return self.withholds(name) and (self._counts is None or name in self._counts.left_out)
 
     def problems(self) -> list[str]:
         if not self._plugins:
