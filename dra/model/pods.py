@@ -53,6 +53,7 @@ class Pod:
     own_claims: tuple[str, ...] = ()  # those of them that were made for this pod
     job: str | None = None
     owner: Owner | None = None
+    workload: str | None = None  # such as "Deployment/chat"
     group: str | None = None  # the name of its NpuGroup
     fs_group: int | None = None
     traceparent: str | None = None  # the annotation, unchecked

@@ -46,6 +46,7 @@ def names(page):
 
 
 async def test_names_and_labels_are_the_golden_ones(rig):
+    rig.change(pods={uid: dataclasses.replace(pod, workload="Job/a") for uid, pod in rig.state.pods.items()})
     plain = s.plain_claim("web", s.whole(3))
     rig.change(claims=(*rig.state.claims, plain), stopped_containers=(s.stopped("batch", "npu-3"),))
     found = names(rig.page())

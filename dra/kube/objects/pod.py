@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dra.kube.client import CORE_API, Json, object_path
 from dra.kube.objects.meta import condition, reading, timestamp
 from dra.kube.objects.npugroup import group_name
+from dra.kube.objects.workload import workload_name
 from dra.kube.quantity import quantity
 from dra.model.pods import ClaimUse, Container, Owner, Pod
 
@@ -56,13 +57,14 @@ def _pod(pod: Json) -> Pod:
     scheduled = condition(pod, "PodScheduled")
     annotations = metadata.get("annotations") or {}
     containers = tuple(_containers(spec, status, names))
+    owner, created_at = controlling_owner(metadata), timestamp(metadata.get("creationTimestamp"))
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
         phase=status.get("phase", "Pending"),
         terminating="deletionTimestamp" in metadata,
-        created_at=timestamp(metadata.get("creationTimestamp")),
+        created_at=created_at,
         scheduled_at=timestamp(scheduled.get("lastTransitionTime"))
         if scheduled.get("status") == "True"
         else None,
@@ -72,7 +74,8 @@ def _pod(pod: Json) -> Pod:
         job=next(
             (owner["name"] for owner in metadata.get("ownerReferences", ()) if owner["kind"] == "Job"), None
         ),
-        owner=controlling_owner(metadata),
+        owner=owner,
+        workload=workload_name(metadata, owner, created_at),
         group=group_name(pod),
         fs_group=spec.get("securityContext", {}).get("fsGroup"),
         traceparent=annotations.get("traceparent", "")[:256] or None,

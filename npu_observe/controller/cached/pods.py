@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dra.kube.client import Json
 from dra.kube.objects.meta import condition, timestamp
 from dra.kube.objects.pod import claim_names, controlling_owner, extended_claim_name
+from dra.kube.objects.workload import JOBSET_LABEL, LWS_LABEL
 from dra.model import groups
 from dra.model.pods import Owner
 from npu_observe.cluster.scheduling import extended_resources, node_filters
@@ -14,9 +15,7 @@ from npu_observe.controller.cached.devices import Amounts, as_text, shared
 from npu_observe.controller.cached.nodes import amounts
 
 EXCLUSIVE = "the only "  # begins the name of a made-up resource, of which each node has one
-JOBSET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 LWS_SIZE_ANNOTATION = "leaderworkerset.sigs.k8s.io/size"
-_LWS_LABEL = "leaderworkerset.sigs.k8s.io/name"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _KUEUE_GATE = "kueue.x-k8s.io/topology"
 _KUEUE_TOPOLOGY = [
@@ -129,8 +128,8 @@ def parse_load(pod: Json) -> PodLoad:
 
 
 def _workload(labels: Json, owner: Owner | None) -> str:
-    if _LWS_LABEL in labels:
-        return f"LeaderWorkerSet/{labels[_LWS_LABEL]}"
+    if LWS_LABEL in labels:
+        return f"LeaderWorkerSet/{labels[LWS_LABEL]}"
     if JOBSET_LABEL in labels:
         return f"JobSet/{labels[JOBSET_LABEL]}"
     return f"{owner.kind}/{owner.name}" if owner else ""

@@ -1,8 +1,9 @@
 """Exports each claim's quota and use, and the memory that no claim explains."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from dra.model.holders import UnknownCause
+from dra.model.pods import Pod
 from dra.model.readings import Reading
 from npu_observe.attribution.claims import ClaimUsage
 from npu_observe.attribution.snapshot import UsageSnapshot
@@ -10,6 +11,9 @@ from npu_observe.metrics.exposition import Family, LabelScope, MetricWriter
 
 INFO = Family("npu_claim_info", "A claim's hold on a chip; always 1.")
 POD = Family("npu_claim_pod_info", "A pod that uses the claim; always 1.")
+WORKLOAD = Family(
+    "npu_claim_workload_info", "The Deployment, Job or other owner of the claim's pods; always 1."
+)
 MEMORY_QUOTA = Family("npu_claim_memory_quota_bytes", "Memory granted; nominal for a vNPU.")
 MEMORY_USED = Family("npu_claim_memory_used_bytes", "Memory used by all of the claim's containers.")
 CORE_QUOTA = Family("npu_claim_core_quota_ratio", "AI cores granted, as a fraction of the chip.")
@@ -27,7 +31,7 @@ UNCLAIMED = Family("npu_device_unclaimed_process_memory_bytes", "Memory of proce
 
 
 def collect(snapshot: UsageSnapshot, writer: MetricWriter) -> None:
-    _add_claims(writer, snapshot.usages)
+    _add_claims(writer, snapshot.usages, snapshot.state.pods)
     for stopped in snapshot.state.stopped_containers:
         for device in stopped.devices:
             ref = stopped.ref
@@ -54,7 +58,7 @@ def _newest(usages: Iterable[ClaimUsage]) -> Iterable[ClaimUsage]:
     return newest.values()
 
 
-def _add_claims(node: LabelScope, usages: Iterable[ClaimUsage]) -> None:
+def _add_claims(node: LabelScope, usages: Iterable[ClaimUsage], pods: Mapping[str, Pod]) -> None:
     for usage in _newest(usages):
         claim = usage.claim
         scope = node.about(namespace=claim.ref.namespace, claim=claim.ref.name, device=usage.device)
@@ -70,6 +74,9 @@ def _add_claims(node: LabelScope, usages: Iterable[ClaimUsage]) -> None:
         )
         for pod in dict.fromkeys(ref.name for ref in claim.pods):
             scope.add(POD, 1, pod=pod)
+        for workload in dict.fromkeys(pods[ref.uid].workload for ref in claim.pods if ref.uid in pods):
+            if workload:
+                scope.add(WORKLOAD, 1, workload=workload)
         if plain := claim.container:
             scope.add(CONTAINER, 1, container=plain.name, container_id=plain.id, runtime=plain.runtime)
         scope.add(MEMORY_QUOTA, usage.memory_quota_bytes)
