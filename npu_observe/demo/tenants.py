@@ -41,24 +41,47 @@ class Workload:
     load: float
     seconds: float  # its usual lifetime
     capacity: Mapping[str, str | int] = field(default_factory=dict)
+    kind: str = "Deployment"
 
 
 def _share(cores: int, memory_gib: int) -> dict[str, str | int]:
     return {"coreCapacity": cores, "memCapacity": f"{memory_gib}Gi", "shareCount": 1}
 
 
-WORKLOADS = (
-    Workload("research", "pretrain", "full", (0, 1), 27_000, 0.92, 300),
-    Workload("search", "ranker", "elastic", (3,), 11_000, 0.35, 90, _share(40, 12)),
-    Workload("search", "embedder", "elastic", (3,), 4_500, 0.2, 45, _share(25, 8)),
-    Workload("chat", "assistant", "elastic", (3,), 7_900, 0.25, 60, _share(25, 8)),
-    Workload("speech", "transcriber", "fixed", (4,), 12_000, 0.45, 120, _share(50, 16)),
-    Workload("research", "notebook", "best-effort", (5,), 600, 0.0, 200, _share(10, 16)),
-    Workload("vision", "detector", "hard", (6,), 9_000, 0.4, 75, {"aiCore": 10, "aiCPU": 3}),
-    Workload("vision", "ocr", "hard", (6,), 4_000, 0.15, 30, {"aiCore": 5, "aiCPU": 1}),
-    # No template has this size, so that there is a failed prepare to look at.
-    Workload("vision", "wrong-size", "hard", (7,), 0, 0.0, 120, {"aiCore": 5, "aiCPU": 3}),
+_EMBEDDER = Workload(
+    "recommendation-prod", "embedding-server-bge-large", "elastic", (3,), 4_500, 0.2, 45, _share(25, 8)
 )
+WORKLOADS = (
+    Workload("research", "llm-pretrain-14b", "full", (0, 1), 27_000, 0.92, 300, kind="Job"),
+    _EMBEDDER,
+    _EMBEDDER,
+    Workload("support-chat", "vllm-qwen2-7b-instruct", "elastic", (3,), 14_200, 0.35, 90, _share(40, 14)),
+    Workload("speech", "whisper-transcriber", "fixed", (4,), 12_000, 0.45, 120, _share(50, 16)),
+    Workload("research", "jupyter-notebook", "best-effort", (5,), 600, 0.0, 200, _share(10, 16)),
+    Workload("vision", "defect-detector", "hard", (6,), 9_000, 0.4, 75, {"aiCore": 10, "aiCPU": 3}),
+    Workload("vision", "invoice-ocr", "hard", (6,), 4_000, 0.15, 30, {"aiCore": 5, "aiCPU": 1}, "Job"),
+    # No template has this size, so that there is a failed prepare to look at.
+    Workload("vision", "face-blur-canary", "hard", (7,), 0, 0.0, 120, {"aiCore": 5, "aiCPU": 3}),
+)
+
+
+def _suffix(length: int, seed: str | None = None) -> str:
+    """Kubernetes makes its suffixes of these characters."""
+    return "".join(random.Random(seed).choices("bcdfghjklmnpqrstvwxz2456789", k=length))
+
+
+def _new_pod(workload: Workload) -> tuple[Json, str]:
+    """Return a pod that is named and owned as its controller would have it, and the name of its claim."""
+    revision = _suffix(10, workload.name) if workload.kind == "Deployment" else ""
+    owner = f"{workload.name}-{revision}" if revision else workload.name
+    name = f"{owner}-{_suffix(5)}"
+    claim = f"{name}-npu-{_suffix(5)}"
+    pod = objects.pod(NODE, workload.namespace, name, {"main": [claim]}, waited=random.uniform(0, 3))
+    version, kind = ("apps/v1", "ReplicaSet") if revision else ("batch/v1", workload.kind)
+    reference = {"apiVersion": version, "kind": kind, "name": owner, "uid": owner, "controller": True}
+    labels = {"pod-template-hash": revision} if revision else {}
+    pod["metadata"] |= {"ownerReferences": [reference], "labels": labels}
+    return pod, claim
 
 
 class ScenarioFile:
@@ -67,7 +90,7 @@ class ScenarioFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.processes: dict[str, list[tuple[int, Json]]] = {}  # chip and process, by pod UID
-        self.is_failing = False
+        self.is_failing = True
         self.write()
 
     def write(self) -> None:
@@ -82,7 +105,7 @@ class ScenarioFile:
 
 
 class Tenants:
-    """Starts and ends the demo's pods, and makes one chip fail from time to time."""
+    """Starts and ends the demo's pods, and lets the failed chip recover now and then."""
 
     def __init__(
         self, api: FakeApiServer, kubelet: FakeKubelet, scenario: ScenarioFile, state: Callable[[], NodeState]
@@ -100,25 +123,22 @@ class Tenants:
                 group.create_task(self._come_and_go(workload))
 
     async def _fail_now_and_then(self) -> None:
-        for is_failing, after in itertools.cycle(((True, 40), (False, 30), (False, 80))):
+        for is_failing, after in itertools.cycle(((False, 180), (True, 30))):
             await asyncio.sleep(after)
             self._scenario.is_failing = is_failing
             self._scenario.write()
 
     async def _come_and_go(self, workload: Workload) -> None:
         while True:
-            name = f"{workload.name}-{next(self._numbers)}"
-            pod = objects.pod(
-                NODE, workload.namespace, name, {"main": [f"{name}-npu"]}, waited=random.uniform(0, 3)
-            )
+            pod, claim_name = _new_pod(workload)
             results = [
                 objects.result(NODE, f"npu-{chip}", "npu", **workload.capacity) for chip in workload.chips
             ]
             claim = self._api.put(
-                "resourceclaims", objects.claim(f"{name}-npu", [pod], results, workload.device_class)
+                "resourceclaims", objects.claim(claim_name, [pod], results, workload.device_class)
             )
             self._api.put("pods", pod)
-            await asyncio.sleep(random.uniform(0.1, 0.6))
+            await asyncio.sleep(random.uniform(0.1, 0.9))
             (answer,) = await self._kubelet.prepare(claim)
             if not answer.error:
                 await asyncio.sleep(random.uniform(0.5, 1.5))
@@ -127,8 +147,8 @@ class Tenants:
             self._scenario.processes.pop(pod["metadata"]["uid"], None)
             self._scenario.write()
             await self._kubelet.unprepare(claim)
-            self._api.delete("pods", name, workload.namespace)
-            self._api.delete("resourceclaims", f"{name}-npu", workload.namespace)
+            self._api.delete("pods", pod["metadata"]["name"], workload.namespace)
+            self._api.delete("resourceclaims", claim_name, workload.namespace)
             await asyncio.sleep(random.uniform(2, 8))
 
     def _start(self, workload: Workload, pod: Json, claim: Json) -> None:
@@ -136,7 +156,7 @@ class Tenants:
         held = next(each for each in self._state().claims if each.ref.uid == claim["metadata"]["uid"])
         process = {
             "pid": 4000 + next(self._numbers),
-            "memory": round(workload.memory_mib * random.uniform(0.85, 1)),
+            "memory": round(workload.memory_mib * random.uniform(0.92, 1)),
             "load": workload.load,
             "podUid": pod["metadata"]["uid"],
             "containerId": objects.container_id(pod, "main"),
