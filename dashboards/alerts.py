@@ -3,6 +3,7 @@
 from dashboards import group_alerts, link_alerts, maintenance_alerts
 from dashboards.alert_rule import CHIP_NAME, NODE_NAME, Alert
 from dashboards.queries import CHIP, HEALTHY, HOLDING, IDLE, duration_quantile, increase, one
+from dra.policy.chip_warnings import HOT_CELSIUS
 
 JOB = 'job="npu-observe"'
 
@@ -82,7 +83,7 @@ ALERTS = (
         "NpuDeviceHot",
         "warning",
         "10m",
-        f"{one(CHIP, 'npu_device_temperature_celsius')} > 85",
+        f"{one(CHIP, 'npu_device_temperature_celsius')} > {HOT_CELSIUS}",
         "An NPU runs hot.",
         f"{CHIP_NAME} is at {{{{ $value }}}} degrees Celsius.",
     ),

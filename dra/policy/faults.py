@@ -1,7 +1,7 @@
 """Judges one report of a chip's state and fault codes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dra.model.health import FaultTable, ResetAdvice
 from dra.model.readings import FaultLevel, Health, Reading
@@ -63,13 +63,19 @@ def codes_in(reason: str) -> set[int]:
     return {int(word, 16) for word in re.findall(r"\b[0-9A-F]{8}\b", reason)}
 
 
-def fault_reason(reading: Reading, rules: HealthRules, table: FaultTable) -> str:
-    """Say what is wrong with a chip whose reading is bad. The codes that matter come first."""
+def reported_state(reading: Reading, codes: Sequence[int], table: FaultTable) -> str:
+    """A code can withhold a chip that calls its own health ok, so that word is left out."""
+    if codes and reading.health is Health.OK and not reading.not_ready:
+        return f"the chip has fault codes {named_codes(codes, table)}"
     text = (
         f"the chip is {reading.not_ready}" if reading.not_ready else f"the chip's health is {reading.health}"
     )
-    if reading.fault_codes:
-        codes = [*harmful_codes(reading, rules, table), *reading.fault_codes]
-        text += f", with fault codes {named_codes(codes, table)}"
+    return f"{text}, with fault codes {named_codes(codes, table)}" if codes else text
+
+
+def fault_reason(reading: Reading, rules: HealthRules, table: FaultTable) -> str:
+    """Say what is wrong with a chip whose reading is bad. The codes that matter come first."""
+    codes = [*harmful_codes(reading, rules, table), *(reading.fault_codes or ())]
+    text = reported_state(reading, codes, table)
     endings = {ResetAdvice.USELESS: "; a reset will not help", ResetAdvice.NEEDED: "; it needs a reset"}
     return text + endings.get(reset_advice(reading, rules, table) or ResetAdvice.MAY_HELP, "")

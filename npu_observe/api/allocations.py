@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from npu_observe.api.waits import startup_spans
 from npu_observe.tracing.observer import TraceObserver
 from npu_observe.tracing.recent import AllocationTrace
-from npu_observe.tracing.root_span import ROOT
-from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Span
+from npu_observe.tracing.root_span import INIT, ROOT, START
+from npu_observe.tracing.spans import CLAMPED, ESTIMATED, OPEN, SECOND, Span
 
 Document = dict[str, object]
 _DETAILS = {
@@ -31,18 +32,27 @@ def _phases(allocation: AllocationTrace) -> Document:
     decisive = next((span for span in attempts if not span.failure), attempts[-1] if attempts else None)
     schedule = next(iter(named.get("npu.schedule", ())), None)
     root = next(iter(named.get(ROOT, ())), None)
-    last = max(named.get("npu.container.start", ()), key=lambda span: span.end_ns, default=None)
+    last = max(named.get(START, ()), key=lambda span: span.end_ns, default=None)
     if allocation.state == "starting":
         last = None
+    # Init containers count as part of the containers' start.
+    ready = (decisive or schedule) if INIT in named else None
     retried = decisive is not None and decisive is not attempts[0]
     return {
         "schedule": _seconds(schedule.start_ns, schedule.end_ns) if schedule else None,
         "kubelet": _seconds(schedule.end_ns, attempts[0].start_ns) if schedule and attempts else None,
         "retries": _seconds(attempts[0].start_ns, decisive.start_ns) if decisive and retried else None,
         "prepare": _seconds(decisive.start_ns, decisive.end_ns) if decisive else None,
-        "container_start": _seconds(last.start_ns, last.end_ns) if last else None,
+        "container_start": _seconds(ready.end_ns if ready else last.start_ns, last.end_ns) if last else None,
         "total": _seconds(root.start_ns, last.end_ns) if root and last else None,
     }
+
+
+def _waiting_seconds(allocation: AllocationTrace) -> float | None:
+    """How long a start-up that has not ended has taken so far."""
+    if not (allocation.pending and allocation.rebuilt):
+        return None
+    return _seconds(allocation.rebuilt[0].start_ns, max(span.end_ns for span in allocation.pending))
 
 
 def summary(allocation: AllocationTrace, tracer: TraceObserver) -> Document:
@@ -71,6 +81,7 @@ def summary(allocation: AllocationTrace, tracer: TraceObserver) -> Document:
         "dropped_operations": allocation.dropped_operations,
         "updated_at": round(allocation.updated_ns / SECOND, 3),
         "startup_seconds": _phases(allocation),
+        "waiting_seconds": _waiting_seconds(allocation),
         "held_seconds": attributes.get("npu.claim.held_seconds"),
         "peak_memory_bytes": attributes.get("npu.claim.peak_memory_bytes"),
         "peak_memory_partial": "npu.claim.peak_memory_partial" in attributes,
@@ -80,7 +91,7 @@ def summary(allocation: AllocationTrace, tracer: TraceObserver) -> Document:
 def waterfalls(allocation: AllocationTrace) -> list[Document]:
     """Start-up takes seconds and a prepare milliseconds, so each operation also gets a scale of its own."""
     own = [spans[0] for spans in allocation.operations if spans[0].trace_id == allocation.trace_id]
-    listed = [_waterfall("Start-up", [*allocation.rebuilt, *own])] if allocation.rebuilt else []
+    listed = [_waterfall("Start-up", startup_spans(allocation, own))] if allocation.rebuilt else []
     for spans in allocation.operations:
         first = spans[0]
         if len(spans) > 1 or first.trace_id != allocation.trace_id or not allocation.rebuilt:
@@ -91,7 +102,7 @@ def waterfalls(allocation: AllocationTrace) -> list[Document]:
 
 def _waterfall(title: str, spans: Sequence[Span]) -> Document:
     start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-    present = {span.span_id for span in spans}
+    present = {span.span_id for span in spans if span.span_id}
     children: dict[str | None, list[Span]] = {}
     for span in sorted(spans, key=lambda span: (span.start_ns, span.end_ns)):
         children.setdefault(span.parent_id if span.parent_id in present else None, []).append(span)
@@ -118,14 +129,14 @@ def _row(span: Span, depth: int, origin_ns: int) -> Document:
     return {
         "name": span.name,
         "subject": subject,
-        "span_id": span.span_id,
+        "span_id": span.span_id or None,  # a wait is no span
         "parent_id": span.parent_id,
         "depth": depth,
         "offset_seconds": _seconds(origin_ns, span.start_ns),
         "duration_seconds": _seconds(span.start_ns, span.end_ns),
         "estimated": ESTIMATED in attributes,
         "clamped": CLAMPED in attributes,
-        "open": attributes.get("npu.allocation.outcome") == "open",
+        "open": OPEN in attributes or attributes.get("npu.allocation.outcome") == "open",
         "error": span.failure.message if span.failure else None,
-        "attributes": span.identity | attributes,
+        "attributes": {key: value for key, value in (span.identity | attributes).items() if key != OPEN},
     }

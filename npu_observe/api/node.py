@@ -3,9 +3,12 @@
 import time
 from collections.abc import Sequence
 
+from dra.model.health import FaultTable
 from dra.model.holders import UnknownCause
 from dra.model.node import DeviceState
 from dra.model.readings import Links, Reading
+from dra.policy.chip_warnings import chip_warnings
+from dra.vendors import registry
 from npu_observe import __version__
 from npu_observe.attribution import claims
 from npu_observe.attribution.snapshot import UsageSnapshot
@@ -48,6 +51,7 @@ def node_document(snapshot: UsageSnapshot) -> Document:
 
 def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: bool) -> Document:
     device, reading, links = chip.device, chip.reading or Reading(), chip.links or Links()
+    vendor = registry.for_device(device.name)
     cores = [usage.core_quota_ratio for usage in claims.occupants(usages)]
     memory = [usage.memory_quota_bytes for usage in claims.occupants(usages)]
     return {
@@ -59,6 +63,9 @@ def _chip(chip: DeviceState, usages: Sequence[claims.ClaimUsage], sees_claims: b
         "healthy": chip.healthy,
         "health_reason": chip.health_reason or None,
         "health_cause": chip.health_cause,
+        "warnings": list(
+            chip_warnings(reading, chip.health_cause, vendor.faults if vendor else FaultTable())
+        ),
         "unhealthy_since": chip.unhealthy_since,
         "schedulable": chip.schedulable,
         "withheld_reason": chip.withheld_reason or None,

@@ -21,9 +21,12 @@ _ASSETS = {
     "page.css": "text/css",
     "page.js": "text/javascript",
     "dom.js": "text/javascript",
+    "daemon.js": "text/javascript",
+    "filter.js": "text/javascript",
     "chips.js": "text/javascript",
     "history.js": "text/javascript",
     "allocations.js": "text/javascript",
+    "waterfalls.js": "text/javascript",
     "icon.svg": "image/svg+xml",
 }
 _HEADERS = {

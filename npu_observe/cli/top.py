@@ -5,6 +5,7 @@ import json
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from dra.model.maintenance import Action
@@ -106,11 +107,16 @@ def render(node: Document, columns: int | None) -> list[Line]:
         f"{node['node']}  driver {node['driver']}  backend {node['backend'] or 'none'}  "
         f"chips {len(node['chips'])}  claims {count}  {clock}"
     )
+    # On a full node, most rows are below the edge of the screen.
+    troubles = Counter(row[-1] for row, style in rows if style in (RED, YELLOW))
+    title += "".join(f"  {number} {state}" for state, number in troubles.items())
     notes = [(printable(problem), RED) for problem in node["problems"]]
     for chip in node["chips"]:
         state, style = _chip_state(chip)
         cordon = chip.get("cordon") and f"cordoned {Action(**chip['cordon'])}"  # an older daemon has none
-        reasons = dict.fromkeys((chip["health_reason"], chip["withheld_reason"], cordon))
+        reasons = dict.fromkeys(
+            (chip["health_reason"], chip["withheld_reason"], cordon, *chip.get("warnings", ()))
+        )
         notes += [(printable(f"{chip['name']}: {text}"), style) for text in reasons if text and text != state]
     return [(printable(title), BOLD), *laid_out, *notes]
 
@@ -141,6 +147,8 @@ def _chip_state(chip: Document) -> tuple[str, str]:
         return "cordoned", YELLOW
     if chip["schedulable"] is False:
         return "withheld", YELLOW
+    if chip.get("warnings"):
+        return "warning", YELLOW
     return ("healthy", BOLD) if chip["healthy"] else ("unknown", YELLOW)
 
 

@@ -110,7 +110,9 @@ def _listing(recent: Sequence[Document]) -> list[Line]:
             else ",".join(each["devices"]) or None,
             each["state"],
             duration(each["startup_seconds"]["prepare"]),
-            duration(each["startup_seconds"]["total"], estimated=True),
+            f"{duration(each['waiting_seconds'], estimated=True)} so far"
+            if each.get("waiting_seconds")
+            else duration(each["startup_seconds"]["total"], estimated=True),
             each["trace_id"][:8],
         )
         for each in recent
@@ -130,6 +132,7 @@ def _facts(trace: Document) -> list[tuple[str, str]]:
     facts = {
         "claim": not trace.get("container_id") and trace["claim"],
         "id": trace.get("container_id"),
+        "pods": len(trace["pods"]) > 1 and ", ".join(trace["pods"]),
         "chips": ", ".join(trace["devices"]),
         "quota": ", ".join(part for part in quota if part),
         "tries": trace["attempts"] > 1 and str(trace["attempts"]),
@@ -173,8 +176,8 @@ def render(trace: Document, columns: int) -> list[Line]:
         lines += [("", PLAIN), (printable(f"{waterfall['title']}  {_clock(waterfall['started_at'])}"), BOLD)]
         for span in waterfall["spans"]:
             label, bar = _label(span), _lane(span, waterfall["duration_seconds"], lane)
-            took = "open" if span["open"] else duration(span["duration_seconds"], estimated=span["estimated"])
-            text = f"{label}{' ' * (names - width(label))}  {took:>9}  │{bar}│"
+            took = duration(span["duration_seconds"], estimated=span["estimated"])
+            text = f"{label}{' ' * (names - width(label))}  {took:>9}  │{bar}│{' so far' * span['open']}"
             lines.append((f"{text} failed", RED) if span["error"] else (text, PLAIN))
         first = waterfall["spans"][0]
         if not first["estimated"] and first["error"] not in (None, trace["error"]):

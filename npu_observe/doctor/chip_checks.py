@@ -10,6 +10,7 @@ from dra.model.health import HealthCause, ResetAdvice
 from dra.model.options import DriverMode
 from dra.model.readings import Health, Reading
 from dra.policy.allocatable import configuration_mistakes
+from dra.policy.chip_warnings import heat_warning
 from dra.policy.config import HealthRules
 from dra.policy.faults import BAD_LEVELS, level_of, named_codes
 from dra.policy.health import HealthTracker
@@ -87,6 +88,8 @@ def _chip_health(name: str, reading: Reading, health: HealthTracker, rules: Heal
         yield warn("health", message, "wait for a few good samples")
     elif reading.health is not Health.OK or codes:
         yield warn("health", f"{report}, which does not withhold it", _RESET_FIXES[None])
+    if heat := heat_warning(reading):
+        yield warn("health", f"{name} runs hot: {heat}", "check the server's fans and airflow")
     for cause, reason in health.reasons.items():
         if cause in _RULE_FIXES:
             yield fail("health", f"{name} is unhealthy: {reason}", _RULE_FIXES[cause])

@@ -193,12 +193,13 @@ class TraceObserver:
         if root is None or root.trace_id != allocation.trace_id:
             return allocation
         awaited = allocation.state == "held" and (root.root_open or root.pod is not None)
+        is_retried = allocation.state == "failed" and self._pod(root.pod_uid) is not None
+        time = self._roots.time_of(root)
         return dataclasses.replace(
             allocation,
+            pending=root.pending_spans(time) if awaited or is_retried else [],
             state="starting" if awaited else allocation.state,
-            rebuilt=root.root_spans("open", self._roots.time_of(root))
-            if root.root_open
-            else allocation.rebuilt,
+            rebuilt=root.root_spans("open", time) if root.root_open else allocation.rebuilt,
         )
 
     def _call(self, call: RpcCall) -> None:
@@ -300,6 +301,12 @@ class TraceObserver:
             self._state_is_new, state = False, self._state
             self._peaks.sample(self._snapshots.of_round(state))
             self._roots.prune({claim.ref.uid for claim in state.claims})
+            for claim in state.claims:
+                if allocation := self._recent.get(claim.trace_id):
+                    before = allocation.attributes
+                    allocation.add_pods(pod.name for pod in claim.pods)
+                    if allocation.attributes is not before:
+                        self._stored.changed(claim.trace_id)
             if self._restored and state.sees_claims():
                 self._end_restored(state)
             for root in tuple(self._roots):

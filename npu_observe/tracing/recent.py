@@ -1,7 +1,7 @@
 """Keeps the most recent allocations with their spans, exported or not, for `trace` and the page."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from dra.model.reports import Operation, OperationKind
@@ -10,6 +10,8 @@ from npu_observe.tracing.spans import Attributes, Failure, Span
 MAX_ALLOCATIONS = 256
 MAX_SPANS = 6000  # of all allocations together
 MAX_OPERATIONS = 12  # of one allocation: the first and the latest
+MAX_PODS = 256  # as many as can share a claim at once
+_POD_NAMES = "npu.pod.names"
 STATES = ("starting", "held", "failed", "released", "abandoned")
 
 
@@ -27,10 +29,19 @@ class AllocationTrace:
     operations: list[list[Span]] = field(default_factory=list)
     dropped_operations: int = 0
     rebuilt: list[Span] = field(default_factory=list)  # the root, scheduling and container starts
+    pending: list[Span] = field(default_factory=list)  # what the start-up waits for now; never stored
 
     @property
     def spans(self) -> list[Span]:
         return [*self.rebuilt, *(span for spans in self.operations for span in spans)]
+
+    def add_pods(self, names: Iterable[str]) -> None:
+        """Kubelet prepares a shared claim once, so no operation tells of the pods that join it later."""
+        known, first = self.attributes.get(_POD_NAMES), self.identity.get("k8s.pod.name")
+        before = known if isinstance(known, tuple) else (str(first),) if first else ()
+        every = tuple(dict.fromkeys((*before, *names)))[-MAX_PODS:]
+        if len(every) > 1 and every != known:
+            self.attributes = self.attributes | {_POD_NAMES: every}
 
     def update(self, operation: Operation, span: Span) -> None:
         kind, earlier_failure = operation.kind, self.failure
@@ -40,7 +51,8 @@ class AllocationTrace:
             span.end_ns,
         )
         if operation.claim and kind is not OperationKind.EVICT:
-            self.attributes = span.attributes
+            names, self.attributes = self.attributes.get(_POD_NAMES), span.attributes
+            self.add_pods(names if isinstance(names, tuple) else ())
         if kind in (OperationKind.PREPARE, OperationKind.ALLOCATE, OperationKind.ADOPT):
             self.attempts += kind is not OperationKind.ADOPT
             self.state = "failed" if span.failure else "held"

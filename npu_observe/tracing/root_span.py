@@ -6,9 +6,20 @@ from typing import Any, NamedTuple
 from dra.model.pods import Container, Pod
 from npu_observe.terminal import encodable
 from npu_observe.tracing import ids
-from npu_observe.tracing.spans import CLAMPED, ESTIMATED, SECOND, Attributes, Failure, Span, valid_attributes
+from npu_observe.tracing.spans import (
+    CLAMPED,
+    ESTIMATED,
+    OPEN,
+    SECOND,
+    Attributes,
+    Failure,
+    Span,
+    valid_attributes,
+)
 
 ROOT = "npu.allocation"
+START, INIT = "npu.container.start", "npu.container.init"
+WAIT_FOR_CONTAINER, WAIT_FOR_RETRY = "wait for container", "wait for retry"  # shown, but never exported
 ROOT_WAIT_NS = 60 * SECOND
 _LATEST_NS = 2**62  # in the year 2116
 _MAX_TRACEPARENT = 128  # a valid one has 55 characters, and an annotation can have 256 KiB
@@ -17,6 +28,10 @@ _MAX_TRACEPARENT = 128  # a valid one has 55 characters, and an annotation can h
 def nanoseconds(seconds: float | None) -> int | None:
     """A timestamp from the API, or None if OTLP cannot hold it, as for the years 1 and 9999."""
     return round(seconds * 1e6) * 1000 if seconds is not None and 0 < seconds * SECOND < _LATEST_NS else None
+
+
+def container_key(span: Span) -> tuple[str, str]:
+    return span.name, str(span.attributes.get("k8s.container.name"))
 
 
 class TraceTime(NamedTuple):
@@ -46,7 +61,7 @@ class RootSpan:
     root_open: bool = True
     exported_before: bool = False  # by an earlier process
     pod: Pod | None = None
-    started: set[str] = field(default_factory=set)  # containers whose span has been exported
+    exported: set[tuple[str, str]] = field(default_factory=set)  # spans, by `container_key`
     clock_offset_ns: int = 0  # the wall clock minus the monotonic clock, when the root began
 
     @property
@@ -81,18 +96,62 @@ class RootSpan:
         return bool(containers) and all(each.started_at is not None or each.restarted for each in containers)
 
     def container_spans(self, time: TraceTime) -> list[Span]:
-        """Spans for newly started containers. One that restarted has none: its first start is unknown."""
-        spans = []
+        """Spans for newly started containers, and for the init containers that they waited for.
+
+        One that restarted has none: its first start is unknown.
+        """
+        spans: dict[tuple[str, str], Span] = {}
         for container in self.containers():
             started = nanoseconds(container.started_at)
-            if started is None or container.restarted or container.name in self.started:
+            if started is None or container.restarted:
                 continue
-            started = time.of(started)
-            begin = self.prepared_ns or min(self._scheduled_ns() or started, self.first_ns)
-            span = self._rebuilt("npu.container.start", begin, started, time.now_ns)
-            span.attributes["k8s.container.name"] = container.name
-            spans.append(span)
-        return spans
+            inits, free_ns = self._init_spans(container, self._begin_ns(time.of(started)), time)
+            span = self._of_container(START, container, free_ns, time.of(started), time)
+            spans |= {container_key(each): each for each in (*inits, span) if OPEN not in each.attributes}
+        return [span for key, span in spans.items() if key not in self.exported]
+
+    def pending_spans(self, time: TraceTime) -> list[Span]:
+        """What the start-up waits for now, and the init containers that have no span yet."""
+        if self.failure:
+            begin = min(self.last_ns, time.now_ns)
+            parent = ids.root_span_id(self.trace_id)
+            return [Span(WAIT_FOR_RETRY, self.trace_id, "", parent, begin, time.now_ns, {}, {OPEN: True})]
+        spans: dict[tuple[str, str], Span] = {}
+        for container in self.containers():
+            if container.started_at is None and not container.restarted:
+                inits, free_ns = self._init_spans(container, self._begin_ns(time.now_ns), time)
+                if not any(OPEN in each.attributes for each in inits):
+                    first = next((c for c in self._inits_before(container) if not c.finished_at), container)
+                    inits.append(wait := self._of_container(WAIT_FOR_CONTAINER, first, free_ns, None, time))
+                    wait.span_id = ""
+                spans |= {container_key(each): each for each in inits}
+        shown = self.exported | set(map(container_key, self.container_spans(time)))
+        return [span for key, span in spans.items() if key not in shown]
+
+    def _begin_ns(self, fallback: int) -> int:
+        return self.prepared_ns or min(self._scheduled_ns() or fallback, self.first_ns)
+
+    def _inits_before(self, container: Container) -> list[Container]:
+        every = self.pod.containers if self.pod else ()
+        return [each for each in every[: every.index(container)] if each.init]
+
+    def _init_spans(self, container: Container, begin: int, time: TraceTime) -> tuple[list[Span], int]:
+        """Return the runs of the init containers before this one, and the time at which the last ended."""
+        spans = []
+        for init in self._inits_before(container):
+            started, finished = nanoseconds(init.started_at), nanoseconds(init.finished_at)
+            if started and (finished or init.running):
+                end = max(time.of(finished), begin) if finished else None
+                spans.append(self._of_container(INIT, init, max(time.of(started), begin), end, time))
+                begin = spans[-1].end_ns
+        return spans, begin
+
+    def _of_container(
+        self, name: str, container: Container, start: int, end: int | None, time: TraceTime
+    ) -> Span:
+        span = self._rebuilt(name, start, time.now_ns if end is None else end, time.now_ns)
+        span.attributes |= {"k8s.container.name": container.name} | ({OPEN: True} if end is None else {})
+        return span
 
     def root_spans(self, outcome: str, time: TraceTime) -> list[Span]:
         """The root and its rebuilt children, as they stand now."""

@@ -6,7 +6,7 @@ from dra.model.pods import Pod
 from dra.model.reports import Operation, OperationKind
 from dra.util.clock import Clock
 from npu_observe.tracing.root_journal import RootJournal
-from npu_observe.tracing.root_span import ROOT_WAIT_NS, RootSpan, TraceTime, nanoseconds
+from npu_observe.tracing.root_span import ROOT_WAIT_NS, RootSpan, TraceTime, container_key, nanoseconds
 from npu_observe.tracing.spans import SECOND, Span
 
 RESTART_GRACE_SECONDS = 5  # for the pods to be listed again
@@ -156,7 +156,7 @@ class RootTracker:
             self._end(root, spans)
 
     def _end(self, root: RootSpan, spans: list[Span]) -> None:
-        root.started.update(str(span.attributes.get("k8s.container.name")) for span in spans)
+        root.exported.update(map(container_key, spans))
         self._ended(root, spans)
 
     def _remember(self, claim_uid: str, root: RootSpan) -> None:

@@ -15,6 +15,7 @@ Attributes = dict[str, str | bool | int | float | tuple[str, ...]]
 
 SECOND = 1_000_000_000
 ESTIMATED = "npu.time.estimated"  # a start or end comes from the API's whole seconds, or from a poll
+OPEN = "npu.open"  # of a span that is shown while it goes on; never exported
 CLAMPED = "npu.time.clamped"  # and had to be moved, to keep cause before effect
 MAX_MESSAGE = 1000
 MAX_TRACEBACK = 4000

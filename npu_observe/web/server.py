@@ -143,7 +143,7 @@ class WebServer:
             return _refusal(417, "the Expect header may only be 100-continue")
         if request.path not in PROBES:
             if not self._authenticated(request):
-                return self._challenge()
+                return self._challenge(request)
             if self._listener is not None:
                 self._listener.keep(request.transport)
         return await handler(request)
@@ -157,11 +157,12 @@ class WebServer:
             return credentials.presents(offered, self._token.current())
         return self._options.tls_client_ca is None
 
-    def _challenge(self) -> web.Response:
+    def _challenge(self, request: web.BaseRequest) -> web.Response:
         if self._token is None:
             return _refusal(403, "a client certificate is required")
-        response = _refusal(401, "a valid bearer token is required")
-        for scheme in ("Bearer", "Basic"):
+        response = _refusal(401, "a valid bearer token is required; in a browser, give it as the password")
+        # Basic opens the browser's own prompt. Our page would reopen it at each poll, so it has a form.
+        for scheme in ("Bearer",) if "X-Requested-With" in request.headers else ("Bearer", "Basic"):
             response.headers.add(hdrs.WWW_AUTHENTICATE, f'{scheme} realm="npu-observe"')
         return response
 

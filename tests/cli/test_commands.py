@@ -101,6 +101,18 @@ def test_top_remarks_on_a_tenant_beyond_its_quota(command, changes, remark):
     assert squeezed(top.render(document, None)[4][0])[0].endswith(remark)
 
 
+def test_top_warns_of_a_chip_that_is_troubled_but_not_withheld(command, node):
+    node.state = dataclasses.replace(node.state, devices=(traced.troubled_chip(node.clock, "npu-0"),))
+    title, _, chip, *rest = squeezed(command("top"))
+    assert title.endswith("1 warning")
+    assert chip.endswith("104C - warning")
+    assert rest[2:] == [
+        "npu-0: the chip's health is warning",
+        "npu-0: it is at 104 °C, above 85 °C",
+        "npu-0: its memory has had 2 double-bit errors since it started",
+    ]
+
+
 def test_trace_lists_recent_allocations(command, node):
     rows = [line.split(" team-a/")[1] for line in squeezed(command("trace"))[1:]]
     assert rows == [
@@ -114,10 +126,12 @@ def test_trace_draws_start_up_and_each_attempt_to_its_own_scale(command, monkeyp
     monkeypatch.setenv("COLUMNS", "69")
     lines = command("trace", "train").splitlines()
     first = next(index for index, line in enumerate(lines) if line.startswith("Start-up"))
-    assert lines[first + 1 : first + 6] == [
+    assert lines[first + 1 : first + 8] == [
         "  npu.allocation                   ~16 s  │░░░░░░░░░░░░░░░░░│",
         "    npu.schedule                    ~8 s  │░░░░░░░░         │",
+        "    wait for kubelet                ~2 s  │        ░░░      │",
         "    npu.prepare                   4.0 ms  │           ▏     │ failed",
+        "    wait for retry                 2.0 s  │           ██    │",
         "    npu.prepare                   6.0 ms  │             ▏   │",
         "    npu.container.start main        ~4 s  │             ░░░░│",
     ]

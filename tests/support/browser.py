@@ -98,5 +98,30 @@ class Browser:
             assert time.monotonic() < deadline, (selector, text, self.texts("body"), self.complaints)
             time.sleep(0.05)
 
+    def type(self, selector, text):
+        """Replace what the box holds."""
+        self.evaluate(f"(box => (box.focus(), box.select()))(document.querySelector({json.dumps(selector)}))")
+        self.send("Input.insertText", text=text)
+
+    def press_enter(self):
+        for kind in ("keyDown", "keyUp"):
+            self.send("Input.dispatchKeyEvent", type=kind, key="Enter", windowsVirtualKeyCode=13, text="\r")
+
+    def is_in_view(self, selector):
+        """Whether its middle is on the screen, with nothing on top of it."""
+        return self.evaluate(
+            "(e => (b => e.contains(document.elementFromPoint(b.x + b.width / 2, b.y + b.height / 2)))"
+            f"(e.getBoundingClientRect()))(document.querySelector({json.dumps(selector)}))"
+        )
+
+    def cut_off(self, selector):
+        """The texts of the matches that reach beyond their parent's box, or beyond their own."""
+        return self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})]"
+            ".filter(e => e.scrollWidth > e.clientWidth + 1"
+            " || e.getBoundingClientRect().right > e.parentNode.getBoundingClientRect().right + 1)"
+            ".map(e => e.innerText)"
+        )
+
     def screenshot(self):
         return base64.b64decode(self.send("Page.captureScreenshot")["data"])

@@ -7,7 +7,7 @@ from dra.model.claims import Api, Claim, ClaimRef, PodRef, Share
 from dra.model.devices import Device, Mode, Policy
 from dra.model.node import DeviceState, NodeState
 from dra.model.pods import ClaimUse, Container, Pod
-from dra.model.readings import Health, Process, Reading
+from dra.model.readings import Ecc, Health, Process, Reading
 from dra.model.reports import Operation, OperationKind, RpcCall, Step
 from dra.util.clock import Clock as SystemClock
 
@@ -134,7 +134,7 @@ def call(method, *operations, status="OK"):
 
 
 def chip(clock, name="npu-0", processes=None, **changes):
-    index = int(name[-1])
+    index = int(name.lstrip("npurbl-"))
     device = Device(
         name=name,
         physical_id=index,
@@ -166,6 +166,13 @@ def chip(clock, name="npu-0", processes=None, **changes):
         schedulable=True,
     )
     return dataclasses.replace(made, **changes)
+
+
+def troubled_chip(clock, name):
+    """It is hot, in `warning`, and has double-bit errors that a person has accepted."""
+    made, counts = chip(clock, name), dict.fromkeys((each.name for each in dataclasses.fields(Ecc)), 2)
+    changes = {"health": Health.WARNING, "temperature_celsius": 104, "ecc": Ecc(**counts)}
+    return dataclasses.replace(made, reading=dataclasses.replace(made.reading, **changes))
 
 
 def node(clock, claims=(), pods=(), used_bytes=None, **changes):

@@ -129,6 +129,21 @@ async def test_the_root_waits_for_every_container_that_uses_the_claim_and_no_oth
     assert seconds(one(receiver, "npu.allocation")) == (-10, 7)
 
 
+async def test_an_init_container_has_one_span_and_is_not_booked_to_the_others(start, clock, receiver):
+    tracer, claim = await start(), traced.claim()
+    tracer.observe(traced.prepare(clock, claim))
+    init = Container(name="weights", init=True, started_at=T0 + 1, finished_at=T0 + 16)
+    clock.advance(20)
+    for second in (None, T0 + 19):
+        users = (traced.container(claim, "first", T0 + 18), traced.container(claim, "second", second))
+        tracer.observe(traced.pod(claim, containers=(init, *users)))
+    await tracer.stop()
+
+    assert seconds(one(receiver, "npu.container.init")) == (1, 16)
+    assert sorted(map(seconds, receiver.find("npu.container.start"))) == [(16, 18), (16, 19)]
+    assert not [span for span in receiver.find() if not span.name.startswith(("npu.", "k8s."))]
+
+
 async def test_the_root_ends_after_a_minute_and_a_late_container_still_joins_it(start, clock, receiver):
     tracer, claim = await start(), traced.claim()
     tracer.observe(traced.pod(claim))

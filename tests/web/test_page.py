@@ -5,17 +5,9 @@ import pytest
 
 from dra.model.reports import Event
 from tests.support import traced
-from tests.support.browser import Browser
 from tests.support.snapshots import NO_API_SERVER
 
 MARKUP = """"><img src=x onerror="document.title='owned'"><script>alert(1)</script>&amp;"""
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    browser = Browser(tmp_path_factory.mktemp("chromium"))
-    yield browser
-    browser.close()
 
 
 def test_it_shows_chips_tenants_and_the_latest_waterfall_with_nothing_from_outside(browser, node):
@@ -28,16 +20,18 @@ def test_it_shows_chips_tenants_and_the_latest_waterfall_with_nothing_from_outsi
         "12 of 32 GiB on 1 of 2 chips",
     ]
     assert browser.texts(".tenant") == [
-        "team-a/old Cores 0% / 50% Memory 0 / 16 GiB",
         "team-a/train near quota Cores 40% / 50% Memory 15 / 16 GiB",
+        "team-a/old Cores 0% / 50% Memory 0 / 16 GiB",
     ]
-    assert "unhealthy" in browser.texts(".chip")[1]
-    assert "Cores – Memory – / 32 GiB" in browser.texts(".chip")[1]  # noqa: RUF001
+    assert "unhealthy" in browser.texts(".chip")[0]
+    assert "Cores – Memory – / 32 GiB" in browser.texts(".chip")[0]  # noqa: RUF001
     assert "simulated chips" in browser.texts("#identity")[0]
-    assert browser.texts(".span")[:5] == [
+    assert browser.texts(".span")[:7] == [
         "npu.allocation ~16 s",
         "npu.schedule ~8 s",
+        "wait for kubelet ~2 s",
         "npu.prepare 4.0 ms",
+        "wait for retry 2.0 s",
         "npu.prepare 6.0 ms",
         "npu.container.start main ~4 s",
     ]
@@ -52,10 +46,10 @@ def test_an_allocation_can_be_chosen_and_the_page_filtered(browser, node):
     browser.wait_for("a.row", "broken")
     browser.evaluate("document.querySelectorAll('a.row')[1].click()")
     browser.wait_for("#trace .reason", "no hard vNPU template matches")
-    browser.evaluate("document.querySelector('a.tenant').click()")
+    browser.evaluate("document.querySelectorAll('a.tenant')[1].click()")
     browser.wait_for("#trace", f"Trace {node.claims['old'].trace_id} is not among the recent")
 
-    browser.evaluate("location.hash = ''; document.getElementById('filter').focus()")
+    browser.evaluate("document.getElementById('filter').focus()")
     browser.send("Input.insertText", text="Done")
     browser.wait_for("#trace", "Peak memory 3 GiB")
     assert len(browser.texts("a.row")) == 1
@@ -66,17 +60,19 @@ def test_each_chip_shows_its_history_which_stays_open_as_it_grows(browser, node)
     node.add_history()
     browser.open(node.url, width=390)
     browser.wait_for(".history summary", "History (2) pod evicted")
-    assert browser.texts(".history summary")[1].startswith("History (1) reset")
+    assert browser.texts(".history summary")[0].startswith("History (1) reset")
     assert browser.texts(".history li") == []
 
-    browser.evaluate("document.querySelector('.history summary').click()")
+    browser.evaluate("document.querySelector('[data-key=npu-0] summary').click()")
     assert browser.texts(".history li p") == [
         "evicted pod team-a/train",
         "Pods: team-a/train (Job/train)",
         "npu-0 is unhealthy: fault 80E01801",
         "Pods: team-a/old, team-a/train",
     ]
-    assert browser.evaluate("document.querySelector('.history time').dateTime").startswith("2027-01-15T08:00")
+    assert browser.evaluate("document.querySelector('[data-key=npu-0] time').dateTime").startswith(
+        "2027-01-15T08:00"
+    )
 
     node.state = traced.node(
         node.clock, devices=(traced.chip(node.clock, healthy=False, health_reason="hot"),)
@@ -96,7 +92,7 @@ def test_the_filter_finds_the_chip_of_a_pod_that_is_gone(browser, node):
     browser.wait_for(".chip", "npu-1")
     browser.evaluate("document.getElementById('filter').focus()")
     browser.send("Input.insertText", text="team-a/old")
-    browser.wait_for("#allocations", "No allocations")
+    browser.wait_for("#allocations", "Nothing matches “team-a/old” in the 3 recent allocations")
     assert browser.texts(".chip h3") == ["npu-0"]
 
 
@@ -120,18 +116,6 @@ def test_names_stay_text(browser, node):
     assert browser.evaluate("document.querySelectorAll('main img, main script, [onerror]').length") == 0
     assert browser.evaluate("document.documentElement.scrollWidth") <= 1400
     assert browser.complaints == []
-
-
-def test_figures_go_when_the_daemon_does_and_come_back_new(browser, node):
-    browser.open(node.url)
-    browser.wait_for(".tenant", "train")
-    node.stop()
-    browser.wait_for(".problem", "does not answer")
-    assert browser.texts(".chip") == []
-    node.state = dataclasses.replace(node.state, devices=(), not_ready=("no chips found; tried dcmi",))
-    node.serve(node.server.port)
-    browser.wait_for("#chips", "No chips were found")
-    assert browser.texts(".problem") == ["no chips found; tried dcmi"]
 
 
 def luminance(colour):

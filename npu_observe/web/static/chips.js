@@ -1,9 +1,12 @@
-import { age, el, gib, holder, mentions, percent, share, tag } from "./dom.js";
-import { chipHistory, historyOf, names } from "./history.js";
+import { age, counted, el, gib, holder, percent, share, tag } from "./dom.js";
+import { idsOf, namesOf } from "./filter.js";
+import { chipHistory, historyOf, pastPods } from "./history.js";
 
 const MODES = { full: "whole", hard: "vNPUs", soft: "shared" };
 const NEAR_QUOTA = 0.9;
 const OVER_CORES = 1.2; // as in the alert: the margin is for estimates
+const TROUBLES = { "over quota": "bad", "near quota": "warn", "over cores": "warn" }; // worst first
+const TONES = ["bad", "warn", "good"]; // worst first
 const UNSEEN = "Claims are not visible";
 const NOT_REPORTED = "The chip’s readings do not tell this tenant’s part";
 
@@ -21,7 +24,7 @@ export function totals({ chips, claim_count }) {
   const busy = chips.filter((chip) => chip.utilization_ratio != null);
   const read = chips.filter((chip) => chip.memory_used_bytes != null);
   const over = (some) => (some.length < chips.length ? `on ${some.length} of ${chips.length} chips` : "");
-  const holders = claim_count == null ? UNSEEN : `to ${claim_count} claim${claim_count === 1 ? "" : "s"}`;
+  const holders = claim_count == null ? UNSEEN : `to ${counted(claim_count, "claim")}`;
   const unsized = claim_count && allocated == null ? ", not all with a known core quota" : "";
   const mean = (value, some) => percent(value == null ? null : value / some.length);
   return [
@@ -50,41 +53,57 @@ function meter(label, text, { used, allotted, whole, tone = "", title }) {
 
 const against = (used, limit) => [el("b", null, used), el("span.muted", null, ` / ${limit}`)];
 
-function tenant(held) {
+// As in the alerts: filling a whole chip is what it is for.
+const filled = ({ memory_used_bytes: used, memory_quota_bytes: quota, mode }) => (used && quota && mode !== "full" ? used / quota : 0);
+const passesCores = ({ core_used_ratio: used, core_quota_ratio: quota }) => used != null && quota != null && used > OVER_CORES * quota;
+
+function troublesOf(held) {
+  const memory = filled(held) > 1 ? "over quota" : filled(held) >= NEAR_QUOTA && "near quota";
+  // Only a fixed share is held to its cores; the others may borrow idle ones.
+  return [memory, passesCores(held) && held.policy === "fixed-share" && "over cores"].filter(Boolean);
+}
+
+// By kind of trouble and not by figure, so that rows do not swap at each refresh.
+const rank = (held) => [...Object.keys(TROUBLES), undefined].indexOf(troublesOf(held)[0]);
+
+function tenantCount(tenants) {
+  const counts = Object.entries(TROUBLES).map(([name, tone]) => {
+    const count = tenants.filter((held) => troublesOf(held).includes(name)).length;
+    return count > 0 && tag(`${count} ${name}`, tone);
+  });
+  return el("p.line.count", null, el("span.muted", null, counted(tenants.length, "tenant")), counts);
+}
+
+function tenant(held, filter) {
   const [cores, coreQuota] = [held.core_used_ratio, held.core_quota_ratio];
   const [memory, memoryQuota] = [held.memory_used_bytes, held.memory_quota_bytes];
-  const overCores = cores != null && coreQuota != null && cores > OVER_CORES * coreQuota;
-  // As in the alerts: filling a whole chip is what it is for.
-  const filled = memory != null && memoryQuota && held.mode !== "full" ? memory / memoryQuota : 0;
-  // Only a fixed share is held to its cores; the others may borrow idle ones.
-  const borrows = overCores && held.policy !== "fixed-share";
+  const troubles = troublesOf(held);
   const notes = [
-    filled > 1 && tag("over quota", "bad"),
-    filled <= 1 && filled >= NEAR_QUOTA && tag("near quota", "warn"),
-    overCores && (borrows ? tag("borrowing") : tag("over cores", "warn")),
+    troubles.map((name) => tag(name, TROUBLES[name])),
+    passesCores(held) && held.policy !== "fixed-share" && tag("borrowing"),
     held.admin && tag("admin"),
     held.foreign && tag("other driver"),
     held.template && tag(held.template),
   ];
   return el(
     "li",
-    null,
+    { "data-key": held.trace_id },
     el(
       "a.tenant",
       { href: `#${held.trace_id}` },
-      el("div.line", null, holder(held), notes),
+      el("div.line", null, holder(held, filter.names), notes.flat().map((note) => note && [" ", note])),
       meter("Cores", against((held.core_source === "estimated" ? "~" : "") + percent(cores), percent(coreQuota)), {
         used: cores,
         allotted: coreQuota,
         whole: coreQuota,
-        tone: overCores && !borrows ? "warn" : "",
+        tone: troubles.includes("over cores") ? "warn" : "",
         title: held.core_source ? `Of the whole chip. Source: ${held.core_source.replace("_", " ")}` : NOT_REPORTED,
       }),
       meter("Memory", against(gib(memory), `${gib(memoryQuota)} GiB`), {
         used: memory,
         allotted: memoryQuota,
         whole: memoryQuota,
-        tone: filled > 1 ? "bad" : filled >= NEAR_QUOTA ? "warn" : "",
+        tone: filled(held) > 1 ? "bad" : filled(held) >= NEAR_QUOTA ? "warn" : "",
         title: memory == null && NOT_REPORTED,
       }),
     ),
@@ -96,14 +115,23 @@ function verdict(chip) {
   if (!chip.fresh) return ["no readings", "warn"];
   if (chip.cordon) return ["cordoned", "warn"];
   if (chip.schedulable === false) return ["withheld", "warn"];
+  if (chip.warnings.length) return ["warning", "warn"];
   return chip.healthy ? ["healthy", "good"] : ["health unknown", "warn"];
 }
 
-function card(chip, tenants, history, now) {
+// A tenant's trouble marks its chip's card, but is no verdict on the chip.
+function cardTone(chip) {
+  const tone = verdict(chip)[1];
+  return tone === "good" && chip.tenants.some((held) => troublesOf(held).length) ? "warn" : tone;
+}
+
+const chipRank = (chip) => TONES.indexOf(verdict(chip)[1]) + TONES.indexOf(cardTone(chip));
+
+function card(chip, tenants, history, now, filter) {
   const [word, tone] = verdict(chip);
   const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
   const cordon = chip.cordon && `cordoned by ${chip.cordon.by || "an unknown user"}: ${chip.cordon.reason || "no reason was given"}`;
-  const reasons = new Set([chip.health_reason, chip.withheld_reason, cordon, stale].filter((text) => text && text !== word));
+  const reasons = new Set([chip.health_reason, chip.withheld_reason, cordon, ...chip.warnings, stale].filter((text) => text && text !== word));
   const vacant = chip.tenants.length ? "No tenant matches" : chip.core_allocated_ratio == null ? UNSEEN : "No claims";
   const facts = [
     chip.model,
@@ -112,11 +140,11 @@ function card(chip, tenants, history, now) {
     chip.card_power_watts != null && `${Math.round(chip.card_power_watts)} W`,
   ];
   return el(
-    `article.card.chip.is-${tone}`,
-    null,
+    `article.card.chip.is-${cardTone(chip)}`,
+    { "data-key": chip.name },
     el("div.line", null, el("h3", null, chip.name), el(`span.verdict.${tone}`, null, word)),
     el("p.facts.muted", { title: `Power is that of card ${chip.card_id}` }, facts.filter(Boolean).join(" · ")),
-    el("div", null, [...reasons].map((reason) => el(`p.reason.${tone}`, null, reason))), // so the history keeps its place
+    el("div", null, [...reasons].map((reason) => el(`p.reason.${tone}`, null, reason))),
     el(
       "div.meters",
       null,
@@ -133,17 +161,22 @@ function card(chip, tenants, history, now) {
         title: `${gib(chip.memory_allocated_bytes)} GiB allocated`,
       }),
     ),
-    tenants.length ? el("ul.tenants", null, tenants.map(tenant)) : el("p.tenants.muted", null, vacant),
+    chip.tenants.length > 1 && tenantCount(chip.tenants),
+    tenants.length
+      ? el("ul.tenants", { "data-key": "tenants" }, tenants.toSorted((a, b) => rank(a) - rank(b)).map((held) => tenant(held, filter)))
+      : el("p.tenants.muted", null, vacant),
     chipHistory(history, now),
   );
 }
 
-export function chipCards({ chips, time }, history, wanted) {
-  const cards = chips.flatMap((chip) => {
+export function chipCards({ chips, time }, history, filter) {
+  const cards = chips.toSorted((a, b) => chipRank(a) - chipRank(b)).flatMap((chip) => {
     const past = historyOf(history, chip.name);
-    if (chip.name.includes(wanted)) return [card(chip, chip.tenants, past, time)];
-    const tenants = chip.tenants.filter((held) => mentions(held, wanted));
-    return tenants.length || past.entries.some((entry) => names(entry, wanted)) ? [card(chip, tenants, past, time)] : [];
+    const own = { chips: [chip.name], states: [verdict(chip)[0]] };
+    const tenants = chip.tenants.filter((held) =>
+      filter.matches({ ...own, states: [...own.states, ...troublesOf(held)], names: namesOf(held), ids: idsOf(held) }),
+    );
+    return tenants.length || filter.matches({ ...own, names: pastPods(past) }) ? [card(chip, tenants, past, time, filter)] : [];
   });
   return cards.length ? cards : [el("p.empty", null, chips.length ? "No chip or tenant matches." : "No chips were found.")];
 }

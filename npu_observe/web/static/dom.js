@@ -22,17 +22,29 @@ export function el(kind, attributes, ...children) {
   return element;
 }
 
+const keyOf = (node) => node.dataset?.key;
+
 // Changes only what differs, so that focus, scrolling and selected text outlive a refresh.
+// An element with `data-key` stays the same element wherever it moves; the others are matched in order.
 export function show(parent, children) {
-  const wanted = children.flat().filter(Boolean);
-  wanted.forEach((next, index) => {
-    const old = parent.childNodes[index];
-    if (!old) parent.append(next);
-    else if (old.isEqualNode(next)) return;
-    else if (old.nodeName !== next.nodeName || !(next instanceof Element)) old.replaceWith(next);
-    else patch(old, next);
+  const existing = [...parent.childNodes];
+  const keyed = new Map(existing.filter(keyOf).map((node) => [keyOf(node), node]));
+  const others = existing.filter((node) => !keyOf(node));
+  const wanted = children.flat().filter(Boolean).map((next) => {
+    const old = keyOf(next) ? keyed.get(keyOf(next)) : others.shift();
+    keyed.delete(keyOf(next));
+    if (old?.isEqualNode(next)) return old;
+    if (old?.nodeName !== next.nodeName || !(next instanceof Element)) return next;
+    patch(old, next);
+    return old;
   });
-  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+  const kept = new Set(wanted);
+  for (const node of existing) if (!kept.has(node)) node.remove();
+  wanted.forEach((node, index) => {
+    // A moved element would lose the focus, so those before it make way instead.
+    while (node.contains(document.activeElement) && parent.childNodes[index] !== node) parent.childNodes[index].remove();
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
+  });
 }
 
 function patch(old, next) {
@@ -64,16 +76,16 @@ export function age(seconds) {
 
 export const tag = (text, tone = "") => el(`span.tag.${tone}`, null, text);
 
-export function holder({ namespace, claim, pods }) {
-  const name = pods[0] ?? (claim || "pod not yet known");
+export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+// Of several pods, the one that `isWanted` picks is named.
+export function holder({ namespace, claim, pods }, isWanted = () => false) {
+  const name = pods.find((pod) => isWanted(`${namespace}/${pod}`)) ?? pods[0] ?? (claim || "pod not yet known");
   return el(
     "span.holder",
     { title: claim && `claim ${namespace}/${claim}\n${pods.join("\n")}` },
-    namespace ? el("span.muted", null, `${namespace}/`) : null,
+    namespace ? [el("span.muted", null, `${namespace}/`), el("wbr")] : null,
     name,
     pods.length > 1 && ` +${pods.length - 1}`,
   );
 }
-
-export const mentions = ({ namespace, claim, pods }, wanted) =>
-  [claim, ...pods].some((name) => `${namespace}/${name}`.toLowerCase().includes(wanted));

@@ -18,7 +18,7 @@ export function historyOf({ entries, counts, driver }, device) {
   };
 }
 
-export const names = ({ pods }, wanted) => (pods ?? []).some((pod) => podName(pod).toLowerCase().includes(wanted));
+export const pastPods = ({ entries }) => entries.flatMap(({ pods }) => pods ?? []).map(podName);
 
 function pods({ pods }, noun) {
   if (pods == null) return `${noun} unknown`;
@@ -46,7 +46,7 @@ export function chipHistory({ device, noun, entries, older }, now) {
   const latest = `${title(entries[0].reason).toLowerCase()} ${age(now - entries[0].time)}`;
   return el(
     "details.history",
-    null,
+    { "data-key": "history" },
     el("summary", null, `History (${entries.length + older}) `, el("span.muted", null, latest)),
     el("ol", null, entries.map((entry) => item(entry, noun))),
     older > 0 && el("p.note", null, `${older} older: `, el("code", null, `npu-observe history ${device}`)),
