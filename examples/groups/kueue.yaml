@@ -14,7 +14,7 @@ spec:
   backoffLimitPerIndex: 3
   maxFailedIndexes: 0
   podFailurePolicy:
-    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}]
   template:
     metadata:
       labels:

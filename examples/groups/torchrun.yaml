@@ -86,7 +86,7 @@ spec:
   backoffLimitPerIndex: 3
   maxFailedIndexes: 0
   podFailurePolicy: # an eviction is no failure of the Job
-    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}]
   template:
     metadata:
       labels:

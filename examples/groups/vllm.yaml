@@ -1,5 +1,5 @@
 # vLLM-Ascend serves one model on two nodes. Each replica of the LeaderWorkerSet is its own group.
-# Needs controller.enabled=true, LeaderWorkerSet, a vLLM-Ascend image, and the model in the volume claim `models`.
+# Needs controller.enabled=true, LeaderWorkerSet, a vLLM-Ascend image with curl, and the model in the volume claim `models`.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
@@ -24,6 +24,8 @@ spec:
       metadata:
         labels:
           npu-observe.io/group: vllm
+        annotations:
+          npu-observe.io/max-restarts: "1000" # counted for as long as the replica exists
       spec:
         schedulingGates: [{name: npu-observe.io/placement}]
         resourceClaims: [{name: npu, resourceClaimTemplateName: vllm}]
@@ -41,6 +43,12 @@ spec:
                 exec vllm serve /models/model "$@" --tensor-parallel-size "$NPROC_PER_NODE" \
                   --data-parallel-size "$NNODES" --data-parallel-size-local 1 \
                   --data-parallel-address "$MASTER_ADDR" --data-parallel-rpc-port 13389
+            # vLLM numbers its own ranks. With a dense model, each node begins at 0, unlike the table.
+            env: [{name: RANK_TABLE_FILE, value: ""}]
+            readinessProbe: # only the leader has a port
+              exec:
+                command: [sh, -c, '[ "$LWS_WORKER_INDEX" != 0 ] || curl -fs http://127.0.0.1:8000/health']
+              timeoutSeconds: 5
             resources:
               claims: [{name: npu}]
             volumeMounts:

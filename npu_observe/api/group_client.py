@@ -8,6 +8,7 @@ from typing import Any
 from dra.kube.client import Client
 from dra.kube.objects import npugroup, npugroup_status
 from dra.model.group_status import GroupPhase
+from dra.model.groups import GROUP_LABEL, name_for
 from dra.policy.stragglers import Pace, stragglers
 from dra.util.errors import UserError
 from npu_observe.api.client import parse_answer
@@ -32,6 +33,8 @@ class GroupClient:
 
     async def get(self) -> Document:
         found = await self._client.find(npugroup.path(self._namespace, self._name))
+        if found is None and (name := name_for({GROUP_LABEL: self._name})) and name != self._name:
+            found = await self._client.find(npugroup.path(self._namespace, name))  # given the label's value
         if found is None:
             listing = "`kubectl get npugroups --all-namespaces` lists the groups"
             raise UserError(f"found no group {self._name} in namespace {self._namespace}; {listing}")

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from dra.model.groups import GROUP_LABEL, name_for
 from npu_observe.cli import connection
 from npu_observe.cli.main import main
 from npu_observe.demo.fake_apiserver import FakeApiServer, refusal
@@ -120,6 +121,8 @@ def test_top_shows_a_groups_straggler_first_and_names_a_node_that_does_not_answe
     assert lines[6][:4] == ["other-3:", "no", "npu-observe", "daemon"]
     document = json.loads(command("top", "--group=train", "-n", "team-a", "--json"))
     assert [chip["stands_apart"] for chip in document["chips"]] == [[], [], ["clock"], []]
+    api.put("npugroups", groups.group(name_for({GROUP_LABEL: "Qwen2.5"}), *members))
+    assert "peer-2" in command("top", "--group=Qwen2.5")
     assert "found no group train in namespace default" in command("top", "--group=train", status=1)
     assert "leave out --node" in command("top", "--group=train", "--node=node-1", status=2)
 
