@@ -83,8 +83,9 @@ class ClusterCaches:
         self.group_pods = watch("group-pods", path, pods.parse_group_pod, by_pod, labels=GROUP_LABEL)
         self.other_pods = watch("other-pods", path, pods.parse_load, labels=f"!{GROUP_LABEL}", fields=_BOUND)
         by_owner = [self.owner, self.children]
-        watch("jobs", "/apis/batch/v1/jobs", owners.parse_job, by_owner)
-        watch("statefulsets", "/apis/apps/v1/statefulsets", owners.parse_stateful_set, by_owner)
+        self.jobs = watch("jobs", "/apis/batch/v1/jobs", owners.parse_job, by_owner)
+        path = "/apis/apps/v1/statefulsets"
+        self.stateful_sets = watch("statefulsets", path, owners.parse_stateful_set, by_owner)
         self.classes = watch("deviceclasses", f"{RESOURCE_API}/deviceclasses", devices.parse_class)
         path = f"{RESOURCE_API}/resourceslices"
         self.slices = watch("resourceslices", path, devices.parse_slice, [self.slices_on], large)

@@ -11,23 +11,22 @@ from dra.kube.objects.workload import JOBSET_LABEL, LWS_LABEL
 from dra.model import groups
 from dra.model.pods import Owner
 from npu_observe.cluster.scheduling import extended_resources, node_filters
+from npu_observe.controller.cached import misplaced
 from npu_observe.controller.cached.devices import Amounts, as_text, shared
 from npu_observe.controller.cached.nodes import amounts
 
 EXCLUSIVE = "the only "  # begins the name of a made-up resource, of which each node has one
 LWS_SIZE_ANNOTATION = "leaderworkerset.sigs.k8s.io/size"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+_JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+_JOBSET_BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 _KUEUE_GATE = "kueue.x-k8s.io/topology"
+_KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
 _KUEUE_TOPOLOGY = [
     f"kueue.x-k8s.io/podset-{how}-topology" for how in ("required", "preferred", "unconstrained")
 ]
-_ANNOTATIONS = (
-    groups.SIZE_ANNOTATION,
-    groups.TOPOLOGY_ANNOTATION,
-    groups.MAX_RESTARTS_ANNOTATION,
-    groups.MIN_SIZE_ANNOTATION,
-    LWS_SIZE_ANNOTATION,
-)
+_ANNOTATIONS = (*misplaced.ANNOTATIONS, LWS_SIZE_ANNOTATION)
 _LONGEST_ANNOTATION = 2048
 
 
@@ -53,6 +52,8 @@ class GroupPod:
     workload: str = ""  # such as `Job/train`
     owner: Owner | None = None
     annotations: tuple[tuple[str, str], ...] = ()
+    mistakes: tuple[str, ...] = ()  # settings that have no effect, each with its fix
+    leader_first: str = ""  # the annotation by which its owner makes other pods only once a leader is bound
     created_at: float = 0.0
     priority: int = 0
     gates: tuple[str, ...] = ()
@@ -137,9 +138,17 @@ def _workload(labels: Json, owner: Owner | None) -> str:
 
 def _placed_by(pod: Json, gates: tuple[str, ...]) -> str:
     annotations = pod["metadata"].get("annotations", {})
-    if _KUEUE_GATE in gates or any(key in annotations for key in _KUEUE_TOPOLOGY):
+    # Kueue gives a StatefulSet's pods both gates, and removes both if it admits them by quota alone.
+    has_topology = _KUEUE_GATE in gates and _KUEUE_ADMISSION_GATE not in gates
+    if has_topology or any(key in annotations for key in _KUEUE_TOPOLOGY):
         return "Kueue"
     return "Volcano" if pod["spec"].get("schedulerName", "").startswith("volcano") else ""
+
+
+def _leader_first(annotations: Json) -> str:
+    if _JOBSET_EXCLUSIVE in annotations and _JOBSET_BY_SELECTOR not in annotations:
+        return _JOBSET_EXCLUSIVE
+    return _LWS_EXCLUSIVE if _LWS_EXCLUSIVE in annotations else ""
 
 
 def _node_rules(spec: Json) -> Iterator[tuple[str, object]]:
@@ -166,6 +175,8 @@ def parse_group_pod(pod: Json) -> GroupPod:
         annotations=shared(
             tuple((key, annotations[key][:_LONGEST_ANNOTATION]) for key in _ANNOTATIONS if key in annotations)
         ),
+        mistakes=shared(tuple(misplaced.on_pod(pod, gates))),
+        leader_first=_leader_first(annotations),
         created_at=timestamp(metadata.get("creationTimestamp")) or 0.0,
         priority=spec.get("priority", 0),
         gates=gates,

@@ -104,6 +104,10 @@ def _obstacle(gang: Gang, available: Rooms, rooms: Rooms) -> tuple[GroupReason, 
             GroupReason.QUEUED,
             "the free nodes are kept for a group that is older or has a higher priority",
         )
+    for level in gang.levels:
+        if rooms and not by_domain(rooms, level.label):
+            message = f"no node has the label {level.label}; set it, or change the topology"
+            return GroupReason.NO_DOMAIN, message
     for shape, count in Counter(gang.shapes.values()).items():
         if (room := total_slots(rooms, shape)) < count:
             lacks = Counter(each.lack(shape) for each in rooms.values() if not each.slots(shape))
@@ -116,11 +120,6 @@ def _obstacle(gang: Gang, available: Rooms, rooms: Rooms) -> tuple[GroupReason, 
             continue
         shape = Counter(gang.shapes.values()).most_common(1)[0][0]
         slots = {value: total_slots(each, shape) for value, each in by_domain(rooms, level.label).items()}
-        if not slots:
-            return (
-                GroupReason.NO_DOMAIN,
-                f"no node has the label {level.label}; set it, or change the topology",
-            )
         best = max(sorted(slots), key=slots.__getitem__)
         wanted = (
             f"each {level.pods} ranks" if level.pods else f"all {len(gang.shapes) + len(gang.fixed)} ranks"

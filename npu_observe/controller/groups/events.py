@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dra.model.group_status import GroupPhase, GroupReason, GroupStatus
+from dra.model.groups import GROUP_LABEL, PLACEMENT_GATE
 from dra.model.reports import Event
 from dra.policy.rank_table import RankTableCause
 from dra.util.wording import counted, some
@@ -20,6 +21,11 @@ ROUTINE = (
 _WAITS = (GroupReason.NO_ROOM, GroupReason.NO_DOMAIN, GroupReason.QUEUED)
 MISCONFIGURED = "GroupMisconfigured"
 MISTAKES = (GroupReason.INVALID_ANNOTATION, GroupReason.INVALID_WORKLOAD)
+NO_LABEL = Event(
+    MISCONFIGURED,
+    f"the scheduling gate {PLACEMENT_GATE} holds its pods for ever, because they are in no group; "
+    f"give the pod template the label {GROUP_LABEL}",
+)
 
 
 def events_between(before: GroupStatus, after: GroupStatus) -> Iterator[Event]:

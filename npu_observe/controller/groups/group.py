@@ -16,7 +16,7 @@ from dra.model.pods import Owner
 from dra.model.reports import Event
 from dra.util.backoff import Backoff
 from dra.util.clock import Clock
-from npu_observe.controller.cached.owners import jobset_sizes
+from npu_observe.controller.cached.owners import JobSetPlan, parse_jobset
 from npu_observe.controller.cached.pods import GroupPod
 from npu_observe.controller.caches import ClusterCaches
 from npu_observe.controller.groups import events, facts, lifecycle, requests, traces, workload
@@ -71,7 +71,7 @@ class GroupSync:
         self._deleted_uid = ""
         self._written_at = 0.0
         self._sent: set[tuple[object, ...]] = set()
-        self._jobset: tuple[object, Sequence[int]] = (None, ())
+        self._jobset: tuple[object, JobSetPlan] = (None, JobSetPlan())
         self._refusal = ""
         self._waiting: Admission | None = None  # the last answer, if it was to wait
         self.backoff = Backoff()
@@ -141,18 +141,24 @@ class GroupSync:
         caches, recorded = self._context.caches, self._record.status.workload if self._record else ""
         pods = caches.pods_of.all(self.key)
         name = workload.choose(pods, recorded)
-        jobs = workload.jobs_of(caches, self.key, name)
-        if (
-            jobs
-            and (jobset := jobs[0].parent)
-            and self._jobset[0] != (token := {(jobset, j.size) for j in jobs})
-        ):
-            path = object_path("/apis/jobset.x-k8s.io/v1alpha2", "jobsets", jobset.name, self.key[0])
-            found = await self._context.client.reader.find(path)
-            with reading("JobSet", found or {}):
-                self._jobset = token, jobset_sizes(found, self.key[1]) if found else ()
         own = [pod for pod in pods if pod.workload == name]
-        return workload.find(caches, self.key, name, own, self._jobset[1], now)
+        plan = await self._jobset_plan(name) if name.startswith("JobSet/") else JobSetPlan()
+        return workload.find(caches, self.key, name, own, plan, now)
+
+    async def _jobset_plan(self, name: str) -> JobSetPlan:
+        """It is read again when none of its Jobs is left running: a JobSet that ends deletes those."""
+        jobs = workload.jobs_of(self._context.caches, self.key, name)
+        token = name, {(job.parent, job.size) for job in jobs}, all(job.phase for job in jobs)
+        jobset = jobs[0].parent if jobs else self._record and self._record.owner
+        if self._jobset[0] != token:
+            plan = JobSetPlan()
+            if jobset and f"{jobset.kind}/{jobset.name}" == name:
+                path = object_path("/apis/jobset.x-k8s.io/v1alpha2", "jobsets", jobset.name, self.key[0])
+                if found := await self._context.client.reader.find(path):
+                    with reading("JobSet", found):
+                        plan = parse_jobset(found, self.key[1])
+            self._jobset = token, plan
+        return self._jobset[1]
 
     async def _keep_record(self, found: Workload, now: float) -> bool:
         """Creates or deletes the NpuGroup, and returns whether there is one."""
@@ -230,6 +236,8 @@ class GroupSync:
             e for e in errors if isinstance(e, ApiError) and e.status not in (None, *_GONE_OR_CHANGED)
         )
         refusal = str(next(refusals, ""))
+        if "disruption budget" in refusal:  # new pods stay gated, so they never refill the budget
+            refusal = f"{refusal.rstrip('.')}; let the budget allow all of the group's pods to go at once"
         if refusal != self._refusal and (refusal or not errors):
             self._refusal, self.recheck_at = refusal, 0.0
         if errors:

@@ -192,7 +192,14 @@ class _Step:
 
     def _say_missing(self, missing: list[int]) -> None:
         names = some([str(rank) for rank in missing])
-        self._say(GroupReason.WAITING_FOR_PODS, f"there is no pod for rank{'s' * (len(missing) > 1)} {names}")
+        message = f"there is no pod for rank{'s' * (len(missing) > 1)} {names}"
+        if self._facts.workload.kind == "LeaderWorkerSet" and any(pod.held for pod in self._pods):
+            message += "; it needs startupPolicy: LeaderCreated, and the group's label on both templates"
+        self._say(GroupReason.WAITING_FOR_PODS, message)
+
+    def _say_gated(self, pod: GroupPod) -> None:
+        gates = some([gate for gate in pod.gates if gate != PLACEMENT_GATE])
+        self._say(GroupReason.WAITING_FOR_GATES, f"pod {pod.name} has the scheduling gate {gates}")
 
     def _wait(self, spec: GroupSpec, ranked: Mapping[int, GroupPod], admission: Admission | None) -> None:
         members = self._status.membership.members
@@ -203,8 +210,7 @@ class _Step:
             self._say_missing([rank for rank in range(spec.size) if rank not in ranked])
             self._keep_hold()
         elif gated:
-            gates = some([gate for gate in gated.gates if gate != PLACEMENT_GATE])
-            self._say(GroupReason.WAITING_FOR_GATES, f"pod {gated.name} has the scheduling gate {gates}")
+            self._say_gated(gated)
             self._keep_hold()
         elif not held:
             self._set(phase=GroupPhase.STARTING, reserved_nodes=())
@@ -248,7 +254,9 @@ class _Step:
         is_waiting = problem and problem.transient
         unbound = next((pod for pod in present.values() if not pod.node), None)
         pending = next((pod for pod in present.values() if pod.phase == "Pending"), None)
-        if unbound:
+        if unbound and set(unbound.gates) - {PLACEMENT_GATE}:
+            self._say_gated(unbound)
+        elif unbound:
             why = f": {unbound.unschedulable}" if unbound.unschedulable else ""
             self._say(GroupReason.WAITING_FOR_SCHEDULER, f"pod {unbound.name} has no node yet{why}")
         elif problem:

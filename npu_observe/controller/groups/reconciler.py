@@ -5,14 +5,14 @@ import logging
 from collections.abc import Iterable
 
 from dra.kube.client import ApiError
-from dra.kube.objects.npugroup_status import NpuGroup
+from dra.kube.objects.npugroup_status import NpuGroup, reference
 from dra.kube.objects.npunode import NpuNode
 from dra.util.tasks import Signal
 from npu_observe.controller.cached.devices import CachedClaim, CachedSlice
 from npu_observe.controller.cached.nodes import CachedNode
 from npu_observe.controller.cached.owners import CachedOwner
 from npu_observe.controller.cached.pods import GroupPod
-from npu_observe.controller.groups import metrics, restarts
+from npu_observe.controller.groups import events, metrics, restarts
 from npu_observe.controller.groups.admission import Admission
 from npu_observe.controller.groups.capacity import Capacity
 from npu_observe.controller.groups.group import GroupContext, GroupSync
@@ -40,6 +40,7 @@ class GroupReconciler:
         self._touched: set[Key] = set()
         self._rechecks: dict[Key, float] = {}
         self._waiting: dict[Key, Decision] = {}  # groups that have pods to place, or nodes reserved
+        self._unlabelled: dict[tuple[str, str, str], str] = {}  # the UIDs of workloads that have been told
         self._room_changed = self._is_reconciling = False
         self._place_after = 0.0
         self._placement_seconds: float | None = None
@@ -53,6 +54,9 @@ class GroupReconciler:
         self._leading_since = self._context.clock.time()
         self._touched = {(each.namespace, each.name) for each in self._caches.groups.values()}
         self._touch(self._caches.group_pods.values())
+        self._unlabelled = {}
+        for owner in (*self._caches.jobs.values(), *self._caches.stateful_sets.values()):
+            self._check_label(owner)
 
     def stand_by(self) -> None:
         self._groups, self._rechecks, self._waiting, self._touched = {}, {}, {}, set()
@@ -61,6 +65,16 @@ class GroupReconciler:
     def _touch(self, pods: Iterable[GroupPod]) -> None:
         self._touched.update((pod.namespace, pod.group) for pod in pods if pod.group)
 
+    def _check_label(self, changed: CachedOwner) -> None:
+        """Pods with the gate and no label are in no group, so only their workload can be told."""
+        key = changed.namespace, changed.ref.kind, changed.ref.name
+        owner, told = self._caches.owner.one(key), self._unlabelled.pop(key, None)
+        if owner and owner.lacks_label and not owner.phase:
+            self._unlabelled[key] = owner.ref.uid
+            if told != owner.ref.uid:
+                subject = reference(owner.ref) | {"namespace": owner.namespace}
+                self._context.recorder.record(subject, events.NO_LABEL)
+
     def _note(self, item: object) -> None:
         if self._leading_since is None:
             return
@@ -68,6 +82,7 @@ class GroupReconciler:
             case NpuGroup():
                 self._touched.add((item.namespace, item.name))
             case CachedOwner():
+                self._check_label(item)
                 # The groups of a LeaderWorkerSet's replicas have the label's value before a dot.
                 own = (key for key in self._groups if key[0] == item.namespace) if item.group else ()
                 self._touched.update(key for key in own if f"{key[1]}.".startswith(f"{item.group}."))

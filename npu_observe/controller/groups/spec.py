@@ -21,6 +21,7 @@ from npu_observe.controller.groups.workload import Workload
 
 DEFAULT_MAX_RESTARTS = 3
 _MOST_LEVELS = 6
+_MOST_MISTAKES = 5
 _LABEL = re.compile(
     r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
 )
@@ -91,6 +92,10 @@ def _check_workload(workload: Workload, pods: Sequence[GroupPod]) -> None:
         fix = "the StatefulSet makes one pod at a time; set podManagementPolicy: Parallel"
     elif not workload.at_once:
         fix = "the Job does not run all its pods at once; set parallelism to the same number as completions"
+    elif not workload.jobs_at_once and any(pod.held for pod in pods):
+        fix = "the group's Jobs wait for each other; remove dependsOn and startupPolicyOrder: InOrder"
+    elif annotation := next((pod.leader_first for pod in pods if pod.held and pod.leader_first), None):
+        fix = f"{annotation} needs a leader to be placed first; use {TOPOLOGY_ANNOTATION} in its place"
     if fix:
         raise SpecError(fix, GroupReason.INVALID_WORKLOAD)
 
@@ -147,6 +152,10 @@ def parse_topology(text: str, size: int) -> tuple[Level, ...]:
 
 def warnings(spec: GroupSpec, workload: Workload, pods: Sequence[GroupPod], *, placed: bool) -> Iterator[str]:
     """Yields what does not stop the group, but will not work as its author may expect."""
+    yield from sorted({mistake for pod in pods for mistake in pod.mistakes})[:_MOST_MISTAKES]
+    for name in workload.own_annotations:
+        if not any(name == key for pod in pods for key, _ in pod.annotations):
+            yield f"{name} has no effect on {workload.name} itself; move it to the pod template"
     asks = [TOPOLOGY_ANNOTATION] * bool(spec.levels) + [MIN_SIZE_ANNOTATION] * bool(spec.min_size)
     placer = next((pod.placed_by for pod in pods if pod.placed_by), "")
     if asks and placer:

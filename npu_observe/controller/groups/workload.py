@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dra.model.group_status import GroupPhase
 from dra.model.pods import Owner
-from npu_observe.controller.cached.owners import CachedOwner
+from npu_observe.controller.cached.owners import CachedOwner, JobSetPlan
 from npu_observe.controller.cached.pods import GroupPod
 from npu_observe.controller.caches import ClusterCaches
 
@@ -24,6 +24,8 @@ class Workload:
     phase: GroupPhase | None = None  # set while it makes no pods
     completed: int = 0
     at_once: bool = True
+    jobs_at_once: bool = True
+    own_annotations: Sequence[str] = ()
     backoff_limit: int | None = None
     shared_backoff: bool = False
     seen: bool = True  # False while the cache lacks its object, and after that is deleted
@@ -61,18 +63,19 @@ def find(
     key: tuple[str, str],
     workload: str,
     pods: Sequence[GroupPod],
-    jobset_sizes: Sequence[int],
+    plan: JobSetPlan,
     now: float,
 ) -> Workload:
     """Every look-up is in the group's own namespace, whatever a pod says of its owner."""
     kind, _, name = workload.partition("/")
     if kind == "JobSet":
-        return _jobset(workload, jobs_of(caches, key, workload), jobset_sizes, now)
+        return _jobset(workload, jobs_of(caches, key, workload), plan, now)
     if kind == "LeaderWorkerSet":
         # The leaders' StatefulSet has the set's name, and outlives the pods of each replica.
         leaders, replica = caches.owner.one((key[0], "StatefulSet", name)), key[1].rpartition(".")[2]
         exists = leaders is not None and (not replica.isdecimal() or int(replica) < leaders.size)
-        return Workload(name=workload, owner=leaders.ref if leaders else None, seen=exists)
+        owner, annotations = (leaders.ref, leaders.own_annotations) if leaders else (None, ())
+        return Workload(name=workload, owner=owner, seen=exists, own_annotations=annotations)
     newest = max(pods, key=lambda pod: (pod.active, pod.created_at), default=None)
     if found := caches.owner.one((key[0], kind, name)):
         return Workload(
@@ -85,23 +88,29 @@ def find(
             at_once=found.at_once,
             backoff_limit=found.backoff_limit,
             shared_backoff=found.shared_backoff,
+            own_annotations=found.own_annotations,
         )
     return Workload(name=workload, owner=newest.owner if newest else None, seen=False)
 
 
-def _jobset(workload: str, jobs: Sequence[CachedOwner], sizes: Sequence[int], now: float) -> Workload:
-    if not jobs or not sizes:
-        return Workload(name=workload, owner=jobs[0].parent if jobs else None, first_ranks=(), seen=False)
+def _jobset(workload: str, jobs: Sequence[CachedOwner], plan: JobSetPlan, now: float) -> Workload:
+    if not jobs or not plan.sizes:
+        owner = jobs[0].parent if jobs else None
+        return Workload(name=workload, owner=owner, first_ranks=(), phase=plan.phase, seen=False)
     phases = {job.phase for job in jobs}
     given_up_at = min((j.failed_at + _JOBSET_RESTART_SECONDS for j in jobs if j.failed_at), default=None)
     phase = phases.pop() if phases in ({GroupPhase.SUCCEEDED}, {GroupPhase.SUSPENDED}) else None
+    if given_up_at is not None and given_up_at <= now:
+        phase = GroupPhase.FAILED
     return Workload(
         name=workload,
         owner=jobs[0].parent,
-        size=sum(sizes),
-        first_ranks=tuple(itertools.accumulate(sizes[:-1], initial=0)),
-        phase=GroupPhase.FAILED if given_up_at is not None and given_up_at <= now else phase,
+        size=sum(plan.sizes),
+        first_ranks=tuple(itertools.accumulate(plan.sizes[:-1], initial=0)),
+        phase=plan.phase or phase,
         completed=sum(job.completed for job in jobs),
         at_once=all(job.at_once for job in jobs),
+        jobs_at_once=plan.at_once,
+        own_annotations=sorted({name for each in (plan, *jobs) for name in each.own_annotations}),
         recheck_at=given_up_at,
     )

@@ -155,7 +155,7 @@ async def test_a_disruption_budget_is_named_and_waited_for(fleet):
     fleet.blocked_evictions = True
     fleet.fail_chip("a")
     await fleet.skip()
-    assert "disruption budget" in fleet.status("train")["message"]
+    assert "disruption budget; let the budget allow all" in fleet.status("train")["message"]
     fleet.blocked_evictions = False
     await fleet.skip(10)
     assert len(fleet.terminating("train")) == 2
