@@ -40,6 +40,7 @@ class JobSetPlan:
     sizes: tuple[int, ...] = ()  # the group's pods in each Job, by the Job's global index
     at_once: bool = True  # none of those Jobs waits for another of them
     phase: GroupPhase | None = None  # set once it has ended
+    restarts: bool = False  # it may make a failed Job again
     own_annotations: tuple[str, ...] = ()
 
 
@@ -126,4 +127,6 @@ def parse_jobset(jobset: Json, group: str) -> JobSetPlan:
         if is_member or waits:
             after_a_member.add(each["name"])
     phase = _JOBSET_ENDS.get(jobset.get("status", {}).get("terminalState"))
-    return JobSetPlan(tuple(sizes), at_once, phase, misplaced.on_owner(jobset))
+    policy = jobset["spec"].get("failurePolicy", {})
+    restarts = bool(policy.get("maxRestarts") or policy.get("rules"))
+    return JobSetPlan(tuple(sizes), at_once, phase, restarts, misplaced.on_owner(jobset))

@@ -162,9 +162,9 @@ def warnings(spec: GroupSpec, workload: Workload, pods: Sequence[GroupPod], *, p
         yield f"{asks[0]} has no effect, because {placer} places these pods; remove it"
     elif asks and not placed and any(pod.active for pod in pods) and not any(pod.held for pod in pods):
         yield f"{asks[0]} has no effect; add the scheduling gate {PLACEMENT_GATE} to the pod template"
-    if workload.backoff_limit is not None and workload.backoff_limit < spec.size * spec.max_restarts:
+    if limits := [limit for limit, size in workload.backoff_limits if limit < size * spec.max_restarts]:
         yield (
-            f"each evicted pod counts as one of the {workload.backoff_limit} failures that the Job allows; "
+            f"each evicted pod counts as one of the {limits[0]} failures that the Job allows; "
             "add a podFailurePolicy rule that ignores the condition DisruptionTarget"
         )
     if workload.shared_backoff and spec.max_restarts and spec.size > 2:

@@ -26,7 +26,7 @@ class Workload:
     at_once: bool = True
     jobs_at_once: bool = True
     own_annotations: Sequence[str] = ()
-    backoff_limit: int | None = None
+    backoff_limits: Sequence[tuple[int, int]] = ()  # each that evictions count against, and its Job's size
     shared_backoff: bool = False
     seen: bool = True  # False while the cache lacks its object, and after that is deleted
     recheck_at: float | None = None
@@ -86,11 +86,15 @@ def find(
             phase=found.phase,
             completed=found.completed,
             at_once=found.at_once,
-            backoff_limit=found.backoff_limit,
+            backoff_limits=_backoff_limits([found]),
             shared_backoff=found.shared_backoff,
             own_annotations=found.own_annotations,
         )
     return Workload(name=workload, owner=newest.owner if newest else None, seen=False)
+
+
+def _backoff_limits(jobs: Sequence[CachedOwner]) -> list[tuple[int, int]]:
+    return sorted({(job.backoff_limit, job.size) for job in jobs if job.backoff_limit is not None})
 
 
 def _jobset(workload: str, jobs: Sequence[CachedOwner], plan: JobSetPlan, now: float) -> Workload:
@@ -111,6 +115,7 @@ def _jobset(workload: str, jobs: Sequence[CachedOwner], plan: JobSetPlan, now: f
         completed=sum(job.completed for job in jobs),
         at_once=all(job.at_once for job in jobs),
         jobs_at_once=plan.at_once,
-        own_annotations=sorted({name for each in (plan, *jobs) for name in each.own_annotations}),
+        own_annotations=sorted(set(plan.own_annotations).union(*(job.own_annotations for job in jobs))),
+        backoff_limits=() if plan.restarts else _backoff_limits(jobs),
         recheck_at=given_up_at,
     )

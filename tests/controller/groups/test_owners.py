@@ -101,6 +101,13 @@ async def test_a_group_ends_with_a_jobset_that_deletes_its_running_jobs(fleet, s
     assert ("npu_group_waiting_seconds{" in fleet.page()) == (phase == "Pending")
 
 
+@pytest.mark.parametrize(("policy", "warnings"), [({}, 1), ({"maxRestarts": 3}, 0)])
+async def test_a_jobset_that_evictions_would_fail_is_warned(fleet, policy, warnings):
+    add_jobset(fleet, [("a", "train")], 1, {"failurePolicy": policy}, max_restarts="7")
+    await fleet.skip()
+    assert sum("add a podFailurePolicy" in message for _, message in fleet.events("JobSet")) == warnings
+
+
 async def test_a_jobset_has_not_given_up_while_a_failing_jobs_pods_still_save(fleet):
     fleet.add_nodes("a", "b")
     add_jobset(fleet, [("a", "train"), ("b", "train")], 2)
