@@ -1,52 +1,24 @@
-"""Builds the usage report: device-hours by namespace and model, and the idlest claims."""
+"""Builds the usage report: device-hours by namespace and model, the idlest workloads, and advice."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dra.util.errors import UserError
+from npu_observe.billing import claims
 from npu_observe.billing.counters import LONGEST_GAP_SECONDS, Growth, growth
+from npu_observe.billing.peaks import claim_peaks
 from npu_observe.billing.period import Period, written
 from npu_observe.billing.prometheus import Labels, Prometheus, any_of, literal
+from npu_observe.billing.quota_advice import Advice, advise
+from npu_observe.billing.rows import Hours, Row
 
 _HOUR = 3600
 _ACCOUNT = ("node", "namespace", "mode", "model")
-_CLAIM_ON_DEVICE = "node, namespace, claim, device"
-# Claims have gauges only, which are looked at this many times over the period.
-_STEPS, _SHORTEST_STEP = 1000, 10
 _NAMED_NODES = 5
+_ASK_FOR_LESS = "try one namespace, or fewer days"
 _SCRAPED = "group by (node) (npu_observe_build_info)"
-
-
-@dataclass(frozen=True, slots=True)
-class Hours:
-    """Splits the device-hours that were allocated into used, idle and unmeasured ones."""
-
-    allocated: float
-    used: float
-    unmeasured: float
-
-    @property
-    def measured(self) -> float:
-        return max(self.allocated - self.unmeasured, 0)
-
-    @property
-    def idle(self) -> float:
-        return max(self.measured - self.used, 0)
-
-    @property
-    def utilization(self) -> float | None:
-        return self.used / self.measured if self.measured > 1e-6 * self.allocated else None
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """Gives the hours of one model or one claim in one namespace."""
-
-    namespace: str
-    name: str  # of a model or a claim
-    hours: Hours
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +27,20 @@ class Report:
 
     period: Period
     namespaces: Sequence[Row]
-    idlest: Sequence[Row]
     notes: Sequence[str]  # why the figures may be short
+    idlest: Sequence[Row] = ()
+    workloads: Sequence[Row] = ()
+    advice: Sequence[Advice] = ()
+    group_by: str | None = None  # a label of namespaces
+    groups: Sequence[Row] = ()
+    is_priced: bool = False
+
+    def noting(self, *notes: str) -> "Report":
+        return replace(self, notes=[*self.notes, *notes])
 
 
-async def build_report(prometheus: Prometheus, period: Period, namespace: str | None, idlest: int) -> Report:
+async def build_report(prometheus: Prometheus, period: Period, namespace: str | None, most: int) -> Report:
+    """`most` limits the lists of claims, workloads and advice."""
     matcher = f"namespace={literal(namespace)}" if namespace else 'namespace!=""'
     notes = await _check_history(prometheus, period)
     allocated, used, unmeasured = [
@@ -68,19 +49,34 @@ async def build_report(prometheus: Prometheus, period: Period, namespace: str | 
     ]
     notes += await _check_gaps(prometheus, period, allocated)
     notes += await _check_unseen_nodes(prometheus, period, matcher)
-    namespaces = _namespaces(allocated, used, unmeasured)
-    claims: list[Row] = []
-    if idlest and (with_claims := await _part_with_claims(prometheus, period, matcher)):
-        step = max(with_claims.seconds // _STEPS, _SHORTEST_STEP)
-        claims = await _idlest(prometheus, with_claims, step, matcher, idlest)
-        if not claims:
-            notes.append(
-                f"no claim was seen idle; claims were looked at every {step} s, "
-                "and only those whose core use is known can show as idle"
-            )
-    elif idlest and namespaces:
-        notes.append("no claims are listed, because Prometheus has no sample of one in the period")
-    return Report(period, namespaces, claims, [*notes, *prometheus.warnings])
+    report = Report(period, _namespaces(allocated, used, unmeasured), notes)
+    try:
+        report = await _with_claims(report, prometheus, matcher, most) if most else report
+    except UserError as error:  # these queries are the slowest, and the bill does not need them
+        report = report.noting(f"no claims or workloads are listed: {error}; {_ASK_FOR_LESS}")
+    return report.noting(*prometheus.warnings)
+
+
+async def _with_claims(report: Report, prometheus: Prometheus, matcher: str, most: int) -> Report:
+    period = await claims.part_with_claims(prometheus, report.period, matcher)
+    if period is None:
+        unseen = "no claims are listed, because Prometheus has no sample of one in the period"
+        return report.noting(unseen) if report.namespaces else report
+    names = await claims.workloads_of(prometheus, period, matcher)
+    rows = await claims.claim_rows(prometheus, period, matcher, names)
+    idlest, workloads = list(filter(claims.is_idle, rows)), claims.workload_rows(rows)
+    if not idlest:
+        report = report.noting(
+            f"no claim was seen idle; claims were looked at every {claims.step_seconds(period)} s, "
+            "and only those whose core use is known can show as idle"
+        )
+    try:
+        advice = advise(workloads, await claim_peaks(prometheus, period, matcher, names))
+    except UserError as error:
+        advice, report = [], report.noting(f"no advice is given: {error}; {_ASK_FOR_LESS}")
+    if len(advice) > most:
+        report = report.noting(f"{most} of {len(advice)} pieces of advice are shown; --idlest shows more")
+    return replace(report, idlest=idlest[:most], workloads=workloads[:most], advice=advice[:most])
 
 
 async def _check_history(prometheus: Prometheus, period: Period) -> list[str]:
@@ -171,49 +167,3 @@ def _namespaces(*counters: Mapping[Labels, Growth]) -> list[Row]:
         for key, total in sorted(allocated.items())
         if total
     ]
-
-
-async def _part_with_claims(prometheus: Prometheus, period: Period, matcher: str) -> Period | None:
-    """Drop the empty start of the period, as a young Prometheus has, so that the rest gets finer steps."""
-
-    async def has_claims(part: Period) -> bool:
-        seen = f"last_over_time(npu_claim_core_quota_ratio{{{matcher}}}[{part.seconds}s])"
-        return bool(await prometheus.query(f"count({seen})", part.end))
-
-    while period.seconds > _STEPS * _SHORTEST_STEP:
-        middle = period.start + period.seconds // 2
-        if await has_claims(Period(period.start, middle)):
-            return period
-        period = Period(middle, period.end)
-    return period if await has_claims(period) else None
-
-
-async def _idlest(prometheus: Prometheus, period: Period, step: int, matcher: str, count: int) -> list[Row]:
-    def gauges(matchers: str) -> tuple[str, str]:
-        quota, used = (
-            f"max by ({_CLAIM_ON_DEVICE}) (npu_claim_core_{kind}_ratio{{{matchers}}})"
-            for kind in ("quota", "used")
-        )
-        return quota, used
-
-    def hours(gauge: str) -> str:
-        # Half a second less keeps the first moment out, which Prometheus 2 would include.
-        window = period.seconds * 1000 - 500
-        return f"sum_over_time((sum by (namespace, claim) ({gauge}))[{window}ms:{step}s]) * {step} / {_HOUR}"
-
-    quota, used = gauges(matcher)
-    idle = await _summed(prometheus, period, f"topk({count}, {hours(f'{quota} - {used}')} > 0)")
-    if not idle:
-        return []
-    names = any_of(claim for _, claim in idle)
-    quota, used = gauges(f"{matcher}, claim=~{names}")
-    held, busy, unknown = [
-        await _summed(prometheus, period, hours(gauge)) for gauge in (quota, used, f"{quota} unless {used}")
-    ]
-    rows = [Row(*key, Hours(held.get(key, 0), busy.get(key, 0), unknown.get(key, 0))) for key in idle]
-    return sorted(rows, key=lambda row: (-row.hours.idle, row.namespace, row.name))
-
-
-async def _summed(prometheus: Prometheus, period: Period, expr: str) -> dict[tuple[str, str], float]:
-    samples = await prometheus.query(f"sum by (namespace, claim) ({expr})", period.end)
-    return {(each.labels.get("namespace", ""), each.labels.get("claim", "")): each.value for each in samples}
