@@ -80,7 +80,8 @@ def _health(context: CheckContext) -> Iterator[Check]:
 
 def _chip_health(name: str, reading: Reading, health: HealthTracker, rules: HealthRules) -> Iterator[Check]:
     codes = named_codes(reading.fault_codes or (), health.table)
-    report = f"{name} reports {reading.health}" + (f", fault {codes}" if codes else "")
+    state = "" if codes and reading.health is Health.OK else reading.health
+    report = f"{name} reports " + ", ".join(filter(None, (state, codes and f"fault {codes}")))
     if level_of(reading, rules, health.table) in BAD_LEVELS:
         yield fail("health", report, _RESET_FIXES[health.reset])
     elif health.fault:

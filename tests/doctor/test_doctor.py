@@ -273,3 +273,10 @@ def test_it_names_what_a_node_of_plain_containers_lacks(doctor, tmp_path):
     assert "runtime" not in problems
     assert "has CDI off" in problems["cdi"]
     assert "docker/chat would keep its reset group from a recovery" in problems["recovery"]
+
+
+def test_a_hot_chip_gets_a_warning_and_a_cordon_code_is_not_called_ok(doctor):
+    _, problems = doctor("--driver=none", chips={"1": {"temperature": 104}})
+    assert problems["health"] == "warn: npu-1 runs hot: it is at 104 °C, above 85 °C"
+    _, problems = doctor("--driver=none", chips={"1": {"faultCodes": ["8118043C"]}})
+    assert problems["health"].startswith("fail: npu-1 reports fault 8118043C")

@@ -65,3 +65,8 @@ def test_a_reason_starts_with_the_code_that_matters_and_stays_short():
     reason = fault_reason(Reading(health=Health.CRITICAL, fault_codes=(*harmless, 0x80E18402)), RULES, FAULTS)
     assert reason.startswith("the chip's health is critical, with fault codes 80E18402 (HBM: too many bad")
     assert reason.endswith(" and 123 more; a reset will not help")
+
+
+def test_a_chip_that_a_code_withholds_is_not_said_to_be_ok():
+    reason = fault_reason(Reading(health=Health.OK, fault_codes=(0x8118043C,)), RULES, FAULTS)
+    assert reason.startswith("the chip has fault codes 8118043C")
