@@ -215,3 +215,13 @@ async def test_a_reset_that_never_reached_the_chip_uses_up_no_attempt(start, mon
     core.simulate(chips={"0": {**RESETTABLE, "resetCures": True}})
     await eventually(lambda: core.clock.skip(1) or simulation.resets(core.state_dir))
     assert not core.notices("ResetsExhausted")
+
+
+async def test_a_chip_that_is_no_longer_found_has_an_event_of_its_own(start):
+    core = await start(scenario={"count": 2})
+    core.simulate(count=1)
+    await core.node.context.sampler.discover()
+    core.clock.skip(10)
+    await eventually(lambda: core.notices("DeviceNotOffered"))
+    (event,) = (each for each in core.reports if getattr(each, "reason", "") == "DeviceNotOffered")
+    assert (event.device, "no longer found" in event.message) == ("npu-1", True)
