@@ -22,7 +22,7 @@ class Release:
 
     def load_image(self):
         """Put our image on each node that lacks it. `set` does this; call it for a node that joins later."""
-        for node in self.cluster.nodes.values():
+        for node in self.cluster.nodes.values() if self._archive else ():
             if not node.lost and image.REPOSITORY not in node.run(*_IMAGES, "list").stdout:
                 node.run(*_IMAGES, "import", self._archive)
 
