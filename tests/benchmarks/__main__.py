@@ -1,4 +1,4 @@
-"""Measure the real daemon beside its baselines. A C stand-in answers its vendor calls.
+"""Measure the real daemon and controller beside their baselines. A C stand-in answers the vendor calls.
 
 "PSS alone" is the PSS that its processes would have if no other program mapped their files.
 Exits with 1 if something could not be measured. A missed target is only reported.
@@ -6,6 +6,7 @@ Exits with 1 if something could not be measured. A missed target is only reporte
 
 import argparse
 import asyncio
+import compileall
 import contextlib
 import dataclasses
 import json
@@ -14,7 +15,17 @@ import sys
 import time
 from pathlib import Path
 
-from tests.benchmarks import api_load, footprint, machine, preparing, scraping, soak
+from tests.benchmarks import (
+    api_load,
+    controller_soak,
+    faults,
+    fleet,
+    footprint,
+    machine,
+    preparing,
+    scraping,
+    soak,
+)
 from tests.benchmarks.apis import RealApi
 from tests.benchmarks.figures import NotMeasured, markdown
 from tests.benchmarks.lab import QUICK, Lab, Sizes
@@ -29,8 +40,13 @@ BENCHMARKS = {
     "held": preparing.held,
     "scale": footprint.scale,
     "soak": soak.soak,
+    "fault": faults.withholding,
+    "recovery": faults.recovery,
+    "fleet": fleet.fleet,
+    "groups": controller_soak.soak,
     "api": api_load.api_load,  # last: it leaves the API server crowded
 }
+_NEED_KUBERNETES = ("recovery", "fleet", "api")
 
 
 def parse_arguments():
@@ -55,11 +71,11 @@ def parse_arguments():
     args.directory = args.directory.resolve()
     if not args.directory.is_dir() or machine.filesystem(args.directory) in ("tmpfs", "ramfs"):
         parser.error(f"{args.directory} is not a directory on a disk; name one with --directory")
-    if args.stand_in_api and "api" in args.names:
-        parser.error("the api benchmark needs a real API server")
+    if args.stand_in_api and (needy := [name for name in args.names if name in _NEED_KUBERNETES]):
+        parser.error(f"the {needy[0]} benchmark needs a real API server")
     if not args.stand_in_api and (obstacle := real_node.obstacle()):
         parser.error(f"{obstacle}; or use --stand-in-api")
-    possible = [name for name in BENCHMARKS if name != "api" or not args.stand_in_api]
+    possible = [name for name in BENCHMARKS if name not in _NEED_KUBERNETES or not args.stand_in_api]
     args.names = [name for name in possible if name in args.names or not args.names]
     return args
 
@@ -87,6 +103,8 @@ def main():
     args = parse_arguments()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    for package in ("dra", "npu_observe"):  # as in the image; compiling at each start would cost memory
+        compileall.compile_dir(tools.REPOSITORY / package, quiet=1)
     setting = machine.describe(args.directory) | {"vendor calls": "C stand-in", "API server": "stand-in"}
     setting["run"] = "quick" if args.quick else "full"
     with contextlib.ExitStack() as stack:

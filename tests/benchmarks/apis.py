@@ -9,12 +9,18 @@ import aiohttp
 import yaml
 
 from dra.kube.client import RESOURCE_API
+from dra.kube.objects import npugroup
 from npu_observe.demo import objects
 from npu_observe.demo.fake_apiserver import FakeApiServer
 from tests.benchmarks.figures import check
 
 NAMESPACES = ("research", "serving", "speech", "vision")
 SHARE = {"coreCapacity": 1, "memCapacity": "512Mi", "shareCount": 1}  # 63 of them fit on a chip
+_PREFIXES = {
+    **dict.fromkeys(("resourceclaims", "resourceslices", "deviceclasses"), RESOURCE_API),
+    **dict.fromkeys(("npunodes", "npugroups"), npugroup.API),
+    "jobs": "/apis/batch/v1",
+}
 
 
 def session(kubeconfig, **options):
@@ -30,7 +36,7 @@ def session(kubeconfig, **options):
 
 
 def path(resource, item=None, *, named=True):
-    prefix = RESOURCE_API if resource.startswith("resource") else "/api/v1"
+    prefix = _PREFIXES.get(resource, "/api/v1")
     metadata = item["metadata"] if item else {}
     scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
     return f"{prefix}{scope}/{resource}" + (f"/{metadata['name']}" if item and named else "")
@@ -59,7 +65,7 @@ class RealApi:
 
     async def create(self, resource, item):
         created = await self.call("POST", path(resource, item, named=False), item)
-        if resource == "resourceclaims":
+        if resource in ("resourceclaims", "npunodes") and "status" in item:
             return await self.set_status(resource, item)
         return created
 
@@ -71,7 +77,10 @@ class RealApi:
         await self.call("POST", f"{path('pods', pod)}/binding", binding)
 
     async def read(self, resource, item):
-        await self.call("GET", path(resource, item))
+        return await self.call("GET", path(resource, item))
+
+    async def items(self, resource):
+        return (await self.call("GET", path(resource)))["items"]
 
     async def delete(self, resource, item):
         await self.call("DELETE", path(resource, item), {"gracePeriodSeconds": 0})
@@ -101,6 +110,9 @@ class StandInApi:
     async def read(self, resource, item):
         await asyncio.sleep(0)
 
+    async def items(self, resource):
+        return list(self._api.objects[resource].values())
+
     async def delete(self, resource, item):
         self._api.delete(resource, item["metadata"]["name"], item["metadata"]["namespace"])
 
@@ -116,7 +128,7 @@ class Tenant:
     async def schedule(cls, api, node, number, chip, soft, bind=True):
         """A pending pod and the claim from its template, in the order of Kubernetes' own controllers."""
         name = f"{node}-finetune-{number:05}"
-        wanted = objects.with_templates(_pod(node, NAMESPACES[number % len(NAMESPACES)], name))
+        wanted = objects.with_templates(training_pod(node, NAMESPACES[number % len(NAMESPACES)], name))
         del wanted["spec"]["nodeName"]
         pod = await api.create("pods", wanted)
         result = objects.result(node, f"npu-{chip}", **(SHARE if soft else {}))
@@ -140,7 +152,7 @@ class Tenant:
         await self.api.delete("resourceclaims", self.claim)
 
 
-def _pod(node, namespace, name):
+def training_pod(node, namespace, name):
     """About as large as a training job's: the daemon has to parse all of it."""
     pod = objects.pod(node, namespace, name, {"main": [name]})
     pod["metadata"]["labels"] = {f"example.com/label-{n}": f"value-{n}" for n in range(8)}

@@ -72,8 +72,12 @@ def markdown(figures):
     return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", *notes])
 
 
+def percentile(values, fraction):
+    return sorted(values)[math.ceil(fraction * len(values)) - 1]
+
+
 def p99(values):
-    return sorted(values)[math.ceil(0.99 * len(values)) - 1]
+    return percentile(values, 0.99)
 
 
 async def timed(work):
@@ -108,9 +112,9 @@ async def each(work, items, at_once=8):
     return await asyncio.gather(*map(one, items))
 
 
-async def eventually(probe, what, seconds=60):
+async def eventually(probe, what, seconds=60, period=0.2):
     deadline = time.monotonic() + seconds
     while not (found := await probe()):
         check(time.monotonic() < deadline, f"waited {seconds} s for {what}")
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(period)
     return found

@@ -34,6 +34,12 @@ class Sizes:
     elsewhere: int = 5000
     cycles: int = 10_000
     warm_up: int = 2000  # cycles; the span queue and the recent traces must have filled
+    faults: int = 40
+    recoveries: int = 3
+    nodes: int = 1000
+    placements: int = 5
+    commands: int = 3
+    groups: int = 1000
     rest_seconds: float = 32  # for idle API connections to close: their number follows the last burst
 
 
@@ -49,6 +55,12 @@ QUICK = Sizes(
     elsewhere=200,
     cycles=400,
     warm_up=800,
+    faults=8,
+    recoveries=1,
+    nodes=200,
+    placements=2,
+    commands=1,
+    groups=100,
     rest_seconds=0,
 )
 

@@ -117,3 +117,9 @@ def describe(directory):
         "Python": platform.python_version(),
         "load before the run": round(os.getloadavg()[0], 2),
     }
+
+
+def peak_rss(pid):
+    """In MiB; 0 once the process has ended."""
+    found = re.search(r"^VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+    return int(found[1]) / 1024 if found else 0
