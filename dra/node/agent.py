@@ -169,7 +169,10 @@ class NodeAgent:
             with node.conditions.attempt(ConditionType.DRIVER_STARTED):
                 self._start_driver()
         node.changed()
-        self._report(self.state())
+        state = self.state()
+        if self._npu_node:
+            self._npu_node.sampled(state)
+        self._report(state)
 
     def _links_read(self, name: str, links: Links) -> None:
         self.context.health.observe_links(name, links)

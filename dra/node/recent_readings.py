@@ -9,25 +9,19 @@ WINDOW_SECONDS = 60.0
 
 
 class RecentReadings:
-    """Answers with None if no sample of the last minute has the value."""
+    """The figures are as of each chip's last sample. One that no sample in the window had is None."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._samples: defaultdict[str, deque[tuple[float, float | None, float | None]]] = defaultdict(deque)
+        self.mean_use: dict[str, float | None] = {}
+        self.highest_clock: dict[str, float | None] = {}
 
     def add(self, name: str, reading: Reading) -> None:
-        sample = self._clock.monotonic(), reading.utilization_ratio, reading.clock_hertz.get("ai_core")
-        self._window(name).append(sample)
-
-    def mean_use(self, name: str) -> float | None:
-        uses = [use for _, use, _ in self._window(name) if use is not None]
-        return round(sum(uses) / len(uses), 4) if uses else None
-
-    def highest_clock(self, name: str) -> float | None:
-        return max((clock for _, _, clock in self._window(name) if clock is not None), default=None)
-
-    def _window(self, name: str) -> deque[tuple[float, float | None, float | None]]:
-        samples, oldest = self._samples[name], self._clock.monotonic() - WINDOW_SECONDS
-        while samples and samples[0][0] < oldest:
+        samples, now = self._samples[name], self._clock.monotonic()
+        samples.append((now, reading.utilization_ratio, reading.clock_hertz.get("ai_core")))
+        while samples[0][0] < now - WINDOW_SECONDS:
             samples.popleft()
-        return samples
+        uses = [use for _, use, _ in samples if use is not None]
+        self.mean_use[name] = round(sum(uses) / len(uses), 4) if uses else None
+        self.highest_clock[name] = max([clock for _, _, clock in samples if clock is not None], default=None)

@@ -33,8 +33,8 @@ def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
         stopped_containers=driver.stopped_containers() if driver else (),
         errors=dict(node.sampler.errors),
         config_ok=not node.config.problems,
-        not_ready=tuple(_why_not_ready(node, driver)),
-        not_alive=tuple(f"stopped {name}" for name in node.tasks.stopped),
+        not_ready=tuple(why_not_ready(node, driver)),
+        not_alive=tuple(why_not_alive(node)),
     )
 
 
@@ -46,6 +46,7 @@ def _with_current_pods(driver: Driver | None, claim: Claim) -> Claim:
 def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> DeviceState:
     name, sampler = device.name, node.sampler
     sample, health = sampler.samples.get(name), node.health.of(name)
+    reading = sampler.reading(name)
     offer = driver.allocatable(name) if driver else None
     sharing = offer.sharing if offer else next((share for _, share in node.store.holders(name)), None)
     schedulable, withheld_reason = _schedulable(offer, driver.taint_rules(name) if driver else ())
@@ -54,14 +55,14 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         mode=sharing.mode if sharing else None,
         policy=sharing.policy if sharing else None,
         share_count=node.options.share_count,
-        reading=sampler.reading(name),
+        reading=reading,
         sampled_at=sample.at if sample else None,
         sample_seconds=sample.seconds if sample else None,
         links=sampler.links(name),
-        mean_use=sampler.recent.mean_use(name) if sampler.reading(name) else None,
-        highest_clock_hertz=sampler.recent.highest_clock(name) if sampler.reading(name) else None,
-        healthy=health.healthy(fresh=sampler.reading(name) is not None),
-        failed=health.failed and sampler.reading(name) is not None,
+        mean_use=sampler.recent.mean_use[name] if reading else None,
+        highest_clock_hertz=sampler.recent.highest_clock[name] if reading else None,
+        healthy=health.healthy(fresh=reading is not None),
+        failed=health.failed and reading is not None,
         health_reason=health.reason,
         health_cause=health.cause,
         unhealthy_since=health.since,
@@ -88,7 +89,11 @@ def _schedulable(
     return False, f"DeviceTaintRule {rule.name} taints it with {rule.taint}"
 
 
-def _why_not_ready(node: NodeContext, driver: Driver | None) -> list[str]:
+def why_not_alive(node: NodeContext) -> list[str]:
+    return [f"stopped {name}" for name in node.tasks.stopped]
+
+
+def why_not_ready(node: NodeContext, driver: Driver | None) -> list[str]:
     inventory = node.sampler.inventory
     if inventory is None:
         return ["looking for NPUs"]

@@ -65,8 +65,10 @@ class Signal:
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
+        self.calls = 0
 
     def __call__(self) -> None:
+        self.calls += 1
         self._event.set()
 
     async def wait(self, seconds: float | None = None) -> None:

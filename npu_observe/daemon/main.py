@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from dra.model.node import NodeState
 from dra.node.agent import NodeAgent
+from dra.node.state import why_not_alive, why_not_ready
 from npu_observe import __version__
 from npu_observe.api.routes import routes
 from npu_observe.attribution.snapshot import SnapshotCache
@@ -15,7 +16,7 @@ from npu_observe.history.observer import HistoryObserver
 from npu_observe.metrics.exporter import Exporter
 from npu_observe.settings import Settings
 from npu_observe.tracing.observer import TraceObserver
-from npu_observe.web.server import WebServer
+from npu_observe.web.server import ProbeState, WebServer
 
 log = logging.getLogger(__name__)
 _Part = TraceObserver | HistoryObserver | Exporter | WebServer
@@ -37,13 +38,23 @@ async def running(settings: Settings) -> AsyncIterator[tuple[NodeAgent, WebServe
             settings, node.state, revision=node.revision, snapshots=snapshots, history=history.entries
         )
 
+        def dead_loops() -> list[str]:
+            return [f"stopped {name}" for part in parts for name in part.tasks.stopped]
+
+        def probes() -> NodeState | ProbeState:
+            """The whole state is costly, and is needed only to tell whether a node without chips is idle."""
+            core = node.context
+            if not core.sampler.devices:
+                return state()
+            return ProbeState((*why_not_alive(core), *dead_loops()), tuple(why_not_ready(core, node.driver)))
+
         def state() -> NodeState:
             """The core's state, which also names the dead loops of the other parts."""
             core = node.state()
-            dead = [f"stopped {name}" for part in parts for name in part.tasks.stopped]
+            dead = dead_loops()
             return dataclasses.replace(core, not_alive=(*core.not_alive, *dead)) if dead else core
 
-        web: WebServer = WebServer(settings.web, exporter, state, routes(state, tracer, history, snapshots))
+        web: WebServer = WebServer(settings.web, exporter, probes, routes(state, tracer, history, snapshots))
         parts: tuple[_Part, ...] = (tracer, history, exporter, web)
         for part in parts:
             await part.start()

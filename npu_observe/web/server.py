@@ -64,7 +64,7 @@ class MetricSource(Protocol):
 
 
 class ProbeState(NamedTuple):
-    """Why a process that has no node is not alive, and why it is not ready."""
+    """Why a process is not alive, and why it is not ready."""
 
     not_alive: tuple[str, ...]
     not_ready: tuple[str, ...]

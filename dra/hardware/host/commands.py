@@ -1,7 +1,6 @@
 """Finds and runs the vendors' command-line tools."""
 
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -47,6 +46,8 @@ def run(
     """Return what the tool printed. `typed` answers its questions."""
     words = [str(argument) for argument in arguments]
     command = " ".join((tool.name, *words))
+    import subprocess  # a worker that only calls a library is spared its memory
+
     try:
         done = subprocess.run(
             [tool.absolute(), *words],

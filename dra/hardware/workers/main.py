@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 from dra.hardware.backend import Backend
 from dra.hardware.host import cgroups
 from dra.model.readings import Reading
+from dra.util import memory
 from dra.util.errors import HardwareError, UserError
 
 HEADER = struct.Struct("!I")
@@ -91,6 +92,7 @@ def main(channel: int, lifeline: int) -> None:
         proc = cgroups.proc_directory(options.host_root)
         backend, error = _attempt(partial(source.build, options))
         answer(None, error)
+        memory.settle()
         while backend is not None:
             method, arguments = _receive(incoming)
             answer(*_attempt(partial(_call, backend, method, arguments, proc)))

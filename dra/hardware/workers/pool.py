@@ -1,4 +1,4 @@
-"""Hands calls to a bounded set of workers: one while all is well, more while calls are slow."""
+"""Hands calls to a bounded set of workers: one for samples, one for links, more while calls are slow."""
 
 import asyncio
 import logging
@@ -194,9 +194,10 @@ class WorkerPool:
         self._advance()
 
     def _extras(self) -> list[_Worker]:
-        idle = [worker for worker in self._workers if worker.subject is None]
-        kept = next((w for w in self._workers if w.worker_group == (self.main_backend, Lane.SAMPLE)), None)
-        return [worker for worker in idle if worker is not kept]
+        """The links keep their worker too: starting one each minute cost more CPU than all its readings."""
+        first = {worker.worker_group: worker for worker in reversed(self._workers)}
+        kept = [first.get((self.main_backend or "", lane)) for lane in (Lane.SAMPLE, Lane.LINKS)]
+        return [worker for worker in self._workers if worker.subject is None and worker not in kept]
 
     def _retire(self, now: float) -> None:
         extras = self._extras()

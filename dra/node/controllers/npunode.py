@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from dra.kube.client import Client
 from dra.model.holders import UnknownCause
+from dra.model.node import NodeState
 from dra.model.node_status import NpuNodeStatus
 from dra.model.reports import Event
 from dra.node.context import NodeContext
@@ -14,6 +15,7 @@ from dra.node.state import node_state
 from dra.policy.maintenance import CordonChange, cordon_changes
 from dra.policy.node_status import node_status
 
+_ROUND_SECONDS = 0.25
 STARTUP_SECONDS = 15.0  # for so long, a daemon that is not ready yet leaves the last status as it is
 
 
@@ -27,6 +29,7 @@ class NpuNodeController:
         self._driver = driver
         self._version = version
         self._starting_until = node.clock.monotonic() + STARTUP_SECONDS
+        self._round: tuple[NodeState, int, float] | None = None
         self._own = OwnNpuNode(node, client, self._describe)
 
     def start_watching(self) -> None:
@@ -36,6 +39,16 @@ class NpuNodeController:
         await self._own.wait_until_listed()
         self._starting_until = self._node.clock.monotonic() + STARTUP_SECONDS
         self._node.tasks.keep_running("writing the NpuNode", self._own.keep_status())
+
+    def sampled(self, state: NodeState) -> None:
+        """The status that follows a round of samples can use that round's state, if nothing has changed."""
+        self._round = state, self._node.changed.calls, self._node.clock.monotonic() + _ROUND_SECONDS
+
+    def _state(self) -> NodeState:
+        node, latest, self._round = self._node, self._round, None
+        if latest and latest[1] == node.changed.calls and node.clock.monotonic() < latest[2]:
+            return latest[0]
+        return node_state(node, self._driver())
 
     def reconcile(self) -> None:
         self._announce()
@@ -71,7 +84,7 @@ class NpuNodeController:
     def _describe(self, before: NpuNodeStatus, generation: int) -> NpuNodeStatus | None:
         node, driver = self._node, self._driver()
         self._announce()
-        state = node_state(node, driver)
+        state = self._state()
         is_starting = state.not_ready or any(e.cause is UnknownCause.STARTING for e in state.unknown_holders)
         if is_starting and node.clock.monotonic() < self._starting_until:
             return None

@@ -63,7 +63,8 @@ class RankTableController:
 
     def _reconcile(self) -> None:
         """This never awaits, so no prepare or unprepare can come between its look and its write."""
-        self._groups.want({(pod.namespace, pod.group) for pod in self._group_pods() if pod.group})
+        groups = {(pod.namespace, pod.group) for pod in self._group_pods() if pod.group}
+        self._groups.want(groups)
         records, failing = self._node.store.records, set()
         self._written = {uid: content for uid, content in self._written.items() if uid in records}
         present = set(self._files.uids())
@@ -74,7 +75,8 @@ class RankTableController:
                     self._files.remove(uid)
                 elif not record.releasing and uid in present:
                     self._update(record.claim)
-                elif not record.releasing:  # for a container's restart, if the directory was lost
+                elif not record.releasing and (groups or record.claim.api is not Api.DRA):
+                    # For a container's restart, if the directory was lost.
                     self._files.prepare(
                         record.claim, [p for p in self._pods_of(record.claim) if not p.terminating]
                     )

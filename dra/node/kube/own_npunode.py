@@ -34,6 +34,7 @@ class OwnNpuNode:
         self._stored: NpuNode | None = None
         self._last = NpuNodeStatus()
         self._written: tuple[Json, Json] | None = None  # the status that we sent, and what was kept of it
+        self._agreed: tuple[NpuNode, NpuNodeStatus] | None = None  # known to need no write
         self._failure = ""
         self.wake = Signal()
         self._watch = Informer(
@@ -127,12 +128,15 @@ class OwnNpuNode:
         if status is None:
             return False
         self._last = status
+        if self._agreed == (stored, status):
+            return False
         update = npunode.status_update(stored, status)
         # An older definition drops the fields that it does not know, which must not cause a loop.
         if (
             update["status"] == stored.stored_status
             or (update["status"], stored.stored_status) == self._written
         ):
+            self._agreed = stored, status
             return False
         answer = await self._client.request("PUT", f"{npunode.path(self._name)}/status", update)
         self._written = update["status"], answer.get("status", {})
