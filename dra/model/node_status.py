@@ -109,6 +109,7 @@ class NpuNodeStatus:
     driver: str = ""  # the daemon's `--driver`
     driver_name: str = ""  # as ResourceSlices and claims give it
     backend: str = ""
+    in_pod: bool = False  # so the absence of its pod means that the daemon is gone
     daemon_version: str = ""
     driver_version: str = ""
     firmware_version: str = ""

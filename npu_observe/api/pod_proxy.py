@@ -60,7 +60,7 @@ class DaemonPod:
                 return secret["secretName"], keys.get(file.name, file.name)
         return None
 
-    def why_down(self) -> str:
+    def down_reason(self) -> str:
         """Empty while its container runs."""
         status = self.pod.get("status", {})
         states = {each["name"]: each.get("state", {}) for each in status.get("containerStatuses", ())}
@@ -68,7 +68,12 @@ class DaemonPod:
         if "running" in state or (not state and status.get("phase") == "Running"):
             return ""
         details = state.get("waiting") or state.get("terminated") or {}
-        reason = details.get("reason") or status.get("phase", "Pending")
+        return str(details.get("reason") or status.get("phase", "Pending"))
+
+    def why_down(self) -> str:
+        """The same in a sentence."""
+        if not (reason := self.down_reason()):
+            return ""
         logs = f"kubectl logs --namespace {self.namespace} {self.name}"
         return f"{self} is not running: {reason}; see `{logs}`"
 
@@ -82,12 +87,7 @@ async def find_daemon(client: Client, node: str, namespace: str | None) -> Daemo
         if error.status == 403 and not namespace:
             raise UserError("you may not list the pods of all namespaces; give --daemon-namespace") from error
         raise
-    found = [
-        DaemonPod(node, pod, container)
-        for pod in pods
-        for container in pod["spec"]["containers"]
-        if (namespace or pod["spec"].get("hostPID")) and _serves(container)
-    ]
+    found = [each for pod in pods if namespace or pod["spec"].get("hostPID") for each in daemons_in(pod)]
     if not found:
         where = f"in namespace {namespace} " if namespace else ""
         listing = f"kubectl get pods --all-namespaces --output wide --selector {DAEMON_LABEL}"
@@ -97,8 +97,12 @@ async def find_daemon(client: Client, node: str, namespace: str | None) -> Daemo
     return min(found, key=lambda each: (bool(each.why_down()), "deletionTimestamp" in each.pod["metadata"]))
 
 
-def _serves(container: Json) -> bool:
-    return "serve" in (*container.get("command", ()), *container.get("args", ()))
+def daemons_in(pod: Json) -> list[DaemonPod]:
+    return [
+        DaemonPod(pod["spec"].get("nodeName", ""), pod, each)
+        for each in pod["spec"]["containers"]
+        if "serve" in (*each.get("command", ()), *each.get("args", ()))
+    ]
 
 
 async def node_of_pod(client: Client, name: str, namespace: str | None) -> str:

@@ -1,9 +1,7 @@
 """Defines the HTTP routes of the page and its API. All are GETs that change nothing."""
 
-import functools
 import json
 from collections.abc import Callable
-from pathlib import Path
 
 from aiohttp import web
 
@@ -15,33 +13,21 @@ from npu_observe.attribution.snapshot import SnapshotCache
 from npu_observe.history.observer import HistoryObserver
 from npu_observe.tracing.observer import TraceObserver
 from npu_observe.tracing.spans import is_reportable
+from npu_observe.web import assets
 
-_ASSETS = {
-    "index.html": "text/html",
-    "page.css": "text/css",
-    "page.js": "text/javascript",
-    "dom.js": "text/javascript",
-    "daemon.js": "text/javascript",
-    "filter.js": "text/javascript",
-    "chips.js": "text/javascript",
-    "history.js": "text/javascript",
-    "allocations.js": "text/javascript",
-    "waterfalls.js": "text/javascript",
-    "icon.svg": "image/svg+xml",
-}
-_HEADERS = {
-    # Trusted Types makes the browser itself refuse to parse a string as markup.
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
-
-
-@functools.cache
-def _asset(name: str) -> bytes:
-    return (Path(__file__).parents[1] / "web/static" / name).read_bytes()
+_FILES = (
+    "index.html",
+    "page.css",
+    "page.js",
+    "dom.js",
+    "daemon.js",
+    "filter.js",
+    "chips.js",
+    "history.js",
+    "allocations.js",
+    "waterfalls.js",
+    "icon.svg",
+)
 
 
 def _known(value: object) -> object:
@@ -55,26 +41,20 @@ def _known(value: object) -> object:
 
 def _json(document: object, status: int = 200) -> web.Response:
     text = json.dumps(_known(document), separators=(",", ":"))
-    return web.json_response(text=text, status=status, headers=_HEADERS)
+    return web.json_response(text=text, status=status, headers=assets.HEADERS)
 
 
 def _limit(request: web.Request) -> int | None:
     limit = request.query.get("limit")
     if limit is not None and not (limit.isascii() and limit.isdigit() and len(limit) < 10):
         text = json.dumps({"error": "limit must be a whole number"})
-        raise web.HTTPBadRequest(text=text, content_type="application/json", headers=_HEADERS)
+        raise web.HTTPBadRequest(text=text, content_type="application/json", headers=assets.HEADERS)
     return None if limit is None else int(limit)
 
 
 def routes(
     state: Callable[[], NodeState], tracer: TraceObserver, history: HistoryObserver, snapshots: SnapshotCache
 ) -> list[web.RouteDef]:
-    async def asset(request: web.Request) -> web.Response:
-        name = request.match_info.get("name", "index.html")
-        if name not in _ASSETS:
-            raise web.HTTPNotFound
-        return web.Response(body=_asset(name), content_type=_ASSETS[name], charset="utf-8", headers=_HEADERS)
-
     async def node(request: web.Request) -> web.Response:
         return _json(node_document(snapshots.between_rounds(state())))
 
@@ -96,8 +76,7 @@ def routes(
         return _json(history_document(history, now, device, _limit(request)))
 
     return [
-        web.get("/", asset),
-        web.get("/assets/{name}", asset),
+        *assets.routes(_FILES),
         web.get("/api/v1/node", node),
         web.get("/api/v1/history", entries),
         web.get("/api/v1/allocations", recent),

@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option(group, "--breaker-restarts", "N", whole_number(0, 100_000), most, "most restarts in a window")
     add_switch(group, "--keep-lost-pods", "never force the deletion of a pod on a lost node")
     group = parser.add_argument_group("watching")
-    add_option(group, "--listen", "HOST:PORT", values.address, ":9483", "metrics and probes")
+    add_option(group, "--listen", "HOST:PORT", values.address, ":9483", "metrics, probes and the fleet page")
     add_option(group, "--otlp-endpoint", "ENDPOINT", str, None, "send traces: host:port, or an https URL")
     add_choice(group, "--log-format", ("text", "json"), "text", "format of the log")
     add_choice(group, "--log-level", ("debug", "info", "warning", "error"), "info", "least level logged")
@@ -67,9 +67,10 @@ def run(args: argparse.Namespace) -> int:
     )
     logging_setup.configure(args.log_format, args.log_level)
     from npu_observe.controller import main  # imports that `--help` and a bad option are spared
+    from npu_observe.fleet import page
 
     async def serve() -> None:
-        async with main.running(options):
+        async with main.running(options, routes=page.routes):
             await asyncio.Event().wait()
 
     run_until_signalled(serve())

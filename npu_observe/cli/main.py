@@ -15,7 +15,8 @@ from npu_observe.terminal import printable
 COMMANDS = {
     "serve": "run the node daemon",
     "controller": "run the controller of multi-node jobs",
-    "demo": "run the daemon on a simulated node with tenants; needs no cluster and no root",
+    "demo": "run a simulated node, or with --nodes a fleet; needs no cluster and no root",
+    "status": "show the whole fleet: what needs attention, why pods wait, and which chips are free",
     "devices": "list this node's chips, or those in saved npu-smi output",
     "top": "show chips and their tenants' use against quota",
     "trace": "show a claim's or pod's allocation as a waterfall",

@@ -13,7 +13,8 @@ from dra.kube.objects.npunode import NpuNode
 from dra.model.groups import GROUP_LABEL
 from dra.util.backoff import Backoff
 from dra.util.tasks import Tasks
-from npu_observe.controller.cached import devices, nodes, owners, pods
+from npu_observe.api.pod_proxy import DAEMON_LABEL
+from npu_observe.controller.cached import daemons, devices, nodes, owners, pods, waiting
 from npu_observe.controller.cached.devices import CachedClaim, CachedSlice
 from npu_observe.controller.cached.nodes import CachedNode
 from npu_observe.controller.cached.owners import CachedOwner
@@ -21,7 +22,6 @@ from npu_observe.controller.cached.pods import GroupPod
 
 log = logging.getLogger(__name__)
 _Item = TypeVar("_Item")
-_BOUND = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 _LARGE_OBJECTS_PER_PAGE = 50  # a decoded page is the peak of the controller's memory
 _OBJECTS_PER_PAGE = 250
 
@@ -81,7 +81,11 @@ class ClusterCaches:
         by_pod = [self.pods_of, self.pods_on, self.pods_using]
         path = f"{CORE_API}/pods"
         self.group_pods = watch("group-pods", path, pods.parse_group_pod, by_pod, labels=GROUP_LABEL)
-        self.other_pods = watch("other-pods", path, pods.parse_load, labels=f"!{GROUP_LABEL}", fields=_BOUND)
+        self.other_pods = watch(
+            "other-pods", path, pods.parse_load, labels=f"!{GROUP_LABEL}", fields=pods.BOUND
+        )
+        self.pending_pods = watch("pending-pods", path, waiting.parse_pending, fields=waiting.PENDING)
+        self.daemons = watch("daemon-pods", path, daemons.parse_daemon, page_size=large, labels=DAEMON_LABEL)
         by_owner = [self.owner, self.children]
         self.jobs = watch("jobs", "/apis/batch/v1/jobs", owners.parse_job, by_owner)
         path = "/apis/apps/v1/statefulsets"

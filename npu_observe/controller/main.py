@@ -5,7 +5,9 @@ import contextlib
 import logging
 import socket
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from aiohttp import web
 
 from dra.kube.client import Client
 from dra.kube.events import EventRecorder
@@ -24,12 +26,15 @@ from npu_observe.web.server import ProbeState, WebServer
 
 log = logging.getLogger(__name__)
 COMPONENT = "npu-observe-controller"
+Routes = Callable[[Client, ClusterCaches], Iterable[web.RouteDef]]
 
 
 class Controller:
     """The parts of one controller process."""
 
-    def __init__(self, options: ControllerOptions, client: Client, spans: SpanSender, clock: Clock) -> None:
+    def __init__(
+        self, options: ControllerOptions, client: Client, spans: SpanSender, clock: Clock, routes: Routes
+    ) -> None:
         host = socket.gethostname()
         self.tasks = Tasks()
         self.caches = ClusterCaches(client)
@@ -53,7 +58,7 @@ class Controller:
         )
         self.reconcilers: list[Reconciler] = [GroupReconciler(context)]
         self.metrics = ControllerMetrics(self.caches, self.election, writer, self.reconcilers)
-        self.web = WebServer(options.web, self.metrics, self.probe_state)
+        self.web = WebServer(options.web, self.metrics, self.probe_state, routes(client, self.caches))
 
     def probe_state(self) -> ProbeState:
         """A standby is ready too, or a rolling update would wait for the old leader to go."""
@@ -69,13 +74,16 @@ class Controller:
 
 
 @contextlib.asynccontextmanager
-async def running(options: ControllerOptions, clock: Clock | None = None) -> AsyncIterator[Controller]:
+async def running(
+    options: ControllerOptions, clock: Clock | None = None, routes: Routes = lambda *_: ()
+) -> AsyncIterator[Controller]:
+    """`routes` makes further HTTP routes, which answer from the caches."""
     async with contextlib.AsyncExitStack() as stack:
         spans = SpanSender(options.otlp_endpoint, COMPONENT)
         stack.push_async_callback(asyncio.to_thread, spans.close)
         client = await stack.enter_async_context(await Client.connect(options.kubeconfig))
         log.info("npu-observe controller %s", __version__)
-        controller = Controller(options, client, spans, clock or Clock())
+        controller = Controller(options, client, spans, clock or Clock(), routes)
         stack.push_async_callback(controller.web.stop)
         await controller.web.start()
         stack.push_async_callback(controller.election.resign)

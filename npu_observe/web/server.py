@@ -43,12 +43,16 @@ def _without_host(
     return make(message._replace(url=message.url.relative()) if message.url.absolute else message, *rest)
 
 
+def accepts_gzip(accept_encoding: str) -> bool:
+    codings = [coding.replace(" ", "").partition(";q=") for coding in accept_encoding.lower().split(",")]
+    return any(name == "gzip" and (not weight or weight.strip("0.")) for name, _, weight in codings)
+
+
 @functools.lru_cache(maxsize=16)
 def _form(accept: str, accept_encoding: str) -> Form:
-    codings = [coding.replace(" ", "").partition(";q=") for coding in accept_encoding.lower().split(",")]
     return Form(
         openmetrics=choose_encoder(accept)[1].startswith("application/openmetrics-text"),
-        gzipped=any(name == "gzip" and (not weight or weight.strip("0.")) for name, _, weight in codings),
+        gzipped=accepts_gzip(accept_encoding),
     )
 
 

@@ -6,24 +6,9 @@ from tests.support import chart
 from tests.support.cluster import NODE, Endpoint
 from tests.support.manifests import whole
 from tests.support.real_node import until
-from tests.support.release import NAMESPACE, install_vendor_driver
+from tests.support.release import NAMESPACE, TOKEN, install_vendor_driver, secrets
 
-TOKEN = "open-sesame"
 EXAMPLES = ("whole-card", "soft-share", "hard-vnpu")
-
-
-def secrets(cluster):
-    """The API server's certificate is for 127.0.0.1 too, so it serves as the daemon's."""
-    tls = {name: (cluster.directory / name).read_text() for name in ("tls.crt", "tls.key")}
-    return [
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": name, "namespace": NAMESPACE},
-            "stringData": data,
-        }
-        for name, data in {"tls": tls, "token": {"token": TOKEN}}.items()
-    ]
 
 
 def modes(cluster):

@@ -9,6 +9,7 @@ from tests.support import chart, dcmi, hosts, image, tools
 from tests.support.real_node import until
 
 NAMESPACE = "npu-observe"
+TOKEN = "open-sesame"
 _IMAGES = ("ctr", "--namespace=k8s.io", "images")
 _NULL_DEVICE = os.makedev(1, 3)
 
@@ -54,6 +55,20 @@ class Release:
     def log(self):
         flags = [f"--namespace={NAMESPACE}", "--selector=app.kubernetes.io/name=npu-observe", "--tail=100"]
         return self.cluster.run("kubectl", "logs", *flags, check=False).stdout
+
+
+def secrets(cluster):
+    """The API server's certificate is for 127.0.0.1 too, so it serves as the daemon's."""
+    tls = {name: (cluster.directory / name).read_text() for name in ("tls.crt", "tls.key")}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "namespace": NAMESPACE},
+            "stringData": data,
+        }
+        for name, data in {"tls": tls, "token": {"token": TOKEN}}.items()
+    ]
 
 
 def install_vendor_driver(cluster, directory, version, chips):

@@ -34,6 +34,7 @@ _OUR_STATUS = (
     "driver",
     "driverName",
     "backend",
+    "inPod",
     "versions",
     "counts",
     "devices",
@@ -189,6 +190,7 @@ def _parse_status(status: Json) -> NpuNodeStatus:
         driver=status.get("driver", ""),
         driver_name=status.get("driverName", ""),
         backend=status.get("backend", ""),
+        in_pod=status.get("inPod", False),
         daemon_version=versions.get("daemon", ""),
         driver_version=versions.get("driver", ""),
         firmware_version=versions.get("firmware", ""),
@@ -207,6 +209,7 @@ def status_json(status: NpuNodeStatus) -> Json:
         driver=status.driver,
         driverName=status.driver_name,
         backend=status.backend,
+        inPod=status.in_pod or None,
         versions=present(
             daemon=status.daemon_version, driver=status.driver_version, firmware=status.firmware_version
         ),

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from dra.kube import kubeconfig
 from dra.kube.client import Client
 from dra.model.holders import UnknownCause
 from dra.model.node import NodeState
@@ -99,6 +100,7 @@ class NpuNodeController:
             node_status(state, before, still_offered),
             observed_generation=generation,
             driver_name=driver.devices.vendor.driver_name if driver else "",
+            in_pod=kubeconfig.in_pod(),
             daemon_version=self._version,
             reset=node.requests.reset,
         )

@@ -60,6 +60,13 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction, events]
     verbs: [create]
+  # For the causes of waiting pods on the fleet page.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [devicetaintrules]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

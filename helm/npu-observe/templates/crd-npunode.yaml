@@ -108,6 +108,7 @@ spec:
                 driver: {type: string, description: 'The API through which chips are handed out: dra or device-plugin.'}
                 driverName: {type: string, description: The driver's name in ResourceSlices and claims.}
                 backend: {type: string, description: How the daemon reaches the chips. `simulated` chips are not real.}
+                inPod: {type: boolean, description: The daemon runs in a pod. Without that pod this status is out of date.}
                 versions:
                   description: Where the chips differ, every version is listed. An unknown version is absent.
                   type: object

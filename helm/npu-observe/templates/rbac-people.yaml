@@ -30,3 +30,20 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
+---
+# For all that `status` shows.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-fleet-viewer
+  labels: {{- include "npu-observe.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [npu-observe.io]
+    resources: [npunodes, npugroups]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [nodes, pods, events]
+    verbs: [list]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [list]

@@ -45,12 +45,14 @@ class CachedDevice(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class CachedSlice:
-    """A slice without its placeholders."""
+    """A slice whose placeholders, which are all alike, are only counted."""
 
     node: str | None
     driver: str
     pool: Json
     devices: dict[str, CachedDevice]
+    placeholders: int = 0
+    placeholder: CachedDevice | None = None
 
 
 class DeviceUse(NamedTuple):
@@ -91,19 +93,23 @@ def as_text(value: object) -> str:
     return text
 
 
+def _device(driver: str, entry: Json) -> CachedDevice:
+    return CachedDevice(
+        driver,
+        tuple(shared((name, json.dumps(value))) for name, value in entry.get("attributes", {}).items()),
+        as_text({key: entry[key] for key in _JUDGED if key in entry}),
+    )
+
+
 def parse_slice(found: Json) -> CachedSlice:
     spec = found["spec"]
-    driver = shared(spec["driver"])
+    driver, entries = shared(spec["driver"]), spec.get("devices", ())
+    spare = [each for each in entries if each["name"].startswith(PLACEHOLDER_PREFIX)]
     devices = {
-        shared(each["name"]): CachedDevice(
-            driver,
-            tuple(shared((name, json.dumps(value))) for name, value in each.get("attributes", {}).items()),
-            as_text({key: each[key] for key in _JUDGED if key in each}),
-        )
-        for each in spec.get("devices", ())
-        if not each["name"].startswith(PLACEHOLDER_PREFIX)
+        shared(e["name"]): _device(driver, e) for e in entries if not e["name"].startswith(PLACEHOLDER_PREFIX)
     }
-    return CachedSlice(spec.get("nodeName"), driver, spec["pool"], devices)
+    placeholder = shared(_device(driver, spare[0])) if spare else None
+    return CachedSlice(spec.get("nodeName"), driver, spec["pool"], devices, len(spare), placeholder)
 
 
 def parse_claim(claim: Json) -> CachedClaim:

@@ -15,6 +15,7 @@ from npu_observe.controller.cached import misplaced
 from npu_observe.controller.cached.devices import Amounts, as_text, shared
 from npu_observe.controller.cached.nodes import amounts
 
+BOUND = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 EXCLUSIVE = "the only "  # begins the name of a made-up resource, of which each node has one
 LWS_SIZE_ANNOTATION = "leaderworkerset.sigs.k8s.io/size"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -151,7 +152,7 @@ def _leader_first(annotations: Json) -> str:
     return _LWS_EXCLUSIVE if _LWS_EXCLUSIVE in annotations else ""
 
 
-def _node_rules(spec: Json) -> Iterator[tuple[str, object]]:
+def node_rules(spec: Json) -> Iterator[tuple[str, object]]:
     yield from ((key, spec[key]) for key in ("nodeSelector", "tolerations") if key in spec)
     if required := spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED):
         yield "affinity", {"nodeAffinity": {_REQUIRED: required}}
@@ -181,7 +182,7 @@ def parse_group_pod(pod: Json) -> GroupPod:
         priority=spec.get("priority", 0),
         gates=gates,
         placed_by=_placed_by(pod, gates),
-        node_rules=as_text(dict(_node_rules(spec))),
+        node_rules=as_text(dict(node_rules(spec))),
         claims=tuple(claims.items()),
         phase=status.get("phase", "Pending"),
         deleted_by=(timestamp(metadata["deletionTimestamp"]) or 0.0)

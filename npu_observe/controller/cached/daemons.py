@@ -1,0 +1,34 @@
+"""Keeps whether each node's daemon runs."""
+
+from dataclasses import dataclass
+
+from dra.kube.client import Json
+from dra.kube.objects.meta import condition, timestamp
+from npu_observe.api.pod_proxy import daemons_in
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CachedDaemon:
+    """The pod of one node's daemon."""
+
+    node: str
+    namespace: str
+    name: str
+    down_reason: str  # empty while its container runs
+    ready: bool
+    since: float | None  # when it last became ready, or stopped being so
+
+
+def parse_daemon(pod: Json) -> CachedDaemon | None:
+    """None for a tenant's pod that only copies our label."""
+    found, ready = daemons_in(pod) if pod["spec"].get("hostPID") else [], condition(pod, "Ready")
+    if not found:
+        return None
+    return CachedDaemon(
+        node=found[0].node,
+        namespace=found[0].namespace,
+        name=found[0].name,
+        down_reason=found[0].down_reason(),
+        ready=ready.get("status") == "True",
+        since=timestamp(ready.get("lastTransitionTime")),
+    )

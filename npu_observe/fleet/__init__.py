@@ -1,0 +1,1 @@
+"""One view of every node: what `status` prints, and the controller's page shows."""
