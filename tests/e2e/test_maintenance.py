@@ -130,8 +130,8 @@ def test_a_chip_is_cordoned_drained_reset_and_given_back(bare_cluster, helm):
     cluster.delete("PodDisruptionBudget", "keep-one")
     assert (draining.wait(60), "1 pod evicted" in draining.log) == (0, True)
     assert running_on(cluster)[0] not in (chip, sibling)
-    # After the outage below, the scheduler's watches can take long to come back.
-    cluster.apply([RULE.replace("CHIP", chip)])
+    # After the outage below, the control plane's watches can take long to come back.
+    cluster.apply([RULE.replace("CHIP", chip), pod("wanting", whole(chip=int(chip[-1])))])
     assert "were reset" in cluster.cli("reset", NODE, chip, "--reason=ECC", as_sre).stdout
 
     driver.kill()
@@ -148,7 +148,6 @@ def test_a_chip_is_cordoned_drained_reset_and_given_back(bare_cluster, helm):
     assert all(words in history for words in (name, f"{SRE}: ECC", f"{SRE}: repaired")), history
 
     until(lambda: driver.value("npu_device_schedulable", device=chip) == 0, "the rule to show")
-    cluster.apply(pod("wanting", whole(chip=int(chip[-1]))))
     assert f"{chip}: DeviceTaintRule repair" in cluster.cli("top", "--once").stdout
     assert "DeviceTaintRule repair" in cluster.cli("explain", "pod", "wanting").stdout
     assert cluster.http(f"http://{driver.address}/api/v1/node", "POST")[0] == 405
