@@ -60,6 +60,10 @@ class Vendor(ABC):
     resource_domain: ClassVar[str]  # of its extended resources
     # Where the vendor's own tools mount a group's rank table. Without one, its pods get no table.
     rank_table_directory: ClassVar[str | None] = None
+    # The pod annotations in which the vendor's device plugin lists a pod's device ids.
+    device_annotations: ClassVar[tuple[str, ...]] = ()
+    # Node labels that administrators also set by hand. A value that is there already stays.
+    default_labels: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, host: Host) -> None:
         self.host = host

@@ -47,6 +47,9 @@ class DevicePluginHandler(Protocol):
     async def restore(self, resource: str, ids: Sequence[str], operation: Operation) -> bool:
         """Whether the claim had to be made anew."""
 
+    async def reason_to_start_again(self, resource: str, ids: Sequence[str]) -> str:
+        """Why kubelet must give up this start of the container, and make another. Usually empty."""
+
 
 def claim_uid(resource: str, ids: Sequence[str] | frozenset[str]) -> str:
     """No call names a pod, so a claim is known by its devices."""
@@ -168,4 +171,6 @@ class DevicePlugin:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(answer))
         if not answer:
             call.operations.clear()  # it was all in place, which is no news
+        if reason := await self._handler.reason_to_start_again(self._resource, list(request.ids)):
+            await context.abort(grpc.StatusCode.UNAVAILABLE, reason)
         return pb.Empty()

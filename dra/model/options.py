@@ -37,6 +37,8 @@ class NodeOptions:
     evict_from_failed: bool = False
     reset_failed: bool = False
     label_node: bool = False
+    annotate_pods: bool = False
+    resource_names: tuple[tuple[str, str], ...] = ()  # a model or a usual name, and the name to use for it
     host_root: Path = Path("/")
     docker_socket: Path | None = None
     containerd_socket: Path | None = None

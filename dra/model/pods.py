@@ -58,6 +58,7 @@ class Pod:
     fs_group: int | None = None
     traceparent: str | None = None  # the annotation, unchecked
     annotations: tuple[tuple[str, str], ...] = ()  # only those in the domains of its extended resources
+    annotations_in_env: tuple[str, ...] = ()  # those that its variables read through the downward API
 
     def annotation(self, name: str) -> str:
         return dict(self.annotations).get(name, "")

@@ -8,6 +8,7 @@ from dra.allocation.records import unshared_devices
 from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
 from dra.model.devices import Device, LimitCause
+from dra.model.claims import Claim
 from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
 from dra.model.reports import Event
@@ -57,6 +58,15 @@ class NodeDevices:
             self._node.report(Event("ConfigNamesNoChip", message))
         self._mistakes = mistakes
         self._node.changed()
+
+    def resource_name(self, device: Device, template: str | None = None) -> str:
+        """Only whole chips can be renamed. A name for the model wins over one for the usual name."""
+        usual, renamed = self.vendor.resource_name(device, template), dict(self._node.options.resource_names)
+        return usual if template else renamed.get(device.model) or renamed.get(usual, usual)
+
+    def plugin_ids(self, claim: Claim) -> set[str]:
+        shares = (each for each in claim.shares if each.device in self.by_name)
+        return {self.vendor.plugin_id(self.by_name[s.device], s.template, s.vnpu_id) for s in shares}
 
     def _switches(self) -> dict[str, str]:
         """A link that is down names no switch, so each chip keeps its last one, also across a restart."""

@@ -71,7 +71,7 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         schedulable=schedulable,
         withheld_reason=withheld_reason,
         cordon=node.requests.spec.cordon_of(name),
-        resource_name=driver.devices.vendor.resource_name(device) if driver else "",
+        resource_name=driver.devices.resource_name(device) if driver else "",
         stats_file=driver.stats_file(device) if driver and sharing and sharing.mode is Mode.SOFT else None,
     )
 

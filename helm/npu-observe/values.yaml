@@ -40,6 +40,12 @@ shareCount: 16 # soft shares that a chip takes, 1 to 63
 vnpuCreator: driver # or runtime, which leaves hard vNPUs to ascend-docker-runtime
 placeholders: auto # "on" or "off" overrides the workaround for the 1.34 scheduler
 labelNodes: false # set accelerator, servertype and the other labels that Ascend tooling selects on
+annotatePods: true # with driver=device-plugin, list a pod's chips in its annotation huawei.com/AscendReal
+# Other names by which pods ask for whole chips. Each key is a model or a usual name. With driver=device-plugin
+# the new name replaces the old one, so drain the nodes first. With driver=dra it needs the DRAExtendedResource gate.
+#   910B4: huawei.com/Ascend910B4
+#   huawei.com/Ascend910: huawei.com/ascend-1980
+resourceNames: {}
 evictFromFailed: false # evict the pods of a failed chip
 resetFailed: false # hot-reset a failed chip once its reset group is idle
 

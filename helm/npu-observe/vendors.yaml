@@ -10,6 +10,9 @@
 #   deviceClasses      Each class's name, with its CEL `selector` among the driver's devices, the extended
 #                      `resource` that it serves, and whether its devices are `shared` between claims.
 #                      An `optional` class is made only if deviceClass.extendedResources names its resource.
+#   resourceDomain     The domain of its extended resources.
+#   modelSelector      For the `resourceNames` value: the CEL selector of whole chips whose model is %q.
+#   podAnnotations     Those in which its device plugin lists a pod's devices.
 #   wholeClass         The class that the admission policy suggests when it refuses a claim on a shared class.
 ascend:
   driver: npu.huawei.com
@@ -18,6 +21,11 @@ ascend:
   nodeLabels:
     accelerator: [huawei-Ascend910, huawei-Ascend310P]
   pciDevices: ["1200_19e5", "19e5", "1200_19e5_d500", "1200_19e5_d801", "1200_19e5_d802", "1200_19e5_d803"]
+  resourceDomain: huawei.com
+  modelSelector: >-
+    device.attributes["npu.huawei.com"].vnpuMode == "full" &&
+    device.attributes["npu.huawei.com"].chipName == %q
+  podAnnotations: [huawei.com/AscendReal, huawei.com/kltDev]
   wholeClass: full.npu.huawei.com
   deviceClasses:
     - name: full.npu.huawei.com
@@ -61,6 +69,8 @@ rebellions:
   backend: rbln
   options:
     RBLN_DAEMON: "{{ .Values.rebellions.daemon }}"
+  resourceDomain: rebellions.ai
+  modelSelector: device.attributes["npu.rebellions.ai"].productName == %q
   pciDevices: ["1200_1eff", "1eff"]
   writableHostPaths: [/run] # for the lock on RSD groups, which Rebellions' own tools take too
   deviceClasses:

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import os
+import re
 import socket
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from npu_observe.settings import Settings, WebOptions
 _HARDWARE = HardwareOptions()
 _NODE = NodeOptions(node_name="")
 _LASTING_CDI_DIR = Path("/etc/cdi")  # Docker starts containers at boot before we could fill /var/run/cdi
+# The name is part of a socket's path, which must stay short.
+_RESOURCE = re.compile(r"[A-Za-z0-9]([-\w.]{0,46}[A-Za-z0-9])?", re.ASCII)
 _CONTAINER_FLAGS = ("docker_socket", "containerd_socket", "recover_containers", "recover_reset_group")
 
 
@@ -30,6 +33,22 @@ def _socket(text: str) -> Path:
             f"{text!r} is not a Unix socket; the runtime must be on this machine"
         )
     return path(text.removeprefix("unix://"))
+
+
+def _resource_names(text: str) -> tuple[tuple[str, str], ...]:
+    domains = [each.conventions.resource_domain for each in registry.VENDORS]
+    names: dict[str, str] = {}
+    for part in filter(str.strip, text.split(",")):
+        chips, _, name = (each.strip() for each in part.partition("="))
+        domain, _, rest = name.partition("/")
+        if not chips or domain not in domains or not _RESOURCE.fullmatch(rest):
+            raise argparse.ArgumentTypeError(
+                f"{part[:80]!r} is not MODEL=NAME or USUAL-NAME=NAME, "
+                f"with a name of at most 48 characters after {'/ or '.join(domains)}/"
+            )
+        if names.setdefault(chips, name) != name:
+            raise argparse.ArgumentTypeError(f"{chips} has two names; keep one")
+    return tuple(names.items())
 
 
 def _vendor_flags() -> list[Flag]:
@@ -84,6 +103,15 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add_switch(group, "--evict-from-failed", "evict pods from a failed chip")
     add_switch(group, "--reset-failed", "hot-reset a failed chip once its reset group is idle")
     add_switch(group, "--label-node", "set the node labels that vendor tooling selects on")
+    add_switch(group, "--annotate-pods", "as a device plugin, list a pod's chips in the vendor's annotations")
+    add_option(
+        group,
+        "--resource-names",
+        "CHIPS=NAME,...",
+        _resource_names,
+        None,
+        "rename a model or a usual resource",
+    )
     group = parser.add_argument_group("with --driver containers")
     add_option(group, "--docker-socket", "PATH", _socket, None, "with neither socket given, both are sought")
     add_option(group, "--containerd-socket", "PATH", _socket, None, "for containers of nerdctl and ctr")
@@ -140,7 +168,10 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
             raise InputError(f"--{flag.replace('_', '-')} changes the node, which --driver none never does")
         if vars(args)[flag] and not use_api and flag != "reset_failed":
             raise InputError(f"--{flag.replace('_', '-')} needs an API server; give --kubeconfig")
+    if args.annotate_pods and not (use_api and args.driver == DriverMode.DEVICE_PLUGIN):
+        raise InputError("--annotate-pods needs --driver device-plugin and an API server")
     derived: dict[str, Any] = {"node_name": name or socket.gethostname().lower()}
+    derived["resource_names"] = args.resource_names or ()
     derived["driver"] = DriverMode(args.driver)
     lasting = args.host_root / _LASTING_CDI_DIR.relative_to("/")
     derived["cdi_dir"] = args.cdi_dir or (lasting if is_containers else _NODE.cdi_dir)

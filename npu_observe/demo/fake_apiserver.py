@@ -156,6 +156,8 @@ class FakeApiServer:
         if is_update:
             new = api_rules.merge_patch(item, body) if request.method == "PATCH" else body
             rest, status = (item, new) if subresource == "status" else (new, item)
+            if resource == "pods":  # a write of a pod's status may change its metadata too
+                rest = rest | {"metadata": new["metadata"]}
             new = api_rules.merge_patch(rest, {"status": None})
             return self._write(
                 request, resource, new | {key: status[key] for key in {"status"} & status.keys()}

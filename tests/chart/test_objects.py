@@ -8,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import npu_observe
+from npu_observe.cluster.scheduling.requests import unmet_selector
 from tests.support import chart, tools
 from tests.support.chart import RefusedError, of_kind, render
 from tests.support.manifests import documents
@@ -55,6 +56,9 @@ def test_helm_finds_no_fault(helm):
         ({"image": {"repository": "host:5000/npu-observe:1"}}, "put that in image.tag"),
         ({"driver": "dr"}, "device-plugin"),
         ({"otlpEndpont": "collector:4317"}, "otlpEndpont"),
+        ({"resourceNames": {"910B4": "example.com/npu"}}, "begin the name with huawei.com/"),
+        ({"resourceNames": {"huawei.com/Ascend9": "huawei.com/a"}}, "use a model such as 910B4"),
+        ({"resourceNames": {"910B4": "huawei.com/full"}}, "clashes with the DeviceClass full"),
         ({"shareCount": 64}, "63"),
         ({"driver": "none", "labelNodes": True}, "labelNodes changes the node"),
         (
@@ -113,6 +117,36 @@ def test_each_extended_resource_has_a_class_of_its_own(everything):
         "huawei.com/Ascend310P": "ascend310p.npu.huawei.com",
         "rebellions.ai/npu": "npu.rebellions.ai",
     }
+
+
+def test_other_resource_names_get_a_class_or_go_to_the_device_plugin():
+    names = {"910B3": "huawei.com/Ascend910B", "910B4": "huawei.com/Ascend910B"}
+    names["huawei.com/Ascend310P"] = "huawei.com/small_one"
+    classes = of_kind(render({"resourceNames": names}), "DeviceClass")
+
+    def served(name, model, series, mode="full"):
+        spec = classes[f"{name}.npu.huawei.com"]["spec"]
+        attributes = {"chipName": model, "type": series, "vnpuMode": mode}
+        device = {"attributes": {key: {"string": each} for key, each in attributes.items()}}
+        return not unmet_selector(spec, "npu.huawei.com", device) and spec["extendedResourceName"]
+
+    assert served("ascend910b", "910B3", "910B") == served("ascend910b", "910B4", "910B") == names["910B4"]
+    assert served("small-one", "310P3", "310P") == "huawei.com/small_one"
+    assert not served("ascend910b", "910B2", "910B")
+    assert not served("ascend910b", "910B4", "910B", "soft")
+    plugin = render({"driver": "device-plugin", "resourceNames": names})
+    (container,) = of_kind(plugin, "DaemonSet")["npu-observe"]["spec"]["template"]["spec"]["containers"]
+    given = next(each["value"] for each in container["env"] if each["name"] == "NPU_OBSERVE_RESOURCE_NAMES")
+    assert dict(each.split("=") for each in given.split(",")) == names
+
+
+@pytest.mark.parametrize(
+    ("version", "most", "is_limited"), [("1.35.6", 1, True), ("1.36.2", 1, False), ("1.36.2", 4, True)]
+)
+def test_counts_of_shares_are_limited_by_default_only_before_1_36(version, most, is_limited):
+    objects = render({"admission": {"sharedClasses": {"maxCount": most}}}, kubernetes=version)
+    policy = of_kind(objects, "ValidatingAdmissionPolicy")["npu-observe-shared-classes"]
+    assert any("a count above" in each["message"] for each in policy["spec"]["validations"]) == is_limited
 
 
 def test_rules_and_dashboards_arrive_as_generated(everything):

@@ -214,3 +214,49 @@ async def test_evictions_and_cordons_wait_until_the_scheduler_sees_fewer_chips(
     else:
         monkeypatch.setattr(node_allocatable, "LONGEST_SECONDS", 0)
     await eventually(lambda: core.operations("evict") and applied() == "True")
+async def test_a_model_or_a_usual_name_is_served_under_another(plugin):
+    names = ((WHOLE, "huawei.com/ascend-1980"), ("910B4", "huawei.com/Ascend910B4"))
+    core, kubelet = await plugin(options={"resource_names": names})
+    assert [each.resource_name for each in kubelet.registered] == ["huawei.com/Ascend910B4"]
+    given = core.container(*await kubelet.allocate(*ids(2), resource="huawei.com/Ascend910B4"))
+    assert given["env"]["ASCEND_VISIBLE_DEVICES"] == "2"
+    assert core.node.state().devices[0].resource_name == "huawei.com/Ascend910B4"
+
+
+async def test_a_chip_that_is_held_under_its_old_name_is_not_handed_out_under_the_new(plugin):
+    core, kubelet = await plugin(count=2)
+    await kubelet.allocate(*ids(0))
+    kubelet.run("old", *ids(0))
+    await eventually(lambda: "old/main" in core.held())
+    await core.stop()
+    new = "huawei.com/ascend-1980"
+    await core.start(driver="device-plugin", resource_names=((WHOLE, new),))
+    assert await kubelet.listed(new) == {"Ascend910-0": "Unhealthy", "Ascend910-1": "Healthy"}
+    with pytest.raises(grpc.aio.AioRpcError, match="still held under another resource name"):
+        await kubelet.allocate(*ids(0), resource=new)
+    core.api.delete("pods", "old", "default")
+    kubelet.holders.clear()
+    await eventually(lambda: not core.held())
+    await core.sampled(1)
+    assert set((await kubelet.listed(new)).values()) == {"Healthy"}
+
+
+def annotations(core, name):
+    return core.api.objects["pods"]["default", name]["metadata"]["annotations"]
+
+
+async def test_a_pod_is_annotated_and_one_that_reads_it_is_started_twice(plugin):
+    core, kubelet = await plugin(options={"annotate_pods": True})
+    for name, held in (("plain", ids(3, 1)), ("reader", ids(5))):
+        await kubelet.allocate(*held)
+        pod = kubelet.run(name, *held)
+    field = {"fieldRef": {"fieldPath": "metadata.annotations['huawei.com/AscendReal']"}}
+    pod["spec"]["containers"][0]["env"] = [{"name": "CHIPS", "valueFrom": field}]
+    core.api.put("pods", pod | {"status": {"phase": "Pending"}})
+    await eventually(lambda: annotations(core, "plain") and annotations(core, "reader"))
+    both = "Ascend910-1,Ascend910-3"
+    assert annotations(core, "plain") == {"huawei.com/AscendReal": both, "huawei.com/kltDev": both}
+    await kubelet.call("PreStartContainer", pb.DeviceIds(ids=ids(3, 1)))
+    with pytest.raises(grpc.aio.AioRpcError, match="expected once"):
+        await kubelet.call("PreStartContainer", pb.DeviceIds(ids=ids(5)))
+    await kubelet.call("PreStartContainer", pb.DeviceIds(ids=ids(5)))

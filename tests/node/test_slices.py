@@ -172,7 +172,7 @@ async def test_a_broken_edit_keeps_the_last_good_config_and_is_reported(start):
 async def test_the_node_is_labelled_on_request(start):
     core = await start(label_node=True)
     labels = await eventually(lambda: core.api.objects["nodes"]["", "node-1"]["metadata"].get("labels"))
-    assert labels["accelerator"] == "huawei-Ascend910"
+    assert (labels["accelerator"], labels["accelerator-type"]) == ("huawei-Ascend910", "module-910b-8")
     assert (labels["node.kubernetes.io/npu.chip.name"], labels["mind-cluster/npu-chip-memory"]) == (
         "910B4",
         "32G",

@@ -239,6 +239,7 @@ static int chip_info(struct chip *chip, char *out) {
 int dcmi_get_device_chip_info(int card, int id, char *out) { CHIP; return chip_info(chip, out); }
 int dcmi_get_device_chip_info_v2(int card, int id, char *out) { CHIP; memset(out, 0, 132); return chip_info(chip, out); }
 int dcmi_get_device_board_info(int card, int id, u32 *out) { CHIP; out[0] = chip->board, out[3] = card; return 0; }
+int dcmi_get_mainboard_id(int card, int id, u32 *out) { CHIP; *out = 0x18; return 0; }
 int dcmi_get_device_pcie_info_v2(int card, int id, u32 *out) {
     CHIP;
     out[0] = 0x19e5, out[2] = chip->pci_device, out[5] = chip->bus;

@@ -1,6 +1,7 @@
 """Reads Pods."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from dra.kube.client import CORE_API, Json, object_path
 from dra.kube.objects.meta import condition, reading, timestamp
@@ -13,6 +14,7 @@ _MOST_RESOURCES = 8  # of one container
 _LONGEST_NAME = 253  # the API server does not limit those in an owner reference
 _MOST_ANNOTATIONS = 16
 _MOST_ANNOTATION_CHARACTERS = 4096
+_ANNOTATION_FIELD = re.compile(r"metadata\.annotations\['(.{1,317})'\]")
 
 
 def claim_names(pod: Json) -> dict[str, str | None]:
@@ -42,6 +44,12 @@ def eviction(pod: Pod) -> tuple[str, Json]:
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
+
+
+def annotating(pod: Pod, annotations: Mapping[str, str]) -> tuple[str, Json]:
+    """Returns the path and body of a patch. The right to patch the status gives none over the spec."""
+    path = object_path(CORE_API, "pods", pod.name, pod.namespace) + "/status"
+    return path, {"metadata": {"uid": pod.uid, "annotations": dict(annotations)}}
 
 
 def parse_pod(pod: Json) -> Pod:
@@ -80,7 +88,18 @@ def _pod(pod: Json) -> Pod:
         fs_group=spec.get("securityContext", {}).get("fsGroup"),
         traceparent=annotations.get("traceparent", "")[:256] or None,
         annotations=_device_annotations(annotations, containers),
+        annotations_in_env=_annotations_in_env(spec) if any(each.resources for each in containers) else (),
     )
+
+
+def _annotations_in_env(spec: Json) -> tuple[str, ...]:
+    paths = (
+        variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath", "")
+        for container in (*spec.get("initContainers", ()), *spec.get("containers", ()))
+        for variable in container.get("env", ())
+    )
+    names = dict.fromkeys(found[1] for each in paths if (found := _ANNOTATION_FIELD.fullmatch(each)))
+    return tuple(names)[:_MOST_ANNOTATIONS]
 
 
 def controlling_owner(metadata: Json) -> Owner | None:

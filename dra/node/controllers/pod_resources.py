@@ -127,7 +127,11 @@ class PodResourcesController:
         self._absent_since = {
             uid: at for uid, at in self._absent_since.items() if uid in self._node.store.records
         }
-        taken = {each for record in self._node.store.records.values() for each in self._ids(record.claim)}
+        taken = {
+            each
+            for record in self._node.store.records.values()
+            for each in self._devices.plugin_ids(record.claim)
+        }
         before = self._node.store.foreign_of(Api.DEVICE_PLUGIN)
         ids = ForeignIds(self._devices.vendor, self._devices.by_name, self._devices.vnpus)
         found, self._not_understood = {}, []
@@ -146,17 +150,9 @@ class PodResourcesController:
     def _pod(self, namespace: str, name: str) -> Pod | None:
         return self._informers.pods.named(namespace, name) if self._informers else None
 
-    def _ids(self, claim: Claim) -> set[str]:
-        devices, vendor = self._devices.by_name, self._devices.vendor
-        return {
-            vendor.plugin_id(devices[s.device], s.template, s.vnpu_id)
-            for s in claim.shares
-            if s.device in devices
-        }
-
     async def _follow(self, claim: Claim, holders: Sequence[Holder]) -> None:
         assert self._allocator is not None
-        uid, ids = claim.ref.uid, self._ids(claim)
+        uid, ids = claim.ref.uid, self._devices.plugin_ids(claim)
         # An init container is not listed, but shares devices with those that follow it.
         holder = next((each for each in holders if each.device_ids & ids), None)
         if holder is None:

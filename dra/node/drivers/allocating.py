@@ -132,7 +132,8 @@ class AllocatingDriver(Driver, ABC):
     def refresh(self) -> None:
         super().refresh()
         if self.informers and (devices := list(self.devices.by_name.values())):
-            self.informers.node.want_labels(self.devices.vendor.node_labels(devices))
+            vendor = self.devices.vendor
+            self.informers.node.want_labels(vendor.node_labels(devices), vendor.default_labels)
 
     def reconcile(self) -> None:
         if self._rank_tables:

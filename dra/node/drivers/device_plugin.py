@@ -1,5 +1,6 @@
 """Hands out whole chips and ready-made vNPUs through the device plugin API."""
 
+import logging
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,10 +14,12 @@ from dra.kubelet.rpc import RpcRunner
 from dra.model.allocations import Allocation, PreparedDevice
 from dra.model.claims import Api, Claim, ClaimRef
 from dra.model.devices import Mode
+from dra.model.pods import Pod
 from dra.model.reports import Operation
 from dra.node.context import NodeContext
 from dra.node.controllers import claim_gc
 from dra.node.controllers.foreign_claims import replace_foreign
+from dra.node.controllers.pod_annotations import PodAnnotationController
 from dra.node.drivers import device_plugin_ids
 from dra.node.drivers.allocating import AllocatingDriver
 from dra.node.kube.node_allocatable import NodeAllocatable
@@ -24,6 +27,8 @@ from dra.node.kube.slice_publisher import withdraw
 from dra.policy import topology
 from dra.util.errors import RefusedError, UserError
 from dra.vendors.spec import VendorSpec
+
+log = logging.getLogger(__name__)
 
 
 class DevicePluginDriver(AllocatingDriver):
@@ -37,6 +42,12 @@ class DevicePluginDriver(AllocatingDriver):
         self._counts = NodeAllocatable(client, node.options.node_name, node.changed) if client else None
         # Trace ids by claim UID. An init container can take a claim's devices, and the claim then returns.
         self._traces: dict[str, str] = {}
+        self._renamed: set[str] = set()
+        self._annotations = None
+        if self.informers and node.options.annotate_pods and self.devices.vendor.device_annotations:
+            self._annotations = PodAnnotationController(
+                node, self.devices, self.informers, self.pod_resources.look_soon
+            )
 
     def socket_directory(self) -> Path:
         return self.node.options.kubelet_dir / "device-plugins"
@@ -52,6 +63,8 @@ class DevicePluginDriver(AllocatingDriver):
         super().start()
         if self._counts:
             tasks.keep_running("following the node's counts", self._counts.run())
+        if self._annotations:
+            tasks.keep_running("annotating pods", self._annotations.run())
         if self.informers:
             driver = self.devices.vendor.driver_name
             tasks.spawn("withdrawing slices", withdraw(self.informers.client, driver, options.node_name))
@@ -71,11 +84,22 @@ class DevicePluginDriver(AllocatingDriver):
         offers = self.devices.publish()
         by_name = {offer.device.name: offer for offer in offers}
         listed: defaultdict[str, list[PluginDevice]] = defaultdict(list)
-        for plugin_id, entry in device_plugin_ids.entries(self.devices).items():
+        entries = device_plugin_ids.entries(self.devices)
+        renamed = {plugin_id for plugin_id, entry in entries.items() if self._is_held_by_another_name(entry)}
+        for plugin_id in sorted(renamed - self._renamed):
+            log.warning(
+                "%s is listed as unhealthy until the pod that holds it by another name ends", plugin_id
+            )
+        self._renamed = renamed
+        if self._annotations:
+            self._annotations.wake()
+        for plugin_id, entry in entries.items():
             offer = by_name[entry.device.name]
             if entry.result.mode is Mode.HARD or not self.devices.vnpus(entry.device.name):
                 listed[entry.resource].append(
-                    PluginDevice(plugin_id, not offer.taint, entry.device.numa_node)
+                    PluginDevice(
+                        plugin_id, not offer.taint and plugin_id not in renamed, entry.device.numa_node
+                    )
                 )
         for resource in listed.keys() - self._plugins.keys():
             self._plugins[resource] = DevicePlugin(self.node.options.kubelet_dir, resource, self, self._calls)
@@ -85,6 +109,18 @@ class DevicePluginDriver(AllocatingDriver):
         if self._counts:
             offered = {name: sum(each.healthy for each in listed[name]) for name in self._plugins}
             self._counts.expect(offered, self._withheld)
+
+    def _is_held_by_another_name(self, entry: device_plugin_ids.Entry) -> bool:
+        """Kubelet counts each resource apart, so it would hand such a chip out a second time."""
+        return entry.result.vnpu_id is None and any(
+            claim.resource_name not in (None, entry.resource) and share.vnpu_id is None
+            for claim, share in self.node.store.holders(entry.device.name)
+        )
+
+    def _pod_changed(self, pod: Pod) -> None:
+        super()._pod_changed(pod)
+        if self._annotations:
+            self._annotations.wake()
 
     def withholds(self, name: str) -> bool:
         return name in self._withheld and not self.problems()
@@ -115,6 +151,8 @@ class DevicePluginDriver(AllocatingDriver):
         for each in ids:
             if each not in known or known[each].resource != resource:
                 raise RefusedError(f"this node has no {resource} with id {each}")
+            if self._is_held_by_another_name(known[each]):
+                raise RefusedError(f"{each} is still held under another resource name")
         results = tuple(known[each].result for each in sorted(set(ids)))
         await self._displace({(result.device, result.vnpu_id) for result in results})
         prepared = await self.allocator.prepare(Allocation(claim=claim, results=results), operation)
@@ -123,10 +161,13 @@ class DevicePluginDriver(AllocatingDriver):
 
     async def restore(self, resource: str, ids: Sequence[str], operation: Operation) -> bool:
         uid = claim_uid(resource, ids)
-        if await self.allocator.replay(uid, operation) is not None:
-            return False
-        await self.allocate(resource, ids, self._traces.pop(uid, uuid.uuid4().hex), operation)
-        return True
+        is_gone = await self.allocator.replay(uid, operation) is None
+        if is_gone:
+            await self.allocate(resource, ids, self._traces.pop(uid, uuid.uuid4().hex), operation)
+        return is_gone
+
+    async def reason_to_start_again(self, resource: str, ids: Sequence[str]) -> str:
+        return await self._annotations.before_start(claim_uid(resource, ids)) if self._annotations else ""
 
     async def _displace(self, wanted: set[tuple[str, int | None]]) -> None:
         """Kubelet reports no release, but it gives a device out only when the last holder is done with it."""

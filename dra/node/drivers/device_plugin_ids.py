@@ -26,11 +26,14 @@ class Entry:
 
 def entries(devices: NodeDevices) -> dict[str, Entry]:
     """Return the entries by id. A sliced chip is listed too, though only its vNPUs can be used."""
-    return _entries(devices.vendor, devices.by_name, devices.vnpus)
+    return _entries(devices.vendor, devices.by_name, devices.vnpus, devices.resource_name)
 
 
 def _entries(
-    vendor: Vendor, devices: Mapping[str, Device], vnpus: Callable[[str], Sequence[Vnpu]]
+    vendor: Vendor,
+    devices: Mapping[str, Device],
+    vnpus: Callable[[str], Sequence[Vnpu]],
+    resource_name: Callable[[Device, str | None], str],
 ) -> dict[str, Entry]:
     found = {}
     for name, device in devices.items():
@@ -38,7 +41,7 @@ def _entries(
             result = AllocationResult(
                 request=REQUEST, device=name, tolerant=True, template=template, vnpu_id=vnpu_id
             )
-            resource = vendor.resource_name(device, template)
+            resource = resource_name(device, template)
             found[vendor.plugin_id(device, template, vnpu_id)] = Entry(resource, device, result)
     return found
 
@@ -53,7 +56,7 @@ class ForeignIds:
         self._devices = devices
         self._known = {
             name: admission.describe(entry.result, entry.device)
-            for name, entry in _entries(vendor, devices, vnpus).items()
+            for name, entry in _entries(vendor, devices, vnpus, vendor.resource_name).items()
         }
 
     def resolve(self, holder: Holder, pod: Pod | None) -> tuple[HeldDevices, UnknownHolder | None]:

@@ -1,7 +1,7 @@
 """Follows and labels the Node object of the node that the daemon runs on."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from dra.kube.client import ApiError, Client, Json, object_path
 from dra.kube.informer import Informer
@@ -27,6 +27,7 @@ class OwnNode:
         self._uid = ""
         self._labels: Mapping[str, str] | None = None
         self._wanted: Mapping[str, str] = {}
+        self._defaults: Collection[str] = ()
         self._written: Mapping[str, str] = {}
         self._wake = Signal()
         self.watch = Informer(
@@ -57,7 +58,9 @@ class OwnNode:
             self._on_labels(labels)
             self._wake()
 
-    def want_labels(self, labels: Mapping[str, str]) -> None:
+    def want_labels(self, labels: Mapping[str, str], defaults: Collection[str] = ()) -> None:
+        """The labels named in `defaults` are set only where they are missing."""
+        self._defaults = defaults
         if labels != self._wanted:
             self._wanted = labels
             self._wake()
@@ -72,7 +75,8 @@ class OwnNode:
             changes = {
                 name: value
                 for name, value in wanted.items()
-                if name not in present or value not in (present[name], self._written.get(name))
+                if name not in present
+                or (name not in self._defaults and value not in (present[name], self._written.get(name)))
             }
             try:
                 if changes:

@@ -83,6 +83,7 @@ class DcmiBackend(Backend):
         die = optional(chip.structure, "get_device_die_v2", abi.DieId, _VDIE)
         words = die.words[:] if die and not set(die.words) <= {0, abi.INVALID} else []
         board = optional(chip.structure, "get_device_board_info", abi.BoardInfo)
+        mainboard = optional(chip.number, "get_mainboard_id") if series == "910C" else None
         device = Device(
             name=address.name,
             physical_id=address.physical_id,
@@ -104,6 +105,7 @@ class DcmiBackend(Backend):
                 chip_type=text(info.kind),
                 chip_version=text(info.version),
                 board_id=f"0x{board.board_id:02x}" if board and board.board_id != abi.INVALID else None,
+                mainboard_id=f"0x{mainboard:02x}" if mainboard and 0 < mainboard < abi.INVALID else None,
                 product_type=optional(library.string, "get_product_type", *chip.ids),
                 serial_number=optional(self._serial_number, address.card_id),
                 dcmi_version=optional(library.string, "get_dcmi_version"),

@@ -17,7 +17,7 @@ from dra.model.devices import MIB, Device, Mode
 from dra.model.holders import HeldDevices, Holder
 from dra.model.pods import Pod
 
-_REAL_DEVICES = "huawei.com/AscendReal"
+REAL_DEVICES = "huawei.com/AscendReal"
 _HAMI_MODE = "huawei.com/vnpu-mode"
 _HAMI_ID = re.compile(r"[0-9A-F]{8}(-[0-9A-F]{8}){4}-\d+")  # a chip's VDIE id, and a serial number
 _HAMI_RECORD = re.compile(r'\s*\[\s*\{.*"UUID"', re.DOTALL)
@@ -30,7 +30,7 @@ def held_devices(
     ids = tuple(sorted(holder.device_ids))
     if ids and all(map(_HAMI_ID.fullmatch, ids)):
         return _from_hami(holder, pod, known, devices)
-    real = tuple(sorted(each.strip() for each in (pod.annotation(_REAL_DEVICES) if pod else "").split(",")))
+    real = tuple(sorted(each.strip() for each in (pod.annotation(REAL_DEVICES) if pod else "").split(",")))
     if not all(each in known for each in real):
         return _from_kubelet(ids, known)
     if len(real) == len(ids):
@@ -39,7 +39,7 @@ def held_devices(
     held, chips = _from_kubelet(ids, known), {known[each].device for each in real}
     if not held.problem and chips.issuperset(share.device for share in held.shares):
         return held
-    problem = f"its {_REAL_DEVICES} annotation does not say which part it got"
+    problem = f"its {REAL_DEVICES} annotation does not say which part it got"
     return HeldDevices(ids, problem=problem, candidates=tuple(sorted(chips)))
 
 

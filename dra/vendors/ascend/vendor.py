@@ -10,7 +10,15 @@ from dra.model.devices import MIB, Device, LimitCause, Mode, ModeLimit
 from dra.model.holders import HeldDevices, Holder, NamedDevices
 from dra.model.pods import Pod
 from dra.policy.network_labels import network_labels, super_pod
-from dra.vendors.ascend import driver_files, foreign_ids, share_flag, vcannrt, vcannrt_memory, visible_devices
+from dra.vendors.ascend import (
+    driver_files,
+    foreign_ids,
+    machines,
+    share_flag,
+    vcannrt,
+    vcannrt_memory,
+    visible_devices,
+)
 from dra.vendors.ascend.names import NAMES
 
 _TEMPLATE = re.compile(r"vir0*(\d+)(?:_(\d+)c)?(?:_(\d+g))?(?:_(\w+))?")
@@ -38,6 +46,8 @@ class Ascend(Vendor):
     driver_name = NAMES.driver
     resource_domain = NAMES.resource_domain
     rank_table_directory = "/user/serverid/devindex/config"
+    device_annotations = (foreign_ids.REAL_DEVICES, "huawei.com/kltDev")
+    default_labels = (machines.LABEL,)
 
     def attributes(self, device: Device) -> Mapping[str, str | int]:
         attributes = {
@@ -68,6 +78,7 @@ class Ascend(Vendor):
         is_duo = device.series == "310P" and any(other.chip_id for other in devices)
         labels = {
             "accelerator": f"huawei-{_family(device)}",
+            machines.LABEL: machines.accelerator_type(devices),
             "servertype": server_type,
             "node.kubernetes.io/npu.chip.name": device.model,
             "mind-cluster/npu-chip-memory": memory,

@@ -13,6 +13,14 @@ VNPU_CREATOR: {{ $v.vnpuCreator }}
 {{- /* YAML reads a bare on or off as a boolean. */}}
 PLACEHOLDERS: {{ toString $v.placeholders | replace "true" "on" | replace "false" "off" | quote }}
 LABEL_NODE: {{ $v.labelNodes }}
+{{- if include "npu-observe.annotations" .root }}
+ANNOTATE_PODS: true
+{{- end }}
+{{- with $v.resourceNames }}
+{{- $pairs := list }}
+{{- range $chips, $name := . }}{{ $pairs = append $pairs (print $chips "=" $name) }}{{ end }}
+RESOURCE_NAMES: {{ join "," $pairs | quote }}
+{{- end }}
 EVICT_FROM_FAILED: {{ $v.evictFromFailed }}
 RESET_FAILED: {{ $v.resetFailed }}
 OTLP_ENDPOINT: {{ quote $v.otlpEndpoint }}

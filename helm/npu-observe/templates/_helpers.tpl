@@ -116,3 +116,10 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- $job := dict "action" "replace" "replacement" "npu-observe-controller" "targetLabel" "job" -}}
 {{- toYaml (list (set $endpoint "relabelings" (concat $endpoint.relabelings (list $instance $job)))) -}}
 {{- end -}}
+
+{{/* The pod annotations that the daemons write, as a JSON list; empty if they write none. */}}
+{{- define "npu-observe.annotations" -}}
+{{- $names := list -}}
+{{- range .Files.Get "vendors.yaml" | fromYaml }}{{ $names = concat $names (.podAnnotations | default list) }}{{ end -}}
+{{- if and .Values.annotatePods (eq .Values.driver "device-plugin") }}{{ toJson $names }}{{ end -}}
+{{- end -}}

@@ -26,6 +26,12 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [npunodes, npunodes/status]
+      {{- if include "npu-observe.annotations" . }}
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+      {{- end }}
   matchConditions:
     - name: is-the-daemon
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
@@ -36,12 +42,14 @@ spec:
       expression: request.resource.resource == "nodes"
     - name: isSlice
       expression: request.resource.resource == "resourceslices"
+    - name: isPod
+      expression: request.resource.resource == "pods"
     - name: new
       expression: 'dyn(request.operation == "DELETE" ? oldObject : object)'
     - name: old
       expression: dyn(oldObject)
     - name: target
-      expression: 'variables.isSlice ? variables.new.spec.?nodeName.orValue("") : variables.new.metadata.name'
+      expression: 'variables.isSlice || variables.isPod ? variables.new.spec.?nodeName.orValue("") : variables.new.metadata.name'
   validations:
     - expression: variables.home != ""
       message: npu-observe may write only with the token of a pod that is bound to a node
@@ -60,6 +68,16 @@ spec:
         variables.new.metadata.?finalizers == variables.old.metadata.?finalizers
       message: npu-observe may change only the labels of its node
       reason: Forbidden
+    {{- with include "npu-observe.annotations" . }}
+    - expression: >-
+        !variables.isPod || variables.new.status == variables.old.status &&
+        variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
+        [variables.new, variables.old].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        key in {{ . }} || variables.new.metadata.?annotations[?key] == variables.old.metadata.?annotations[?key]))
+      message: npu-observe may change only the annotations that list a pod's devices
+      reason: Forbidden
+    {{- end }}
     # An NpuNode that was deleted is made again with the cordons that the node remembers.
     - expression: >-
         request.resource.resource != "npunodes" || request.?subResource.orValue("") == "status" ||

@@ -34,10 +34,13 @@ spec:
       message: >-
         allocationMode All on a shared NPU class can over-commit a chip;
         ask for one share, or use {{ join " or " $whole }}
+    {{- /* From 1.36 a count cannot stall the scheduler, so only a limit that the user has raised stays. */}}
+    {{- if or (semverCompare "<1.36.0-0" .Capabilities.KubeVersion.Version) (gt (int $policy.maxCount) 1) }}
     - expression: variables.shared.all(r, r.all(one, one.?count.orValue(1) <= {{ int $policy.maxCount }}))
       message: >-
         a count above {{ int $policy.maxCount }} on a shared NPU class can stall the scheduler;
         ask for one larger share, or use {{ join " or " $whole }}
+    {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

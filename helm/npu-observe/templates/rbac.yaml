@@ -52,6 +52,12 @@ rules:
     resources: [nodes]
     verbs: [patch]
   {{- end }}
+  {{- if include "npu-observe.annotations" . }}
+  # A patch of the status can set annotations, but cannot change what a pod runs.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.evictFromFailed }}
   - apiGroups: [""]
     resources: [pods/eviction]

@@ -30,10 +30,26 @@
 {{- end -}}
 {{- range $v.deviceClass.extendedResources -}}
   {{- if not (hasKey $vendorOf .) -}}
-    {{- fail (printf "deviceClass.extendedResources has %q; use %s" . (keys $vendorOf | sortAlpha | join ", ")) -}}
+    {{- fail (printf "deviceClass.extendedResources has %q; use %s, or give the chips another name with resourceNames" . (keys $vendorOf | sortAlpha | join ", ")) -}}
   {{- end -}}
   {{- if not (and (eq $v.driver "dra") $v.deviceClass.enabled (has (get $vendorOf .) $v.vendors)) -}}
     {{- fail (printf "deviceClass.extendedResources needs driver=dra, deviceClass.enabled and the vendor %s; driver=device-plugin serves those names without it" (get $vendorOf .)) -}}
+  {{- end -}}
+{{- end -}}
+{{- $usualNames := dict -}}
+{{- range $v.vendors -}}
+  {{- $vendor := get $table . -}}
+  {{- $names := list -}}
+  {{- range $vendor.deviceClasses }}{{ with .resource }}{{ $names = append $names . }}{{ end }}{{ end -}}
+  {{- with $vendor.resourceDomain }}{{ $_ := set $usualNames . $names }}{{ end -}}
+{{- end -}}
+{{- range $chips, $name := $v.resourceNames -}}
+  {{- if not (hasKey $usualNames (dir $name)) -}}
+    {{- fail (printf "resourceNames has %q; begin the name with %s/" $name (keys $usualNames | sortAlpha | join "/ or ")) -}}
+  {{- end -}}
+  {{- $names := get $usualNames (dir $name) -}}
+  {{- if and (contains "/" $chips) (not (has $chips $names)) -}}
+    {{- fail (printf "resourceNames has the key %q; use a model such as 910B4, or %s" $chips (join " or " $names)) -}}
   {{- end -}}
 {{- end -}}
 

@@ -29,3 +29,15 @@ async def test_the_pause_after_a_failed_labelling_starts_short_again_after_a_suc
             )
         task.cancel()
     assert pauses[3] <= 1 < pauses[2]
+
+
+async def test_a_default_label_that_an_administrator_has_set_stays(tmp_path):
+    async with fake_api.serving(tmp_path) as server, await Client.connect(server.kubeconfig) as client:
+        server.put("nodes", {"metadata": {"name": "n", "labels": {"a": "theirs", "b": "theirs"}}})
+        node = own_node.OwnNode(client, "n", lambda labels: None)
+        await node.read()
+        task = asyncio.create_task(node.keep_labels())
+        node.want_labels(dict.fromkeys("abc", "ours"), defaults="ac")
+        wanted = {"a": "theirs", "b": "ours", "c": "ours"}
+        await eventually(lambda: server.objects["nodes"]["", "n"]["metadata"]["labels"] == wanted)
+        task.cancel()

@@ -262,6 +262,7 @@ def test_910c_dies_pair_by_sio_and_reset_with_their_partner_card(tmp_path):
     host.fail("get_netdev_brother_device", chip=6)
     devices = discover(host)[1]
     assert [(device.hccs_group, device.sio_group) for device in devices] == [(0, n // 2) for n in range(16)]
+    assert dict(devices[0].details)["mainboard_id"] == "0x18"
     assert (devices[3].model, devices[3].reset_group) == (
         "Ascend910C",
         ("npu-2", "npu-3", "npu-10", "npu-11"),
