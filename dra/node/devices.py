@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dra.allocation.records import unshared_devices
 from dra.hardware.vendor import HostFiles, Vendor
 from dra.model.allocations import AllocatableDevice, SharingMode, TaintReason
-from dra.model.devices import Device, LimitCause
 from dra.model.claims import Claim
+from dra.model.devices import Device, LimitCause
 from dra.model.options import DriverMode
 from dra.model.readings import Vnpu
 from dra.model.reports import Event

@@ -212,7 +212,7 @@ ALWAYS_WRITTEN = {"events", "npunodes", "npunodes/status"}
     ("driver", "kubelet", "cdi", "writes"),
     [
         ("dra", {"plugins/npu.huawei.com", "plugins_registry"}, True, {"resourceslices", *ALWAYS_WRITTEN}),
-        ("device-plugin", {"device-plugins"}, True, ALWAYS_WRITTEN),
+        ("device-plugin", {"device-plugins"}, True, {"pods/status", *ALWAYS_WRITTEN}),
         ("none", set(), False, set()),
     ],
 )

@@ -3,7 +3,8 @@ import pytest
 from tests.support import chart, rebellions, simulation
 from tests.support.cluster import NODE
 from tests.support.manifests import pod, request
-from tests.support.real_node import until
+from tests.support.real_node import ApiError, until
+from tests.support.release import NAMESPACE
 
 
 def allocatable(cluster, resource):
@@ -35,6 +36,33 @@ def test_an_unhealthy_chip_leaves_allocatable_and_returns_and_kubelet_may_restar
     until(lambda: len(driver.samples("npu_claim_pod_info")) == 4, "both pods in the metrics")
     cluster.remove_workloads()
     until(lambda: not driver.samples("npu_claim_info"), "their release")
+
+
+def test_a_guides_pod_gets_its_own_resource_name_and_reads_its_chips_from_the_annotation(bare_cluster):
+    cluster, resource, annotation = bare_cluster, "huawei.com/ascend-1980", "huawei.com/AscendReal"
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
+    cluster.apply([each for each in chart.render({"driver": "device-plugin"}) if each["kind"] != "DaemonSet"])
+    cluster.apply(pod("daemon", namespace=NAMESPACE, serviceAccountName="npu-observe", nodeName=NODE))
+    bound = ["--bound-object-kind=Pod", "--bound-object-name=daemon"]
+    token, as_daemon = cluster.credentials("npu-observe", f"--namespace={NAMESPACE}", *bound)
+    flags = ["--driver=device-plugin", "--annotate-pods", f"--resource-names=huawei.com/Ascend910={resource}"]
+    cluster.serve("--simulate=910B4:8", as_daemon, *flags)
+    field = {"fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+    container = {"resources": {"limits": {resource: 4}}, "env": [{"name": "CHIPS", "valueFrom": field}]}
+    started = cluster.start_pod("guide", container=container)
+    chips, visible = cluster.exec("guide", "echo $CHIPS $ASCEND_VISIBLE_DEVICES").split()
+    assert chips == ",".join(f"Ascend910-{each}" for each in visible.split(","))
+    assert started["status"]["containerStatuses"][0]["restartCount"] == 0
+
+    cluster.apply(pod("elsewhere", schedulerName="nobody"))
+    for name, change, words in (
+        ("elsewhere", {"metadata": {"annotations": {annotation: "x"}}}, "only what belongs to that node"),
+        ("guide", {"metadata": {"annotations": {"other": "x"}}}, "only the annotations that list"),
+        ("guide", {"metadata": {"labels": {"other": "x"}}}, "only the annotations that list"),
+        ("guide", {"status": {"phase": "Failed"}}, "only the annotations that list"),
+    ):
+        with pytest.raises(ApiError, match=words):
+            cluster.api("PATCH", f"{cluster.url('Pod', name)}/status?dryRun=All", change, token)
 
 
 @pytest.fixture

@@ -1,14 +1,12 @@
 """`explain` against the real scheduler."""
 
-import asyncio
 import json
 import re
 
-from dra.kube.client import Client
 from npu_observe.explain import render
-from npu_observe.explain.workload import explain
 from tests.support import kueue
 from tests.support.cluster import NODE
+from tests.support.explaining import explained
 from tests.support.manifests import claim, pod, request, share, vnpu, whole
 from tests.support.real_node import until
 
@@ -29,17 +27,6 @@ def case(*requests, same=None, **spec):
         return [template, made]
 
     return manifests
-
-
-def explained(cluster, name, kind="pod"):
-    """In this process: starting the command for every case would take most of the test's time."""
-
-    async def ask():
-        async with await Client.connect(cluster.kubeconfig) as api:
-            return await explain(api, kind, "default", name)
-
-    with cluster.network():
-        return asyncio.run(ask())
 
 
 def causes(explanation):

@@ -4,7 +4,6 @@ import json
 import sys
 
 import pytest
-import yaml
 
 from tests.support import chart, simulation
 from tests.support.cluster import NODE
@@ -57,15 +56,6 @@ def deployment(*requests, **options):
     ]
 
 
-def credentials(cluster, *account):
-    """A token of a service account, and the option that makes a command use it."""
-    token = cluster.kubectl("create", "token", *account).strip()
-    config, path = yaml.safe_load(cluster.kubeconfig.read_text()), cluster.scratch("kubeconfig")
-    config["users"][0]["user"] = {"token": token}
-    path.write_text(yaml.safe_dump(config))
-    return token, f"--kubeconfig={path}"
-
-
 def npu_node(cluster):
     return json.loads(cluster.kubectl("get", "npunode", NODE, "--output=json"))
 
@@ -97,13 +87,13 @@ def test_a_chip_is_cordoned_drained_reset_and_given_back(bare_cluster, helm):
     helm.helm("helm", *install, input=json.dumps(helm.values))
     cluster.apply(pod("daemon", namespace=NAMESPACE, serviceAccountName="npu-observe", nodeName=NODE))
     bound = ["--bound-object-kind=Pod", "--bound-object-name=daemon"]
-    token, as_daemon = credentials(cluster, "npu-observe", f"--namespace={NAMESPACE}", *bound)
+    token, as_daemon = cluster.credentials("npu-observe", f"--namespace={NAMESPACE}", *bound)
     driver = cluster.serve(CARDS, as_daemon)
     assert "no NpuNode definition" in cluster.cli("drain", NODE, check=False).stderr
 
     helm.helm("helm", "upgrade", "npu-observe", chart.DIRECTORY, "--reuse-values")
     cluster.apply([PEOPLE, BUDGET, deployment(whole())])
-    as_sre, as_guest = (credentials(cluster, name)[1] for name in ("sre", "guest"))
+    as_sre, as_guest = (cluster.credentials(name)[1] for name in ("sre", "guest"))
     chip, name = running_on(cluster)
     sibling = f"npu-{int(chip[-1]) ^ 1}"
     columns, row = (line.split() for line in cluster.kubectl("get", "npunodes").splitlines())

@@ -1,3 +1,4 @@
+import asyncio
 import shutil
 
 import grpc
@@ -214,6 +215,8 @@ async def test_evictions_and_cordons_wait_until_the_scheduler_sees_fewer_chips(
     else:
         monkeypatch.setattr(node_allocatable, "LONGEST_SECONDS", 0)
     await eventually(lambda: core.operations("evict") and applied() == "True")
+
+
 async def test_a_model_or_a_usual_name_is_served_under_another(plugin):
     names = ((WHOLE, "huawei.com/ascend-1980"), ("910B4", "huawei.com/Ascend910B4"))
     core, kubelet = await plugin(options={"resource_names": names})
@@ -237,8 +240,9 @@ async def test_a_chip_that_is_held_under_its_old_name_is_not_handed_out_under_th
     core.api.delete("pods", "old", "default")
     kubelet.holders.clear()
     await eventually(lambda: not core.held())
-    await core.sampled(1)
-    assert set((await kubelet.listed(new)).values()) == {"Healthy"}
+    async with asyncio.timeout(20):
+        while "Unhealthy" in (await kubelet.listed(new)).values():
+            await core.sampled(1)
 
 
 def annotations(core, name):

@@ -191,6 +191,14 @@ class Cluster(RealNode):
         """Run `npu-observe` on the node; see `run`."""
         return self.run(sys.executable, "-m", "npu_observe", *arguments, **options)
 
+    def credentials(self, *account):
+        """A token of a service account, and the option that makes a command use it."""
+        token = self.kubectl("create", "token", *account).strip()
+        config, path = yaml.safe_load(self.kubeconfig.read_text()), self.scratch("kubeconfig")
+        config["users"][0]["user"] = {"token": token}
+        path.write_text(yaml.safe_dump(config))
+        return token, f"--kubeconfig={path}"
+
     def prometheus(self, *scrape_configs):
         """Start a Prometheus that scrapes every second; by default, the daemon's usual port."""
         usual = {"job_name": "npu-observe", "honor_labels": True}

@@ -36,7 +36,7 @@ class PodAnnotationController:
         self.wake = Signal()
 
     def _held(self) -> dict[str, set[str]]:
-        held = defaultdict(set)
+        held: dict[str, set[str]] = defaultdict(set)
         for claim in self._node.store.claims():
             if claim.api is Api.DEVICE_PLUGIN and not claim.foreign and (pod := self._pod_of(claim.ref.uid)):
                 held[pod.uid] |= self._devices.plugin_ids(claim)
