@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support import chart, kueue
+from tests.support import chart, kueue, manifests
+from tests.support.explaining import explained
+from tests.support.manifests import whole
 from tests.support.real_node import until
 
 
@@ -42,3 +44,27 @@ def test_a_job_gets_a_soft_share_under_its_class_quota(cluster):
 
     quota = cluster.exec(pod, "cat /etc/enpu/vcann-rt/npu_info.config").split()
     assert {"aicore-quota=25", "memory-quota=8192"} <= set(quota)
+
+
+def test_one_quota_for_both_ways_a_charge_by_share_and_a_plain_resource_quota(cluster):
+    kueue.define(cluster)
+    mapped = chart.render({"deviceClass": {"extendedResources": ["huawei.com/Ascend910"]}})
+    cluster.apply(chart.of_kind(mapped, "DeviceClass")["ascend910.npu.huawei.com"])
+    cluster.serve("--simulate=910B4:8", modes={0: "soft"})
+    cluster.example("resource-quota")
+    until(lambda: cluster.get("ResourceQuota", "npus")["status"].get("used"), "the quota to be counted")
+    files = ("one-quota/queue.yaml", "one-quota/jobs.yaml", "by-share/queue.yaml", "class-job.yaml")
+    cluster.apply([kueue.EXAMPLES / each for each in files])
+
+    for job in ("by-name", "by-class"):
+        assert len(cluster.devices_of(kueue.admit(cluster, job, "one-quota/mappings.yaml"))) == 2
+    assert cluster.devices_of(kueue.admit(cluster, "infer", "by-share/mappings.yaml")) == ["npu-0"]
+
+    cluster.apply(manifests.pod("three-more", whole(count=3)))
+    until(
+        lambda: "exceeded quota: npus" in explained(cluster, "three-more").findings[0].message, "the refusal"
+    )
+    with pytest.raises(AssertionError, match=r"exceeded quota: npus, requested: requests\.huawei"):
+        cluster.apply(
+            manifests.pod("by-name", container={"resources": {"limits": {"huawei.com/Ascend910": 1}}})
+        )
