@@ -123,13 +123,16 @@ def listing(
     }
     panel.with_transformation(model.DataTransformerConfig(id_val="merge", options={}))
     panel.with_transformation(model.DataTransformerConfig(id_val="organize", options=organized))
+    # Prometheus's order is arbitrary. This transformation sorts by one field, and keeps the order of ties.
+    for name in reversed(names):
+        by_label = {"sort": [{"field": name}]}
+        panel.with_transformation(model.DataTransformerConfig(id_val="sortBy", options=by_label))
     for name, targets in {**_COLUMN_LINKS, **(links or {})}.items():
         if name in names and targets:
             value = [link._asdict() for link in targets]
             panel.override_by_name(name, [model.DynamicConfigValue(id_val="links", value=value)])
-    if largest_first:
-        panel.sort_by([common.TableSortByFieldState().display_name(largest_first).desc(True)])
-    return panel
+    first = common.TableSortByFieldState().display_name(largest_first or names[0]).desc(bool(largest_first))
+    return panel.sort_by([first])
 
 
 def choice(label: str, selector: str, *, several: bool = True) -> dashboard.QueryVariable:

@@ -14,7 +14,7 @@ import yaml
 
 from dra.util.files import write_atomically
 from tests.support import fleet as made_up
-from tests.support import prometheus_server
+from tests.support import grafana, prometheus_server
 from tests.support.daemon import Daemon
 from tests.support.node_env import hard, soft
 from tests.support.real_node import until
@@ -184,6 +184,41 @@ def test_every_panel_query_returns_data(fleet, board):
         for target in each["targets"]:
             expr = filled(target["expr"] if board == "node" else target["expr"].replace("$node", ".*"))
             until(lambda target=target: has_data(target), f"{each['title']}: {expr}", timeout=20)
+
+
+def test_grafana_makes_one_sorted_table_of_each_panels_answers(fleet):
+    def series(board, target):
+        expr = filled(target["expr"] if board == "node" else target["expr"].replace("$node", ".*"))
+        found = until(lambda: fleet.server.api("query", query=expr)["result"], expr, timeout=20)
+        return sorted(found, key=lambda each: sorted(each["metric"].items()), reverse=True)
+
+    panels = [
+        (each, {target["refId"]: series(board, target) for target in each["targets"]})
+        for board in BOARDS
+        for each in BOARDS[board]["panels"]
+        if each["type"] == "table"
+    ]
+    tables, units = grafana.shown(panels)
+    for (each, _), frames in zip(panels, tables, strict=True):
+        (table,) = frames
+        organized = each["transformations"][1]["options"]
+        fields = [name for name in organized["indexByName"] if name not in organized["excludeByName"]]
+        fields.sort(key=organized["indexByName"].get)
+        assert table["columns"] == [organized["renameByName"].get(name, name) for name in fields], each[
+            "title"
+        ]
+        named = [override["matcher"]["options"] for override in each["fieldConfig"]["overrides"]]
+        assert {*named, each["options"]["sortBy"][0]["displayName"]} <= set(table["columns"]), each["title"]
+        labels = sum(name not in organized["renameByName"] for name in fields)
+        keys = [tuple((not cell, (cell or "").lower()) for cell in row[:labels]) for row in table["rows"]]
+        assert keys == sorted(set(keys)), each["title"]
+    (chips,) = (
+        frames[0] for (each, _), frames in zip(panels, tables, strict=True) if each["title"] == "Chips now"
+    )
+    assert [row[0] for row in chips["rows"]] == [f"npu-{n}" for n in range(4)]
+    used = set(re.findall(r'(?:"unit": |"id": "unit", "value": )"(.+?)"', json.dumps(BOARDS)))
+    assert "percentunit" in used
+    assert used <= units
 
 
 def test_every_variable_offers_the_right_values(fleet):
