@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import math
 import re
@@ -187,13 +188,18 @@ def test_every_panel_query_returns_data(fleet, board):
 
 
 def test_grafana_makes_one_sorted_table_of_each_panels_answers(fleet):
-    def series(board, target):
-        expr = filled(target["expr"] if board == "node" else target["expr"].replace("$node", ".*"))
-        found = until(lambda: fleet.server.api("query", query=expr)["result"], expr, timeout=20)
-        return sorted(found, key=lambda each: sorted(each["metric"].items()), reverse=True)
+    def answers(board, table):
+        """Grafana asks all of a panel's queries at one moment. The series come in the worst order."""
+        at, found = time.time(), {}
+        for target in table["targets"]:
+            expr = filled(target["expr"] if board == "node" else target["expr"].replace("$node", ".*"))
+            series = fleet.server.api("query", query=expr, time=at)["result"]
+            assert series, expr
+            found[target["refId"]] = sorted(series, key=lambda s: sorted(s["metric"].items()), reverse=True)
+        return found
 
     panels = [
-        (each, {target["refId"]: series(board, target) for target in each["targets"]})
+        (each, until(functools.partial(answers, board, each), each["title"], timeout=20))
         for board in BOARDS
         for each in BOARDS[board]["panels"]
         if each["type"] == "table"
