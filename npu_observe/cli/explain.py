@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import dataclasses
+import gc
 import json
 
 from npu_observe.cli import kubectl_flags
@@ -31,7 +32,11 @@ async def _explain(args: argparse.Namespace) -> Explanation:
 
 
 def run(args: argparse.Namespace) -> int:
-    explanation = asyncio.run(_explain(args))
+    gc.disable()  # a large fleet's objects all stay in use, and searching them for garbage is slow
+    try:
+        explanation = asyncio.run(_explain(args))
+    finally:
+        gc.enable()
     if args.json:
         print(json.dumps(dataclasses.asdict(explanation), indent=2))
     else:

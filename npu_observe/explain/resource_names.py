@@ -12,6 +12,8 @@ from npu_observe.cluster.snapshot import ClusterSnapshot
 
 # HAMi's plugin takes these beside a count of chips, to size a share of one chip.
 _SHARE = re.compile(r"(.+)-(memory|cores?)")
+# A new DeviceClass does not make the scheduler look at the pod again.
+_UNDER_DRA = "which needs the gate DRAExtendedResource, and then create the pod again"
 
 
 def unserved(asked: Mapping[str, int], cluster: ClusterSnapshot) -> list[Finding]:
@@ -54,7 +56,7 @@ def _finding(name: str, amount: int, cluster: ClusterSnapshot) -> Finding:
         return Finding(Cause.RESOURCE, message, fix, name)
     instead = f"ask for {' or '.join(list(served)[:3])}" if served else "use a ResourceClaimTemplate"
     chips = next((each for each in models if each in name), None) or next(iter(models or served))
-    how = "which needs the gate DRAExtendedResource" if models else "which replaces the present name"
+    how = _UNDER_DRA if models else "which replaces the present name"
     fix = f"{instead}; or set the chart's `resourceNames: {{{chips}: {name}}}`, {how}"
     return Finding(Cause.RESOURCE, message, fix, name)
 

@@ -57,7 +57,9 @@ async def _with_holder(reader: Reader, step: Step) -> Step:
     kind, _, full_name = (step.holder or "").partition(" ")
     namespace, _, name = full_name.partition("/")
     if kind == "claim":
-        fix = f"no pod uses it; `kubectl delete resourceclaim -n {namespace} {name}` frees the chips"
+        fix = (
+            f"it names no pod; if nothing needs it, run `kubectl delete resourceclaim -n {namespace} {name}`"
+        )
         return dataclasses.replace(step, fix=fix)
     if kind != "pod" or "+" in name:
         return step

@@ -205,10 +205,12 @@ def test_grafana_makes_one_sorted_table_of_each_panels_answers(fleet):
         if each["type"] == "table"
     ]
     tables, units = grafana.shown(panels)
-    for (each, _), frames in zip(panels, tables, strict=True):
+    for (each, found), frames in zip(panels, tables, strict=True):
         (table,) = frames
         organized = each["transformations"][1]["options"]
-        fields = [name for name in organized["indexByName"] if name not in organized["excludeByName"]]
+        present = {name for series in found.values() for one in series for name in one["metric"]}
+        fields = list((present | organized["renameByName"].keys()) - organized["excludeByName"].keys())
+        assert set(fields) <= organized["indexByName"].keys(), each["title"]
         fields.sort(key=organized["indexByName"].get)
         assert table["columns"] == [organized["renameByName"].get(name, name) for name in fields], each[
             "title"

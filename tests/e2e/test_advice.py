@@ -64,24 +64,26 @@ def test_a_pod_runs_once_every_step_of_the_smallest_change_is_followed(cluster):
         cluster.kubectl("uncordon", NODE)
 
 
-def test_a_name_is_served_as_advised_and_a_rank_waits_for_a_pod_that_is_stuck(cluster):
+def test_a_name_is_served_as_advised_and_a_replica_waits_for_a_pod_that_is_stuck(cluster):
     driver = cluster.serve("--simulate=910B4:2")
     limits = {"resources": {"limits": {"huawei.com/ascend-1980": 2}}}
-    template = {"spec": pod("dist", container=limits, restartPolicy="Never")[0]["spec"]}
-    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": template}
-    cluster.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "dist"}, "spec": spec})
-    (finding,) = until(lambda: explained(cluster, "dist", "job").pod, "a pod").findings
+    labels = {"app": "web"}
+    template = {"metadata": {"labels": labels}, "spec": pod("web", container=limits)[0]["spec"]}
+    spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
+    cluster.apply({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})
+    (finding,) = until(lambda: explained(cluster, "web", "deployment").pod, "a pod").findings
     values = yaml.safe_load(re.search("`(.+)`", finding.fix)[1])
     cluster.apply(list(chart.of_kind(chart.render(values), "DeviceClass").values()))
+    cluster.delete_pods()
 
-    explanation = blocked(cluster, "dist", "job")
+    explanation = blocked(cluster, "web", "deployment")
     assert explanation.verdict == "blocked"
     holder = explanation.pod.smallest_change[0].holder.rpartition("/")[2]
     cluster.wait_running(holder)
     driver.stop()
     cluster.delete("Pod", holder, wait=False)
     (finding,) = until(lambda: explained(cluster, holder).findings, "the pod to count as stuck")
-    assert explained(cluster, "dist", "job").pod.summary.startswith("is stuck Terminating")
+    assert explained(cluster, "web", "deployment").pod.summary.startswith("is stuck Terminating")
     assert "only after the driver has released its claims" in finding.message
     driver.start()
     until(lambda: cluster.get("Pod", holder) is None, "the pod to go")

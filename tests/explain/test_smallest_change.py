@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dra.model.allocations import SharingMode
+from npu_observe.cluster.scheduling import allocator
 from npu_observe.explain import render
 from tests.support.listed_cluster import CHIPS, SOFT, Api, causes
 from tests.support.manifests import share, whole
@@ -131,3 +132,14 @@ async def test_the_change_is_enough_and_no_part_of_it_is(chips, count, on_one_so
     assert (await explained(changes)).verdict == "fits"
     for fewer in itertools.combinations(changes, len(changes) - 1) if changes else ():
         assert (await explained(set(fewer))).verdict == "blocked"
+
+
+async def test_a_near_miss_within_one_ring_is_decided_without_trying_every_order(api, monkeypatch):
+    monkeypatch.setattr(allocator, "MAX_STEPS", 50)
+    api.node("a", *EIGHT * 2)
+    api.objects["resourceslices"][0]["spec"]["devices"] = [
+        each | {"attributes": each["attributes"] | {"ring": {"int": number // 8}}}
+        for number, each in enumerate(api.objects["resourceslices"][0]["spec"]["devices"])
+    ]
+    explanation = await api.explain(whole(count=9), constraints=[{"matchAttribute": "npu.huawei.com/ring"}])
+    assert causes(explanation) == {"a": ["topology"]}

@@ -37,6 +37,7 @@ class _Search:
         self._judged, self._constraints, self._repeat = judged, constraints, repeat
         self._usable = {request: list(usable(request, judged).items()) for request in judged}
         self._used: dict[SliceDevice, Counter[str]] = defaultdict(Counter)
+        self._attributes: dict[tuple[SliceDevice, str], tuple[str, str] | None] = {}
         self._steps = 0
         self.picks: list[Pick] = []
 
@@ -53,6 +54,11 @@ class _Search:
         candidates, repeat = self._usable[request], self._repeat and request.count is not None
         if count + sum(other.claim == request.claim for other, _ in self.picks) > MAX_DEVICES:
             return False
+        # A request's first device settles the value that the others must match.
+        if self._constraints and not repeat and sum(other is request for other, _ in self.picks) == 1:
+            allowed = sum(self._is_allowed(request, device) for device, _ in candidates[start:])
+            if allowed < count:
+                return False
         for index in range(start, len(candidates)):
             device, taken = candidates[index]
             again = repeat and device.shareable
@@ -76,11 +82,17 @@ class _Search:
         rivals = (other for other, picked in self.picks if picked is device)
         return not any(other.claim == request.claim or not (request.admin or other.admin) for other in rivals)
 
+    def _attribute(self, device: SliceDevice, name: str) -> tuple[str, str] | None:
+        if (device, name) not in self._attributes:
+            self._attributes[device, name] = device.attribute(name)
+        return self._attributes[device, name]
+
     def _is_allowed(self, request: DeviceRequest, device: SliceDevice) -> bool:
         for constraint in self._constraints:
             if constraint.covers(request):
-                value = device.attribute(constraint.attribute)
-                others = {d.attribute(constraint.attribute) for w, d in self.picks if constraint.covers(w)}
+                value = self._attribute(device, constraint.attribute)
+                covered = (each for other, each in self.picks if constraint.covers(other))
+                others = {self._attribute(each, constraint.attribute) for each in covered}
                 if value is None or (value in others if constraint.distinct else others - {value}):
                     return False
         return True

@@ -68,8 +68,10 @@ class Constraint:
     distinct: bool
 
     def covers(self, request: DeviceRequest) -> bool:
-        names = {request.name, request.name.partition("/")[0]}
-        return request.claim == self.claim and (not self.requests or not names.isdisjoint(self.requests))
+        names = self.requests
+        return request.claim == self.claim and (
+            not names or request.name in names or request.name.partition("/")[0] in names
+        )
 
 
 @dataclass(frozen=True, slots=True)
