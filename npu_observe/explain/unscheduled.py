@@ -70,9 +70,7 @@ async def _with_holder(reader: Reader, step: Step) -> Step:
         return step
     if "deletionTimestamp" not in holder["metadata"]:
         if owner := controlling_owner(holder["metadata"]):
-            fix = (
-                f"wait for it to end, or scale down its {owner.kind} {owner.name}, which would make it again"
-            )
+            fix = f"wait for it to end, or stop its workload; {owner.kind} {owner.name} would replace the pod"
         else:
             fix = f"wait for it to end, or run `kubectl delete pod -n {namespace} {name}`"
         return dataclasses.replace(step, fix=fix)

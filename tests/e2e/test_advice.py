@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import sys
 
 import yaml
 
+from dra.model.groups import GROUP_LABEL, PLACEMENT_GATE
 from npu_observe.explain import render
 from tests.support import chart, simulation
 from tests.support.cluster import NODE
@@ -22,6 +24,15 @@ spec:
 """
 
 
+def two_ranks(chips):
+    claim, made = pod(
+        "train", whole(count=chips), restartPolicy="Never", schedulingGates=[{"name": PLACEMENT_GATE}]
+    )
+    template = {"metadata": {"labels": {GROUP_LABEL: "train"}}, "spec": made["spec"]}
+    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "template": template}
+    return [claim, {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train"}, "spec": spec}]
+
+
 def follow(cluster, explanation):
     """Runs every command of every step. The node comes last, so that the scheduler tries again at once."""
     for step in reversed(explanation.smallest_change):
@@ -33,15 +44,18 @@ def follow(cluster, explanation):
 def blocked(cluster, name, kind="pod", steps=1):
     def answer():
         explanation = explained(cluster, name, kind)
-        assert len((explanation.pod or explanation).smallest_change) == steps, render.as_text(explanation)
+        found = (explanation.group or explanation.pod or explanation).smallest_change
+        assert len(found) == steps, render.as_text(explanation)
         return explanation
 
     return until(answer, "the smallest change", 30)
 
 
-def test_a_pod_runs_once_every_step_of_the_smallest_change_is_followed(cluster):
-    cluster.apply(chart.of_kind(chart.render(), "CustomResourceDefinition")["npunodes.npu-observe.io"])
-    cluster.kubectl("wait", "--for=condition=Established", "crd/npunodes.npu-observe.io")
+def test_a_group_runs_once_every_step_of_the_smallest_change_is_followed(cluster):
+    definitions = chart.of_kind(chart.render({"controller": {"enabled": True}}), "CustomResourceDefinition")
+    cluster.apply(list(definitions.values()))
+    cluster.kubectl("wait", "--for=condition=Established", "crd", *definitions)
+    cluster.spawn(sys.executable, "-m", "npu_observe", "controller", "--lease-name=advice")
     sick = {"5": {"health": "critical", "resetCures": True}}
     scenario = simulation.write_scenario(cluster.scratch("scenario.json"), model="310P3", count=8, chips=sick)
     cluster.serve("--simulate", scenario, "--interval=0.2")
@@ -57,9 +71,11 @@ def test_a_pod_runs_once_every_step_of_the_smallest_change_is_followed(cluster):
     cluster.cli("cordon", NODE, "npu-1", "--reason=cable")
     cluster.kubectl("cordon", NODE)
     try:
-        cluster.apply([RULE, *pod("all", whole(count=8))])
-        follow(cluster, blocked(cluster, "all", steps=5))
-        cluster.wait_running("all")
+        cluster.apply([RULE, *pod("all", whole(count=8), schedulerName="nobody"), *two_ranks(chips=4)])
+        explanation = blocked(cluster, "train", "job", steps=5).group
+        assert explanation.smallest_change == blocked(cluster, "all", steps=5).smallest_change
+        follow(cluster, explanation)
+        until(lambda: explained(cluster, "train", "npugroup").verdict == "running", "the group to run")
     finally:
         cluster.kubectl("uncordon", NODE)
 
