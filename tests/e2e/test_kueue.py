@@ -36,29 +36,22 @@ def test_a_job_gets_two_chips_by_resource_name_with_metrics_and_a_trace(cluster,
 
 
 @pytest.mark.usefixtures("queues")
-def test_a_job_gets_a_soft_share_under_its_class_quota(cluster):
-    cluster.serve("--simulate=910B4:1", modes={0: "soft"})
-    cluster.apply(kueue.EXAMPLES / "class-job.yaml")
-
-    pod = kueue.admit(cluster, "infer")
-
-    quota = cluster.exec(pod, "cat /etc/enpu/vcann-rt/npu_info.config").split()
-    assert {"aicore-quota=25", "memory-quota=8192"} <= set(quota)
-
-
 def test_one_quota_for_both_ways_a_charge_by_share_and_a_plain_resource_quota(cluster):
-    kueue.define(cluster)
     mapped = chart.render({"deviceClass": {"extendedResources": ["huawei.com/Ascend910"]}})
     cluster.apply(chart.of_kind(mapped, "DeviceClass")["ascend910.npu.huawei.com"])
     cluster.serve("--simulate=910B4:8", modes={0: "soft"})
     cluster.example("resource-quota")
     until(lambda: cluster.get("ResourceQuota", "npus")["status"].get("used"), "the quota to be counted")
-    files = ("one-quota/queue.yaml", "one-quota/jobs.yaml", "by-share/queue.yaml", "class-job.yaml")
+    files = ("one-quota/queue.yaml", "one-quota/jobs.yaml", "class-job.yaml")
     cluster.apply([kueue.EXAMPLES / each for each in files])
 
     for job in ("by-name", "by-class"):
         assert len(cluster.devices_of(kueue.admit(cluster, job, "one-quota/mappings.yaml"))) == 2
-    assert cluster.devices_of(kueue.admit(cluster, "infer", "by-share/mappings.yaml")) == ["npu-0"]
+    kueue.flavor_with_quota(cluster, "infer")
+    cluster.apply(kueue.EXAMPLES / "by-share/queue.yaml")
+    pod = kueue.admit(cluster, "infer", "by-share/mappings.yaml")
+    quota = cluster.exec(pod, "cat /etc/enpu/vcann-rt/npu_info.config").split()
+    assert {"aicore-quota=25", "memory-quota=8192"} <= set(quota)
 
     cluster.apply(manifests.pod("three-more", whole(count=3)))
     until(

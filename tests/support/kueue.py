@@ -60,8 +60,8 @@ def _demand(cluster, spec, mappings):
     return demand
 
 
-def admit(cluster, name, mappings="class-mappings.yaml"):
-    """Follow a Job's queue to its flavor, check the quota, start it there, and return its pod's name."""
+def flavor_with_quota(cluster, name, mappings="class-mappings.yaml"):
+    """Follow a Job's queue to its flavor, and check the quota."""
     job = cluster.get("Job", name)
     assert job["spec"]["suspend"]
     local = cluster.get("LocalQueue", job["metadata"]["labels"][f"{_GROUP}/queue-name"])
@@ -72,7 +72,12 @@ def admit(cluster, name, mappings="class-mappings.yaml"):
     for resource, amount in _demand(cluster, job["spec"]["template"]["spec"], mappings).items():
         assert resource in quotas
         assert resource in ("cpu", "memory") or int(amount) <= quotas[resource]
+    return flavor
 
+
+def admit(cluster, name, mappings="class-mappings.yaml"):
+    """Start a Job in its flavor, and return its pod's name."""
+    flavor = flavor_with_quota(cluster, name, mappings)
     labels = cluster.get("ResourceFlavor", flavor["name"]).get("spec", {}).get("nodeLabels")
     cluster.patch("Job", name, {"spec": {"suspend": False, "template": {"spec": {"nodeSelector": labels}}}})
     [pod] = until(
