@@ -73,7 +73,7 @@ def test_panels_have_a_known_type_a_description_units_and_the_chosen_data_source
         assert panel["description"]
         assert {each["datasource"]["uid"] for each in (panel, *panel["targets"])} == {"${datasource}"}
         if panel["type"] == "table":
-            options = panel["transformations"][-1]["options"]
+            options = panel["transformations"][1]["options"]
             shown = {
                 title
                 for field, title in options["renameByName"].items()
