@@ -123,11 +123,12 @@ async def read_taint_rules(access: Access) -> list[DeviceTaintRule]:
 
 
 def _withheld_chips(found: Json) -> tuple[str, dict[str, DeviceStatus]] | None:
+    chips = [each for each in found.get("status", {}).get("devices", ()) if each.get("schedulable") is False]
     try:
-        node = npunode.parse(found)
+        node = npunode.parse({"metadata": found["metadata"], "status": {"devices": chips}})
     except ApiError:  # it only adds detail
         return None
-    return node.name, {each.name: each for each in node.status.devices if each.schedulable is False}
+    return node.name, {each.name: each for each in node.status.devices}
 
 
 async def _read_withheld(access: Access) -> dict[str, dict[str, DeviceStatus]]:
