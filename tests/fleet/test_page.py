@@ -60,7 +60,7 @@ async def test_the_demos_group_loses_a_chip_and_recovers_on_the_spare_node(brows
         count = "document.querySelectorAll('#map .cell{}').length".format
         assert [browser.evaluate(count(each)) for each in ("", ".held.in-group", ".unknown")] == [96, 32, 8]
         assert "count needs 16 devices" in browser.texts("#waiting .entry")[0]
-        assert "simulated chips" in browser.texts("#identity")[0]
+        assert "simulated chips as of" in browser.texts("#identity")[0]
         assert browser.complaints == []
         assert {each.partition(url)[0] for each in browser.requests} == {""}
 

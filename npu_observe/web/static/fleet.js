@@ -98,7 +98,11 @@ function render() {
   const groups = fleet.groups?.filter((each) => has(`${each.namespace}/${each.name}`, each.members.map(({ node }) => node)));
   const isSettled = ({ phase }) => ["Running", "Succeeded"].indexOf(phase);
 
-  show(byId("identity"), [el("h1", null, "NPU fleet"), fleet.nodes.some((each) => each.simulated) && tag("simulated chips", "warn")]);
+  show(byId("identity"), [
+    el("h1", null, "NPU fleet"),
+    fleet.nodes.some((each) => each.simulated) && tag("simulated chips", "warn"),
+    el("span.muted", null, `as of ${new Date(fleet.time * 1000).toLocaleTimeString()}`),
+  ]);
   show(byId("totals"), totals(fleet));
   show(byId("attention"), rows(attention, problemRow, "No node or chip needs attention."));
   show(byId("models"), rows(fleet.models, modelRow, "There are no chips."));
