@@ -22,7 +22,7 @@ MISSPELT = [{"cel": {"expression": 'device.attributes["npu.huawei.com"].numa == 
 
 def random_cluster(chance):
     api = Api()
-    api.namespace, api.version = "default", chance.choice(("v1.34.3", "v1.35.2"))
+    api.version = chance.choice(("v1.34.3", "v1.35.2"))
     for number in range(14):
         name, modes = f"node-{number:02}", chance.choice(([FULL] * 4, [SOFT] * 2, [FULL, SOFT, SOFT]))
         taints = [{"key": "gone", "effect": "NoSchedule"}] * (chance.random() < 0.1)
@@ -56,14 +56,44 @@ def random_cluster(chance):
         api.pod(f"pod-{number}", *requests)
     api.pod("ring", whole(count=2), constraints=RING)
     api.pod("tied", claims=[api.objects["resourceclaims"][0]["metadata"]["name"]])
-    for claim in api.objects["resourceclaims"]:
-        claim["metadata"]["uid"] = claim["metadata"]["name"]
     return api
 
 
 @pytest.mark.parametrize("seed", range(6))
 async def test_verdicts_and_causes_are_those_of_explain(seed):
-    api = random_cluster(random.Random(seed))
+    await compare(random_cluster(random.Random(seed)))
+
+
+def by_constraint(api, name, chip):
+    api.node(name, *[FULL] * 8)
+    api.held(name, name, *(f"npu-{each}" for each in range(1, 8) if each != (1, 7)[chip]))
+    api.pod(f"for-{name}", whole(count=2), constraints=RING)
+
+
+def by_selector_error(api, name, chip):
+    api.node(name, FULL, FULL)["devices"][chip - 2]["attributes"]["numa"] = {"int": 0}
+    api.pod(f"for-{name}", whole(selectors=MISSPELT))
+
+
+def by_scheduler_bug(api, name, chip):
+    api.version = "v1.34.3"
+    del api.node(name, SOFT, SOFT)["devices"][:-2]
+    api.held(name, name, f"npu-{chip}", shareID="s", consumedCapacity={"coreCapacity": "90"})
+    api.pod(f"for-{name}", share(50))
+
+
+@pytest.mark.parametrize("differ", [by_constraint, by_selector_error, by_scheduler_bug])
+async def test_nodes_with_the_same_number_of_free_devices_may_still_differ(differ):
+    api = Api()
+    for chip, name in enumerate("ab"):
+        differ(api, name, chip)
+    assert [list(pod.causes.values()) for pod in await compare(api)] == [[1], [1]]
+
+
+async def compare(api):
+    api.namespace = "default"
+    for claim in api.objects["resourceclaims"]:
+        claim["metadata"]["uid"] = claim["metadata"]["name"]
     waiting = fleet_view(await read_objects(Access(api), None), 0).waiting_pods
     assert len(waiting) == len(api.objects["pods"])
     for pod in waiting:
@@ -72,6 +102,7 @@ async def test_verdicts_and_causes_are_those_of_explain(seed):
             cause for node in explanation.nodes for cause in {each.cause for each in node.findings}
         )
         assert (pod.name, pod.verdict, pod.causes) == (pod.name, explanation.verdict, causes)
+    return waiting
 
 
 async def test_pods_that_differ_only_in_their_claims_names_are_judged_once(monkeypatch):
