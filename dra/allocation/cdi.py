@@ -24,7 +24,7 @@ class CdiFiles:
         self._directory = directory
         self._kind = f"k8s.{driver_name}/npu"
         self._prefix = f"k8s.{driver_name}-npu_"
-        self._common: tuple[ContainerEdits, dict[str, Any]] = ContainerEdits(), {}
+        self._common: tuple[ContainerEdits, str] = ContainerEdits(), "{}"
 
     def write(self, record: Record, common: ContainerEdits, by_share: Sequence[ContainerEdits]) -> list[str]:
         """Return each share's CDI id."""
@@ -35,19 +35,17 @@ class CdiFiles:
         ]
         copy = {"env": [_RECORD_VARIABLE + v1.encode(record)]}
         devices.append({"name": f"{record.uid}-record", "containerEdits": copy})
-        spec = {
-            "cdiVersion": CDI_VERSION,
-            "kind": self._kind,
-            "devices": devices,
-            "containerEdits": self._common_json(common),
-        }
-        write_atomically(self.path(record.uid), json.dumps(spec, ensure_ascii=False).encode())
+        own = json.dumps(
+            {"cdiVersion": CDI_VERSION, "kind": self._kind, "devices": devices}, ensure_ascii=False
+        )
+        spec = f'{own.removesuffix("}")}, "containerEdits": {self._common_json(common)}}}'
+        write_atomically(self.path(record.uid), spec.encode())
         return [f"{self._kind}={name}" for name in names]
 
-    def _common_json(self, common: ContainerEdits) -> dict[str, Any]:
+    def _common_json(self, common: ContainerEdits) -> str:
         """A real driver has dozens of libraries, and they are the same for every claim."""
         if self._common[0] is not common:
-            self._common = common, edits_json(common)
+            self._common = common, json.dumps(edits_json(common), ensure_ascii=False)
         return self._common[1]
 
     def remove(self, uid: str) -> None:

@@ -17,9 +17,13 @@ PATIENCE_SECONDS = 35.0  # kubelet waits 45
 class RpcRunner:
     """Runs the operations of one call, answers before kubelet's deadline, and reports the call once."""
 
-    def __init__(self, tasks: Tasks, report: Callable[[Report], None]) -> None:
+    def __init__(self, tasks: Tasks, report: Callable[[Report], None], report_delay: float = 0) -> None:
+        """While other calls are open, a report is held back for up to `report_delay` seconds."""
+        self._report_delay = report_delay
         self._tasks = tasks
         self._report = report
+        self._open = 0
+        self._answered: list[RpcCall] = []
 
     async def run(
         self,
@@ -31,6 +35,7 @@ class RpcRunner:
         """Work that outlasts the call goes on, and is reported when it ends: it is never cut in half."""
         patience = min(PATIENCE_SECONDS, 0.85 * (context.time_remaining() or 2 * PATIENCE_SECONDS))
         tasks = [self._tasks.spawn(f"{each.kind} {each.ref}", _attempt(each, work)) for each in operations]
+        self._open += 1
         try:
             with call.work.timed():
                 if tasks:
@@ -39,17 +44,34 @@ class RpcRunner:
             call.status = "CANCELLED"
             raise
         finally:
+            self._open -= 1
             for operation, task in zip(operations, tasks, strict=True):
                 if task.done():
                     call.operations.append(operation)
                 else:
-                    task.add_done_callback(lambda _, late=operation: self._report(late))  # type: ignore[misc]
+                    task.add_done_callback(lambda _, late=operation: self._report_now(late))  # type: ignore[misc]
             if call.status == "CANCELLED":
-                self._report(call)
+                self._report_now(call)
             else:  # once the answer has left, so that observers add nothing to kubelet's wait
-                context.add_done_callback(lambda _: self._report(call))  # type: ignore[arg-type]
+                context.add_done_callback(lambda _: self._report_soon(call))  # type: ignore[arg-type]
         late = UserError(f"still at work after {patience:.0f} s; the next attempt continues it")
         return [task.result() if task.done() else late for task in tasks]
+
+    def _report_soon(self, call: RpcCall) -> None:
+        self._answered.append(call)
+        if not self._open or not self._report_delay:
+            self._report_answered()
+        elif len(self._answered) == 1:
+            asyncio.get_running_loop().call_later(self._report_delay, self._report_answered)
+
+    def _report_now(self, report: Report) -> None:
+        self._report_answered()
+        self._report(report)
+
+    def _report_answered(self) -> None:
+        answered, self._answered = self._answered, []
+        for call in answered:
+            self._report(call)
 
 
 async def _attempt(

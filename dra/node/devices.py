@@ -37,6 +37,7 @@ class NodeDevices:
     def __init__(self, node: NodeContext, vendor: Vendor) -> None:
         self._node = node
         self._published: dict[str, AllocatableDevice] = {}
+        self._offers: dict[str, tuple[object, AllocatableDevice]] = {}  # the policy's last inputs and answer
         self._former: defaultdict[str, dict[SharingMode, float]] = defaultdict(dict)
         self._unmanaged: dict[str, tuple[Vnpu, ...]] = {}
         self._mistakes: set[str] = set()
@@ -86,19 +87,22 @@ class NodeDevices:
         if name not in self.by_name:
             return None
         node, chip = self._node, self._facts(self.by_name[name])
-        device = policy.allocatable(chip, node.options, node.config.current)
+        inputs, (before, device) = (chip, node.config.current), self._offers.get(name, (None, None))
+        if device is None or inputs != before:
+            device = policy.allocatable(chip, node.options, node.config.current)
+            self._offers[name] = inputs, device
         if chip.holders:
             return device
         recent = [each for each, until in self._former[name].items() if node.clock.monotonic() < until]
         recent += [self._published[name].sharing] if name in self._published else []
-        usable = (each for each in recent[::-1] if not policy.mode_limit(chip, each.mode, node.options.api))
-        return dataclasses.replace(device, former=tuple(each for each in usable if each != device.sharing))
+        others = (each for each in recent[::-1] if each != device.sharing)
+        former = tuple(each for each in others if not policy.mode_limit(chip, each.mode, node.options.api))
+        return dataclasses.replace(device, former=former) if former else device
 
     def publish(self) -> list[AllocatableDevice]:
         """Return every chip as it is to be offered now, and report what has changed since the last call."""
-        devices = [
-            dataclasses.replace(each, former=()) for each in filter(None, map(self.allocatable, self.by_name))
-        ]
+        offers = filter(None, map(self.allocatable, self.by_name))
+        devices = [dataclasses.replace(each, former=()) if each.former else each for each in offers]
         for event in _changes(self._published, devices):
             self._node.report(event)
         for each in devices:

@@ -27,6 +27,8 @@ from dra.util.errors import InputError
 from dra.util.tasks import Locks, wait_for
 from dra.vendors.spec import VendorSpec
 
+_REPORT_DELAY_SECONDS = 0.05  # the observers' work on one call must not delay the rest of a burst
+
 
 class DraClaims:
     """Answers kubelet's requests to prepare and unprepare a claim."""
@@ -78,7 +80,7 @@ class DraDriver(AllocatingDriver):
         self._own_node, self._foreign = self.informers.node, self.foreign
         self._prefetch = ClaimPrefetch(self.informers.pods, self.informers.claims.get, node.tasks, node.clock)
         self._claims = DraClaims(self.allocator, self.informers, self.foreign, self._prefetch)
-        calls = RpcRunner(node.tasks, node.report)
+        calls = RpcRunner(node.tasks, node.report, _REPORT_DELAY_SECONDS)
         self._plugin = DraPlugin(
             options.kubelet_dir, vendor.driver_name, options.node_name, self._claims, calls
         )
