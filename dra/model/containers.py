@@ -66,6 +66,8 @@ class StoppedContainer:
     phase: StopPhase = StopPhase.STOPPING
     signalled_at: float = 0.0  # Unix seconds of our last stop
     stops: int = 0  # more than one if the daemon ended in between
+    # We sent that stop and have run ever since, so however late it takes effect, it is ours. Not stored.
+    is_followed: bool = False
     devices: tuple[str, ...] = ()  # the chips that it holds
     awaits: tuple[str, ...] = ()  # those that must work before it starts
     trace_id: str = ""  # of its allocation

@@ -114,6 +114,7 @@ def _texts(values: Any) -> tuple[str, ...]:
 def _container_record(container: StoppedContainer) -> _Json:
     record = dataclasses.asdict(container)
     del record["ref"]["mount_namespace"]  # the kernel gives its number to another
+    del record["is_followed"]
     return record
 
 

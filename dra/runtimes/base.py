@@ -55,8 +55,8 @@ class ContainerRuntime(ABC):
         """Return what a later start needs, or raise NotRestartableError. It changes nothing."""
 
     @abstractmethod
-    async def stop(self, container: StoppedContainer) -> None:
-        """Send the stop signal, and kill the container after its grace period."""
+    async def stop(self, container: StoppedContainer) -> bool:
+        """Send the stop signal, and kill it after its grace period. Return False if it had already ended."""
 
     @abstractmethod
     async def state(self, container: StoppedContainer) -> ContainerState:

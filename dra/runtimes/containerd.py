@@ -208,17 +208,20 @@ class Containerd(ContainerRuntime):
         )
         await self._call(channel, ref.namespace, _CONTAINERS, "Update", request)
 
-    async def stop(self, container: StoppedContainer) -> None:
+    async def stop(self, container: StoppedContainer) -> bool:
         ref = container.ref
         async with self._dial() as channel:
             if not (record := await self._record(channel, ref.namespace, ref.id)):
-                return
+                return False
             if container.details.get("wanted_status"):
                 await self._set_wanted_status(channel, ref, "")
+            if not (task := await self._task(channel, ref)) or task.status not in _ALIVE:
+                return False
             gentle = tasks_pb2.KillRequest(signal=_stop_signal(record.labels.get(_STOP_SIGNAL, "")))
             if not await self._signal(channel, ref, gentle, container.grace_seconds):
                 kill = tasks_pb2.KillRequest(signal=signal.SIGKILL, all=True)
                 await self._signal(channel, ref, kill, base.KILL_SECONDS)
+        return True
 
     async def _signal(
         self, channel: grpc.aio.Channel, ref: ContainerRef, request: tasks_pb2.KillRequest, seconds: float
@@ -255,7 +258,9 @@ class Containerd(ContainerRuntime):
         else:
             deadline = container.signalled_at + container.grace_seconds + base.LATE_SECONDS
             was_killed_later = task.exit_status == _KILLED and task.exited_at.ToSeconds() > deadline
-            is_ours = not (container.phase is StopPhase.STOPPING and was_killed_later)
+            is_ours = container.is_followed or not (
+                container.phase is StopPhase.STOPPING and was_killed_later
+            )
         return ContainerState.STOPPED if is_ours else ContainerState.STOPPED_BY_OTHER
 
     async def start(self, container: StoppedContainer) -> None:

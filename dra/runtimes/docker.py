@@ -115,10 +115,11 @@ class Docker(ContainerRuntime):
             ref=container.ref, run=run, grace_seconds=grace, details={"instance": self._instance()}
         )
 
-    async def stop(self, container: StoppedContainer) -> None:
+    async def stop(self, container: StoppedContainer) -> bool:
         grace = container.grace_seconds
         path = f"/containers/{container.ref.id}/stop"
-        await self._call("POST", path, grace + base.KILL_SECONDS, t=str(round(grace)))
+        status, _ = await self._call("POST", path, grace + base.KILL_SECONDS, t=str(round(grace)))
+        return status != 304
 
     async def state(self, container: StoppedContainer) -> ContainerState:
         with self._reading():
@@ -149,7 +150,7 @@ class Docker(ContainerRuntime):
             return True
         if gentle and kills and container.stops == 1 and kills[0] < deadline - 1:
             return True
-        if state["Running"] and not signals:
+        if container.is_followed or (state["Running"] and not signals):
             return False
         # The daemon may have ended before its stop arrived. Then only someone else's came later.
         first = min((at for _, at in signals), default=_seconds(state["FinishedAt"]))

@@ -8,9 +8,11 @@ from dra.model.holders import NamedDevices
 from dra.model.options import DriverMode
 from dra.node import recovery_journal
 from dra.node.controllers import stopped_containers
+from dra.runtimes import base
 from dra.vendors.ascend.visible_devices import named_devices
 from tests.support import simulation
 from tests.support.container_node import CURABLE, INCURABLE
+from tests.support.fake_containerd import FakeContainerd
 from tests.support.fake_docker import FakeDocker
 from tests.support.node_harness import eventually
 
@@ -159,6 +161,31 @@ async def test_a_persons_stop_that_is_still_under_way_after_a_crash_is_respected
     assert "theirs is not started again: someone else has stopped it" in await told(
         core, "ContainerLeftAlone"
     )
+
+
+async def test_a_stop_that_a_busy_engine_carries_out_late_is_still_ours(core, monkeypatch):
+    def a_person_comes_first(name):
+        if name == "theirs":
+            core.docker.signal(name)
+            core.docker.end(name)
+
+    monkeypatch.setattr(base, "LATE_SECONDS", -3600)  # every signal is late
+    core.docker.before_stop = a_person_comes_first
+    core.docker.run("ours", 0)
+    core.docker.run("theirs", 0)
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, **RECOVER)
+    await eventually(lambda: core.operations("recover"))
+    assert [each for each in core.docker.calls if each.startswith("start")] == ["start ours"]
+
+
+async def test_a_task_that_is_slow_to_die_of_our_kill_is_started_again(core, monkeypatch):
+    containerd = FakeContainerd(monkeypatch, seconds_to_die=20)
+    containerd.run("chat", "0")
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, containerd_socket=core.root / "containerd.sock", **RECOVER)
+    await eventually(lambda: core.operations("recover"))
+    assert containerd.calls == ["Kill chat", "Kill chat", "Delete chat", "Create chat", "Start chat"]
 
 
 @pytest.mark.parametrize(("refusals", "reason"), [(2, "ContainerStarted"), (3, "ContainerStartFailed")])

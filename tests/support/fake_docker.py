@@ -21,6 +21,7 @@ class FakeDocker:
         self.socket = socket
         self.containers, self.calls, self._kills = {}, [], []
         self.refused_starts = 0
+        self.before_stop = lambda name: None  # what happens while a stop waits for a busy engine
         self.may_end = asyncio.Event()  # clear it, and containers take their time to stop
         self.may_end.set()
 
@@ -88,6 +89,8 @@ class FakeDocker:
             return web.json_response(found)
         name = found["Name"][1:]
         self.calls.append(f"{verb} {name}")
+        if verb == "stop":
+            self.before_stop(name)
         if found["State"]["Running"] == (verb == "start"):
             return web.Response(status=304)
         if verb == "stop":

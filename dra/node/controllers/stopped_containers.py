@@ -89,7 +89,9 @@ class StoppedContainers:
         if state is ContainerState.NOT_STOPPED:
             container = self._change(ref, signalled_at=self._node.clock.time(), stops=container.stops + 1)
             await self._journal.save()
-            await runtime.stop(container)
+            container = self._change(ref, is_followed=True)  # a call that fails may still take effect
+            if not await runtime.stop(container):
+                container = self._change(ref, is_followed=False)
             state = await runtime.state(container)
         if state not in (ContainerState.STOPPED, ContainerState.NOT_STOPPED):
             await self._let_go(container, state)
