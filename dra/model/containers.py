@@ -45,6 +45,10 @@ class RunningContainer:
     nodes: tuple[DeviceNode, ...] = ()  # without those that it sees only because it is privileged
     env: Mapping[str, str] = field(default_factory=dict)
     kubernetes: bool = False
+    joins: frozenset[str] = frozenset()  # the ids of the containers whose namespaces it runs in
+
+    def runs_in(self, other: ContainerRef) -> bool:
+        return other.id in self.joins and other.namespace == self.ref.namespace
 
 
 class StopPhase(StrEnum):

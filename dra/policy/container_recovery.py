@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dra.model.containers import ContainerRef
+from dra.model.containers import ContainerRef, RunningContainer
 from dra.model.health import HealthCause
 from dra.model.readings import Reading, Vnpu
 from dra.policy.maintenance import reset_obstacles
@@ -53,6 +53,24 @@ def recovery_obstacles(group: Sequence[GroupChip], stopping: Collection[Containe
             reading = dataclasses.replace(reading, processes=tuple(left))
         for obstacle in reset_obstacles(chip.name, others, reading, chip.vnpus, failing=chip.wants_reset):
             yield obstacle.message
+
+
+def why_needed(
+    ref: ContainerRef, running: Iterable[RunningContainer], stopping: Collection[ContainerRef]
+) -> str:
+    """A container ends with the PID namespace that it has joined, and loses a joined network for good."""
+    joined = [str(each.ref) for each in running if each.runs_in(ref) and each.ref not in stopping]
+    return f"its stop would break what runs in its namespaces: {some(joined)}" if joined else ""
+
+
+def start_order(containers: Iterable[RunningContainer]) -> list[RunningContainer]:
+    """Keep the order of their last starts, but a namespace must exist before a container joins it."""
+    waiting, ordered = sorted(containers, key=lambda each: each.started_at or 0), []
+    while waiting:
+        free = (each for each in waiting if not any(each.runs_in(other.ref) for other in waiting))
+        ordered.append(first := next(free, waiting[0]))
+        waiting.remove(first)
+    return ordered
 
 
 def summary(obstacles: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ import json
 import os
 import signal
 import stat
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,12 @@ def _stop_signal(text: str) -> int:
 def _is_privileged(spec: _Json) -> bool:
     rules = (spec.get("linux", {}).get("resources") or {}).get("devices") or ()
     return any(r["allow"] and r.get("type", "a") in ("", "a") and r.get("major") in (None, -1) for r in rules)
+
+
+def _joined(spec: _Json) -> set[str]:
+    """Return `/proc/PID/ns` of each process whose namespaces the container runs in."""
+    paths = (each.get("path", "") for each in spec.get("linux", {}).get("namespaces") or ())
+    return {os.path.dirname(each) for each in paths if each.startswith("/proc/")}
 
 
 class Containerd(ContainerRuntime):
@@ -122,16 +128,17 @@ class Containerd(ContainerRuntime):
                 if namespace.partition("-")[0] in _DOCKERS_NAMESPACES:
                     continue
                 tasks = await self._call(channel, namespace, _TASKS, "List", tasks_pb2.ListRequest())
+                ids = {f"/proc/{each.pid}/ns": each.id for each in tasks.tasks}
                 for task in (each for each in tasks.tasks if each.status in _ALIVE):
                     key = (namespace, task.id, task.pid)
                     if key in self._known:
                         found[key] = self._known[key]
                     elif record := await self._record(channel, namespace, task.id):
-                        found[key] = self._container(namespace, record, task.pid)
+                        found[key] = self._container(namespace, record, task.pid, ids)
         self._known = found
         return list(found.values())
 
-    def _container(self, namespace: str, record: Any, pid: int) -> RunningContainer:
+    def _container(self, namespace: str, record: Any, pid: int, ids: Mapping[str, str]) -> RunningContainer:
         """A client applies CDI before containerd sees the container, so only its results are here."""
         spec = json.loads(record.spec.value)
         devices = () if _is_privileged(spec) else spec.get("linux", {}).get("devices") or ()
@@ -148,6 +155,7 @@ class Containerd(ContainerRuntime):
             ),
             env=base.variables(spec.get("process", {}).get("env")),
             kubernetes=namespace == _KUBERNETES_NAMESPACE or base.POD_LABEL in record.labels,
+            joins=frozenset(ids[each] for each in _joined(spec) if each in ids),
         )
 
     def _host_nodes(self) -> dict[tuple[int, int], str]:
@@ -184,7 +192,6 @@ class Containerd(ContainerRuntime):
             )
 
     async def _why_not_restartable(self, record: Any, task: Any) -> str:
-        spaces = json.loads(record.spec.value).get("linux", {}).get("namespaces") or ()
         if record.labels.get("nerdctl/auto-remove") == "true":
             return "it was run with --rm, so a stop would remove it"
         if task.status != tasks_pb2.RUNNING:
@@ -193,7 +200,7 @@ class Containerd(ContainerRuntime):
             return "someone has asked for it to stop"
         if _CTR_NETWORK in record.extensions:
             return "ctr made its network, and only ctr can make it again"
-        if any(each.get("path", "").startswith("/proc/") for each in spaces):
+        if _joined(json.loads(record.spec.value)):
             return "it shares a namespace with another process, and only its client can find that again"
         if task_io.is_fifo(task.stdout):
             program = await asyncio.to_thread(task_io.attached_program, task.stdout, self._proc)

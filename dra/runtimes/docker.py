@@ -24,6 +24,8 @@ NAMESPACE = "docker"
 _LONGEST_GRACE_SECONDS = 3600  # for --stop-timeout -1, which waits for ever
 _STOP_ARRIVES_SECONDS = 0.5
 _SIGKILL = "9"
+_JOINS = "container:"  # Docker stores an id after it, even if a name was given
+_SWARM_LABEL = "com.docker.swarm.task.id"
 _Json = dict[str, Any]
 
 
@@ -75,6 +77,7 @@ class Docker(ContainerRuntime):
         state, config, host = found["State"], found["Config"], found["HostConfig"]
         inode = cgroups.mount_namespace(state["Pid"], self._proc)
         requests = (each for each in host.get("DeviceRequests") or () if each.get("Driver") == "cdi")
+        modes = (host.get(f"{kind}Mode") or "" for kind in ("Network", "Pid", "Ipc"))
         return RunningContainer(
             ref=ContainerRef(self.name, NAMESPACE, found["Name"].lstrip("/"), found["Id"], inode),
             run=state["StartedAt"],
@@ -83,6 +86,7 @@ class Docker(ContainerRuntime):
             nodes=tuple(DeviceNode(d["PathInContainer"], d["PathOnHost"]) for d in host.get("Devices") or ()),
             env=base.variables(config.get("Env")),
             kubernetes=base.POD_LABEL in (config.get("Labels") or {}),
+            joins=frozenset(each.removeprefix(_JOINS) for each in modes if each.startswith(_JOINS)),
         )
 
     async def _signals(self, container_id: str, since: float) -> list[tuple[str, float]]:
@@ -99,7 +103,9 @@ class Docker(ContainerRuntime):
             found = await self._inspect(container.ref.id)
             if found is None or not found["State"]["Running"]:
                 raise NotRestartableError("it has just ended")
-            base.refuse_if_opted_out(found["Config"].get("Labels") or {})
+            base.refuse_if_opted_out(labels := found["Config"].get("Labels") or {})
+            if _SWARM_LABEL in labels:
+                raise NotRestartableError("it is a task of Swarm, which would replace it")
             if found["HostConfig"].get("AutoRemove"):
                 raise NotRestartableError("it was run with --rm, so a stop would remove it")
             if found["State"]["Paused"]:

@@ -10,6 +10,7 @@ from dra.model.containers import RunningContainer
 from dra.model.readings import Partitions, Reading, Vnpu
 from dra.node.container_shares import ContainerShares, kubernetes_holder, unexplained_use
 from dra.node.recovery_journal import RecoveryJournal
+from dra.policy.container_recovery import why_needed
 from dra.runtimes.base import ContainerRuntime, NotRestartableError
 from dra.runtimes.discovery import Runtimes
 from dra.util.errors import InputError, UserError
@@ -87,8 +88,9 @@ async def _holders(
     rule = ContainerShares(context.vendor, {each.name: each for each in context.inventory.devices}, vnpus)
     readings = {n: chip.reading for n, chip in context.chips.items() if isinstance(chip.reading, Reading)}
     checks, held = [], set()
+    holders = {each.ref: shares for each in containers if (shares := rule.held(each, readings, ()))}
     for container in containers:
-        if not (shares := rule.held(container, readings, ())):
+        if not (shares := holders.get(container.ref, ())):
             continue
         chips = list(dict.fromkeys(share.device for share in shares))
         held.update(chips)
@@ -99,6 +101,8 @@ async def _holders(
         checks.append(ok("containers", f"{container.ref} holds {some(chips)}"))
         try:
             if context.options.recover_containers:
+                if reason := why_needed(container.ref, containers, holders):
+                    raise NotRestartableError(reason)
                 await runtimes.get(container.ref.runtime).plan_stop(container)
         except NotRestartableError as error:
             message = f"{container.ref} would keep its reset group from a recovery, because {error}"

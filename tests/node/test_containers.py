@@ -15,6 +15,7 @@ from tests.support.container_node import CURABLE, INCURABLE
 from tests.support.fake_containerd import FakeContainerd
 from tests.support.fake_docker import FakeDocker
 from tests.support.node_harness import eventually
+from tests.support.snapshots import digest
 
 RECOVER = {"recover_containers": True}
 
@@ -113,6 +114,7 @@ async def test_nothing_is_stopped_by_default(core):
         (INCURABLE, {}, "no reset cures its fault"),
         (CURABLE, {"labels": {"npu-observe.io/recover": "False"}}, "it has the label"),
         (CURABLE, {"AutoRemove": True}, "--rm"),
+        (CURABLE, {"labels": {"com.docker.swarm.task.id": "a"}}, "a task of Swarm"),
         (CURABLE, {"labels": {"io.kubernetes.pod.name": "a"}}, "a container of Kubernetes"),
         (CURABLE | {"processes": [{"pid": 1, "memory": 1, "containerId": "f" * 64}]}, {}, "process"),
     ],
@@ -125,6 +127,37 @@ async def test_no_container_is_stopped_unless_all_can_be_and_a_reset_can_follow(
     assert cause in await told(core, "ContainerRecoveryBlocked")
     await core.sampled(5)
     assert (core.docker.calls, len(core.notices("ContainerRecoveryBlocked"))) == ([], 1)
+
+
+@pytest.mark.parametrize("mode", ["NetworkMode", "PidMode", "IpcMode"])
+async def test_a_container_is_not_stopped_under_a_sidecar_that_has_no_chip(core, mode):
+    core.docker.run("chat", 0)
+    core.docker.run("sidecar", **{mode: f"container:{digest('chat')}"})
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, **RECOVER)
+    assert "in its namespaces: docker/sidecar" in await told(core, "ContainerRecoveryBlocked")
+    assert core.docker.calls == []
+
+
+async def test_nor_is_a_task_of_containerd(core, monkeypatch):
+    containerd = FakeContainerd(monkeypatch)
+    containerd.run("chat", "0")
+    containerd.run("sidecar", namespaces=[{"path": f"/proc/{containerd.tasks['chat'].pid}/ns/net"}])
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, containerd_socket=core.root / "containerd.sock", **RECOVER)
+    assert "in its namespaces: default/sidecar" in await told(core, "ContainerRecoveryBlocked")
+    assert containerd.calls == []
+
+
+async def test_a_container_waits_for_the_one_whose_network_it_joins(core):
+    core.docker.run("joined", 1, NetworkMode=f"container:{digest('owner')}")
+    core.docker.run("owner", 0)  # as after a restart, it began last
+    core.simulate(chips={"0": CURABLE | {"resetCures": False}})
+    await serve(core, recover_reset_group=True, **RECOVER)
+    assert "docker/owner, docker/joined" in await told(core, "ContainerRecoveryFailed")
+    core.simulate(chips={})
+    await eventually(lambda: len(core.notices("ContainerStarted")) == 2)
+    assert core.docker.calls[2:] == ["start owner", "start joined"]
 
 
 async def test_nothing_is_stopped_until_the_journal_is_on_disk(core, monkeypatch):

@@ -69,6 +69,10 @@ class FakeDocker:
     def remove(self, name):
         del self.containers[digest(name)]
 
+    def _can_join(self, mode):
+        kind, _, owner = mode.partition(":")
+        return kind != "container" or self.containers[owner]["State"]["Running"]
+
     async def _info(self, request):
         return web.json_response({"CDISpecDirs": []})
 
@@ -97,6 +101,10 @@ class FakeDocker:
             self.signal(name)
             await self.may_end.wait()
             self.end(name)
+        elif not self._can_join(found["HostConfig"].get("NetworkMode", "")):
+            return web.json_response(
+                {"message": "cannot join network of a non running container"}, status=409
+            )
         elif self.refused_starts:
             self.refused_starts -= 1
             return web.json_response({"message": "port is already allocated"}, status=500)

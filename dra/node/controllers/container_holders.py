@@ -31,6 +31,7 @@ class ContainerHolders:
         self._unknown: tuple[UnknownHolder, ...] = (_NOT_LISTED,)
         self._problems: tuple[str, ...] = ()  # of the runtimes that did not answer
         self.current: list[tuple[RunningContainer, Claim]] = []
+        self.running: tuple[RunningContainer, ...] = ()  # with those that hold no chip
 
     def _readings(self) -> dict[str, Reading | None]:
         return {name: self._node.sampler.reading(name) for name in self._devices.by_name}
@@ -49,6 +50,7 @@ class ContainerHolders:
         async with self._looking:
             listing = await self._runtimes.list_containers()
             self._note_problems(listing.problems)
+            self.running = listing.containers
             rule = ContainerShares(self._devices.vendor, self._devices.by_name, self._devices.vnpus)
             unknown = [UnknownHolder(UnknownCause.CONTAINER_RUNTIME, each) for each in listing.problems]
             readings, claims, self.current = self._readings(), {}, []

@@ -174,23 +174,28 @@ class ContainerRecovery:
     async def _plan_stops(
         self, refs: Sequence[ContainerRef], awaits: Sequence[str]
     ) -> list[StoppedContainer]:
-        planned = []
-        for container, claim in sorted(self._holders.current, key=lambda each: each[0].started_at or 0):
-            if container.ref not in refs:
-                continue
+        planned: list[StoppedContainer] = []
+        claims = {container.ref: claim for container, claim in self._holders.current if container.ref in refs}
+        running = self._holders.running
+        for container in rules.start_order(each for each in running if each.ref in claims):
             try:
+                if reason := rules.why_needed(container.ref, running, refs):
+                    raise NotRestartableError(reason)
                 if container.ref in self._journal.containers:
                     raise NotRestartableError("its last stop has not ended")
                 stop = await self._runtimes.get(container.ref.runtime).plan_stop(container)
             except NotRestartableError as error:
                 raise UserError(f"container {container.ref} is left running, because {error}") from error
+            claim = claims[container.ref]
             chips = tuple(dict.fromkeys(share.device for share in claim.shares))
+            needed = [name for name in chips if name in awaits]
+            needed += (name for each in planned if container.runs_in(each.ref) for name in each.awaits)
             planned.append(
                 dataclasses.replace(
                     stop,
                     signalled_at=self._node.clock.time(),
                     devices=chips,
-                    awaits=tuple(name for name in chips if name in awaits),
+                    awaits=tuple(dict.fromkeys(needed)),
                     trace_id=claim.trace_id,
                 )
             )
