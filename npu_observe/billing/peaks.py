@@ -29,6 +29,19 @@ class ClaimPeaks:
     memory: Peak
     chips: int | None  # the most at one time; None if no step saw the claim
     used_chips: int  # on which it ever had any memory
+    may_share: bool  # False where only whole chips are handed out
+
+
+async def _whole_only(prometheus: Prometheus, period: Period, matcher: str) -> set[ClaimKey]:
+    """Soft shares exist only for pods, and only on Ascend chips."""
+
+    def seen(selector: str) -> str:
+        return f"last_over_time({selector}[{period.seconds}s])"
+
+    containers, claims = (seen(f"npu_{kind}_info{{{matcher}}}") for kind in ("container", "claim"))
+    other_chips = seen('npu_device_info{vendor!="huawei"}')
+    either = f"{containers} or ({claims} and on (node, device) {other_chips})"
+    return set(await by_claim(prometheus, period, "group", either))
 
 
 async def claim_peaks(
@@ -56,6 +69,7 @@ async def claim_peaks(
     held = f"count by (namespace, claim) (max by ({HOLDING}) (npu_claim_core_quota_ratio{{{matcher}}}))"
     chips = await by_claim(prometheus, period, "max", f"max_over_time({at_each_step(held, period)})")
     used_chips = await by_claim(prometheus, period, "count", f"{over_time('max', 'memory_used_bytes')} > 0")
+    whole_only = await _whole_only(prometheus, period, matcher)
     unknown = Peak(None, None, 0, 0)
     return [
         ClaimPeaks(
@@ -66,6 +80,7 @@ async def claim_peaks(
             memory=memory.get(key, unknown),
             chips=int(chips[key]) if key in chips else None,
             used_chips=int(used_chips.get(key, 0)),
+            may_share=key not in whole_only,
         )
         for key in cores.keys() | memory.keys()
     ]

@@ -74,6 +74,8 @@ def _advice(row: Row, claims: Sequence[ClaimPeaks]) -> Advice | None:
         # Work on a chip with no memory of ours means that we cannot see its processes.
         is_seen = memory.peak or cores.peak == 0
         text = f"ask for {counted(needed, 'chip')}, not {min(counts)}" if is_far and is_seen else ""
+    elif modes == {Mode.FULL} and not all(each.may_share for each in claims):
+        return None
     else:
         text = _smaller(Mode(modes.pop()), cores, memory) if modes <= set(Mode) else ""
     return Advice(row.namespace, row.name, cores, memory, text) if text else None

@@ -61,6 +61,10 @@ def history():
     lines += series("kube_namespace_labels", 1, TIMES[900:], namespace="chat", label_acme_io_cost_center="ai")
     moved = {"namespace": "monitoring", "exported_namespace": "search", "label_acme_io_cost_center": "ai"}
     lines += series("kube_namespace_labels", 1, TIMES[:2], **moved)
+    # Neither a plain container nor another vendor's chip can have a soft share.
+    lines += series("npu_container_info", 1, node="n", namespace="chat", claim="plain", container="plain")
+    for device, vendor in (("npu-0", "huawei"), ("rbln-0", "rebellions")):
+        lines += series("npu_device_info", 1, node="n", device=device, vendor=vendor)
     for arguments in (
         ("chat-1", "Deployment/chat", "soft", 0.5, 0.1, 2),
         ("chat-2", "Deployment/chat", "soft", 0.5, 0.2, 4),
@@ -71,6 +75,8 @@ def history():
         ("brief", "Job/brief", "soft", 0.5, 0.01, 1, TIMES[:100]),
         ("vnpu", "Job/vnpu", "hard", 0.5, 0.1, 4),
         ("notebook", None, "full", 1, 0.02, 3),
+        ("plain", None, "full", 1, 0.02, 3),
+        ("atom", "Job/atom", "full", 1, 0.02, 3, TIMES, "rbln-0"),
         ("filled", "Job/filled", "full", 1, 0.02, 30),
         *(
             ("wide", "Job/wide", "full", 1, 0.9 * (n == 0), 20 * (n == 0), TIMES, f"npu-{n}")
