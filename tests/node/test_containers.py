@@ -160,6 +160,27 @@ async def test_a_container_waits_for_the_one_whose_network_it_joins(core):
     assert core.docker.calls[2:] == ["start owner", "start joined"]
 
 
+async def test_a_container_with_failed_chips_in_two_groups_starts_once_both_work(core):
+    core.docker.run("wide", "all")
+    core.simulate(chips={"0": CURABLE, "2": CURABLE | {"resetCures": False}})
+    await serve(core, **RECOVER)
+    assert "until the chips work: docker/wide" in await told(core, "ContainerRecoveryFailed")
+    await core.sampled(30)
+    assert core.docker.calls == ["stop wide"]
+    core.simulate(chips={})
+    await told(core, "ContainerStarted")
+    assert core.docker.calls == ["stop wide", "start wide"]
+
+
+async def test_it_does_not_wait_for_a_recovery_that_is_blocked(core):
+    core.docker.run("wide", "0-2")
+    core.docker.run("neighbour", 3)
+    core.simulate(chips={"0": CURABLE, "2": CURABLE})
+    await serve(core, **RECOVER)
+    await told(core, "ContainerStarted")
+    assert core.docker.calls == ["stop wide", "start wide"]
+
+
 async def test_nothing_is_stopped_until_the_journal_is_on_disk(core, monkeypatch):
     def full(*_, **__):
         raise OSError(28, "No space left on device")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dra.model.containers import ContainerRef, StoppedContainer, StopPhase
 from dra.model.devices import Device
@@ -72,8 +72,17 @@ class ContainerRecovery:
     def _stopped_on(self, chips: Sequence[str]) -> tuple[ContainerRef, ...]:
         return tuple(ref for ref, each in self._journal.containers.items() if set(each.devices) & set(chips))
 
+    def _is_next(self, name: str) -> bool:
+        """Tell whether the chip's own recovery is yet to be tried."""
+        return self._may_reset and self._node.health.of(name).wants_reset and name not in self._told
+
     def _ready_containers(self) -> list[ContainerRef]:
-        return [ref for ref, each in self._journal.containers.items() if all(map(self._works, each.awaits))]
+        """A container may have failed chips in several groups, and could crash if started between them."""
+        return [
+            ref
+            for ref, each in self._journal.containers.items()
+            if all(map(self._works, each.awaits)) and not any(map(self._is_next, each.devices))
+        ]
 
     async def _for_waiting_containers(self) -> Recovery | None:
         """A chip that a recovery gave up on may come back later, as after a reboot or a repair."""
@@ -155,7 +164,7 @@ class ContainerRecovery:
             would_help = options.recover_containers and not self._obstacles(names, everyone)
             raise UserError(obstacles + "; --recover-reset-group would stop those too" * would_help)
         awaits = tuple(chip.name for chip in group if chip.wants_reset or self._works(chip.name))
-        planned = await self._plan_stops(stopping, awaits)
+        planned = [*self._already_stopped(awaits), *await self._plan_stops(stopping, awaits)]
         recovery = Recovery(
             device=device.name, group=names, awaits=awaits, allocations=tuple(c.trace_id for c in planned)
         )
@@ -170,6 +179,12 @@ class ContainerRecovery:
             raise UserError(str(error)) from error
         self._told.pop(device.name, None)
         return recovery
+
+    def _already_stopped(self, awaits: Sequence[str]) -> Iterator[StoppedContainer]:
+        """Those that another group's recovery has stopped now wait for this group too."""
+        for each in map(self._journal.containers.__getitem__, self._stopped_on(awaits)):
+            more = (name for name in each.devices if name in awaits and name not in each.awaits)
+            yield dataclasses.replace(each, awaits=(*each.awaits, *more))
 
     async def _plan_stops(
         self, refs: Sequence[ContainerRef], awaits: Sequence[str]
