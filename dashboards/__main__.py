@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from dashboards import alerts, allocations, fleet, group_queries, node, queries, tenants, training
+from dashboards import alerts, allocations, fleet, group_queries, node, queries, rollout, tenants, training
 
 CHART_FILES = Path("helm/npu-observe/files")
 DASHBOARD_DIRECTORIES = (Path("dashboards/grafana"), CHART_FILES / "dashboards")
@@ -34,6 +34,7 @@ def generated() -> dict[Path, str]:
         ("tenants", tenants),
         ("allocations", allocations),
         ("training", training),
+        ("rollout", rollout),
     ):
         text = json.dumps(module.build(), cls=JSONEncoder, indent=1, sort_keys=True) + "\n"
         files |= {directory / f"{name}.json": text for directory in DASHBOARD_DIRECTORIES}

@@ -1,8 +1,9 @@
 """The alerts. Each has an entry in docs/runbook.md, and tests on both sides of its thresholds."""
 
-from dashboards import group_alerts, link_alerts, maintenance_alerts
+from dashboards import group_alerts, link_alerts, maintenance_alerts, rollout_alerts
 from dashboards.alert_rule import CHIP_NAME, NODE_NAME, Alert
 from dashboards.queries import CHIP, HEALTHY, HOLDING, IDLE, duration_quantile, increase, one
+from dashboards.rollout_alerts import UNLESS_REBOOTING, UNLESS_UPGRADING
 from dra.policy.chip_warnings import HOT_CELSIUS
 
 JOB = 'job="npu-observe"'
@@ -75,7 +76,8 @@ ALERTS = (
         "30m",
         f"{one(CHIP, 'npu_device_schedulable')} == 0"
         # These have alerts of their own.
-        f" unless on ({CHIP}) (npu_device_healthy == 0 or npu_device_fresh == 0 or npu_device_cordoned == 1)",
+        f" unless on ({CHIP}) (npu_device_healthy == 0 or npu_device_fresh == 0 or npu_device_cordoned == 1)"
+        + UNLESS_UPGRADING,
         "An NPU takes no pods.",
         f"{CHIP_NAME} is not offered to new pods, though it reports no fault.",
     ),
@@ -107,7 +109,7 @@ ALERTS = (
         "NpuReadingsStale",
         "warning",
         "5m",
-        f"{one(CHIP, 'npu_device_fresh')} == 0",
+        f"{one(CHIP, 'npu_device_fresh')} == 0{UNLESS_UPGRADING}",
         "An NPU does not answer.",
         f"{CHIP_NAME} gives no readings.",
     ),
@@ -131,7 +133,7 @@ ALERTS = (
         "NpuExporterDown",
         "critical",
         "5m",
-        f"{one('instance', 'up', JOB)} == 0",
+        f"{one('instance', 'up', JOB)} == 0{UNLESS_REBOOTING}",
         "npu-observe cannot be scraped.",
         "Scrapes of {{ $labels.instance }} fail.",
     ),
@@ -155,7 +157,7 @@ ALERTS = (
         "NpuDriverNotReady",
         "warning",
         "10m",
-        f"{one('node', 'npu_observe_ready')} == 0 and on (node) npu_node_devices > 0",
+        f"{one('node', 'npu_observe_ready')} == 0 and on (node) npu_node_devices > 0{UNLESS_UPGRADING}",
         "npu-observe is not ready on a node with NPUs.",
         f"npu-observe on {NODE_NAME} is not ready.",
     ),
@@ -266,5 +268,6 @@ ALERTS = (
     ),
     *maintenance_alerts.ALERTS,
     *link_alerts.ALERTS,
+    *rollout_alerts.ALERTS,
     *group_alerts.ALERTS,
 )

@@ -73,7 +73,7 @@ groups:
       runbook: docs/runbook.md#npupodonunhealthydevice
   - alert: NpuDeviceWithheld
     expr: max by (node, device) (npu_device_schedulable) == 0 unless on (node, device) (npu_device_healthy == 0
-      or npu_device_fresh == 0 or npu_device_cordoned == 1)
+      or npu_device_fresh == 0 or npu_device_cordoned == 1) unless on (node) npu_node_upgrade_state{state!~"Pending|Failed|UpToDate|Skipped"}
     for: 30m
     labels:
       severity: warning
@@ -110,7 +110,7 @@ groups:
       description: '{{ $labels.device }} on {{ $labels.node }} corrected over 100 memory errors in the last hour.'
       runbook: docs/runbook.md#npuecccorrectablerising
   - alert: NpuReadingsStale
-    expr: max by (node, device) (npu_device_fresh) == 0
+    expr: max by (node, device) (npu_device_fresh) == 0 unless on (node) npu_node_upgrade_state{state!~"Pending|Failed|UpToDate|Skipped"}
     for: 5m
     labels:
       severity: warning
@@ -138,7 +138,8 @@ groups:
       description: '{{ $labels.node }} has {{ $value }} fewer than it had within the last day.'
       runbook: docs/runbook.md#npudevicesmissing
   - alert: NpuExporterDown
-    expr: max by (instance) (up{job="npu-observe"}) == 0
+    expr: max by (instance) (up{job="npu-observe"}) == 0 unless on (instance) label_replace(npu_node_upgrade_state{state="Rebooting"},
+      "instance", "$1", "node", "(.+)")
     for: 5m
     labels:
       severity: critical
@@ -165,7 +166,7 @@ groups:
       description: The job npu-observe has no target.
       runbook: docs/runbook.md#npuexporterabsent
   - alert: NpuDriverNotReady
-    expr: max by (node) (npu_observe_ready) == 0 and on (node) npu_node_devices > 0
+    expr: max by (node) (npu_observe_ready) == 0 and on (node) npu_node_devices > 0 unless on (node) npu_node_upgrade_state{state!~"Pending|Failed|UpToDate|Skipped"}
     for: 10m
     labels:
       severity: warning
@@ -449,6 +450,36 @@ groups:
       description: Lane {{ $labels.lane }} of {{ $labels.device }} on {{ $labels.node }} receives {{ printf "%.3f"
         $value }} mW.
       runbook: docs/runbook.md#npuopticsweaksignal
+  - alert: NpuUpgradeFailed
+    expr: max by (node) (npu_node_upgrade_state{state="Failed"})
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: A node's driver or firmware upgrade has failed.
+      description: 'The upgrade of {{ $labels.node }} has failed{{ with printf "npu_node_upgrade_reason{node=%q}"
+        $labels.node | query }}: {{ . | first | label "reason" }}{{ end }}.'
+      runbook: docs/runbook.md#npuupgradefailed
+  - alert: NpuUpgradeWaiting
+    expr: max by (node, state) (npu_node_upgrade_state_seconds{state!~"Pending|Failed|UpToDate|Skipped"}) > 3600
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: A node's upgrade has waited long.
+      description: 'The upgrade of {{ $labels.node }} has been {{ $labels.state }} for {{ $value | humanizeDuration
+        }}{{ with printf "npu_node_upgrade_reason{node=%q}" $labels.node | query }}: {{ . | first | label "reason"
+        }}{{ end }}.'
+      runbook: docs/runbook.md#npuupgradewaiting
+  - alert: NpuRolloutStalled
+    expr: max by (reason) (npu_rollout_status{reason!~"Upgrading|Complete|NoPackage|Halted"})
+    for: 6h
+    labels:
+      severity: warning
+    annotations:
+      summary: Nodes wait for their upgrade, and none is being upgraded.
+      description: 'The rollout does not go on: {{ $labels.reason }}.'
+      runbook: docs/runbook.md#npurolloutstalled
   - alert: NpuGroupStraggler
     expr: rank:npu_straggler:info
     for: 10m

@@ -99,7 +99,9 @@ class NodeAgent:
         if self._client and self._allocates:
             self._events = EventRecorder(self._client, options.node_name)
             tasks.keep_running("recording events", self._events.run())
-            self._npu_node = NpuNodeController(node, self._client, lambda: self.driver, self._version)
+            self._npu_node = NpuNodeController(
+                node, self._host, self._client, lambda: self.driver, self._version
+            )
             self._npu_node.start_watching()
         node.hardware.watch_faults(node.health.observe_event)
         await node.sampler.discover()

@@ -59,6 +59,7 @@ class Sampler:
         self._search_now = Signal()
         self._links_wanted: set[str] = set()  # out of turn
         self._links_now = Signal()
+        self.paused = False  # nothing is asked of the chips
         self.reads_links = bool(link_interval)
         self.inventory: Inventory | None = None
         self.devices: dict[str, Device] = {}  # every chip found since start
@@ -68,6 +69,12 @@ class Sampler:
         # Each chip's vNPUs and when they were read. They never expire: a silent chip still has them.
         self.last_vnpus: dict[str, tuple[tuple[Vnpu, ...], float]] = {}
         self.errors: Counter[tuple[str, str]] = Counter()
+
+    def pause(self) -> None:
+        """What was read until now must not count for the driver that comes next."""
+        self.paused = True
+        self.samples.clear()
+        self.devices = {name: dataclasses.replace(e, driver_version=None) for name, e in self.devices.items()}
 
     def reading(self, name: str) -> Reading | None:
         sample = self.samples.get(name)
@@ -90,7 +97,9 @@ class Sampler:
         return all(device.name != name for device in inventory.devices)
 
     async def discover(self) -> None:
-        inventory = await self._hardware.discover()
+        inventory = None if self.paused else await self._hardware.discover()
+        if inventory is None or self.paused:
+            return
         if self.inventory is None or (inventory.problems, inventory.backend) != (
             self.inventory.problems,
             self.inventory.backend,
@@ -107,6 +116,9 @@ class Sampler:
             device.name: _completed(device, self.devices.get(device.name)) for device in inventory.devices
         }
         merged = self.devices | found if inventory.complete else found | self.devices  # keep a known topology
+        for name, device in found.items():  # one dead chip must not hide that the others have a new driver
+            version = device.driver_version or merged[name].driver_version
+            merged[name] = dataclasses.replace(merged[name], driver_version=version)
         self.devices = dict(sorted(merged.items(), key=lambda item: item[1].physical_id))
         self.inventory, self.backend = inventory, inventory.backend or self.backend
 
@@ -132,7 +144,7 @@ class Sampler:
 
     async def sample(self, on_sample: Callable[[str, Reading | None], None], seconds: float = 0) -> None:
         """Read each chip once. A slow chip is not waited for long, and its reading counts when it comes."""
-        due = [device for name, device in self.devices.items() if name not in self._busy]
+        due = [device for name, device in self.devices.items() if name not in self._busy and not self.paused]
         self._busy.update(device.name for device in due)
         tasks = [
             self._tasks.spawn(f"sampling {device.name}", self._read(device, on_sample)) for device in due
@@ -151,6 +163,8 @@ class Sampler:
         try:
             reading = await self._hardware.read(device)
         except HardwareError as error:
+            if self.paused:
+                return
             self.errors[name, "read"] += 1
             if name not in self._failing:
                 log.warning("cannot read %s: %s", name, error)
@@ -158,6 +172,8 @@ class Sampler:
                 if len(self._failing) in (1, len(self.devices)):
                     self._search_now()
         else:
+            if self.paused:
+                return
             if name in self._failing:
                 log.info("%s answers again", name)
                 self._failing.discard(name)

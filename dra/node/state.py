@@ -96,7 +96,7 @@ def why_not_alive(node: NodeContext) -> list[str]:
 def why_not_ready(node: NodeContext, driver: Driver | None) -> list[str]:
     inventory = node.sampler.inventory
     if inventory is None:
-        return ["looking for NPUs"]
+        return ["the driver is released for maintenance" if node.sampler.paused else "looking for NPUs"]
     if not inventory.devices and not any(map(node.sampler.reading, node.sampler.devices)):
         return ["no NPU was found", *inventory.problems]
     if driver is None:

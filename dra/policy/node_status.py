@@ -4,7 +4,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from dra.model.claims import PodRef
+from dra.model.claims import Claim, PodRef
 from dra.model.node import DeviceState, NodeState
 from dra.model.node_status import (
     Availability,
@@ -17,7 +17,12 @@ from dra.model.node_status import (
 from dra.util.wording import some
 
 
-def node_status(state: NodeState, before: NpuNodeStatus, still_offered: Sequence[str]) -> NpuNodeStatus:
+def node_status(
+    state: NodeState,
+    before: NpuNodeStatus,
+    still_offered: Sequence[str],
+    further: Iterable[StatusCondition] = (),
+) -> NpuNodeStatus:
     """`before` dates what has not changed. `still_offered` are the chips whose cordon is not yet applied."""
     holders = _holders(state)
     return NpuNodeStatus(
@@ -29,7 +34,7 @@ def node_status(state: NodeState, before: NpuNodeStatus, still_offered: Sequence
         ),
         conditions=tuple(
             _dated(each, before.condition(each.type), state.taken_at)
-            for each in _conditions(state, still_offered)
+            for each in (*_conditions(state, still_offered), *further)
         ),
         devices=tuple(
             _device(state, chip, holders[chip.device.name], before.device(chip.device.name))
@@ -46,11 +51,13 @@ def _holders(state: NodeState) -> defaultdict[str, set[DeviceHolder]]:
     holders: defaultdict[str, set[DeviceHolder]] = defaultdict(set)
     for claim in state.claims:
         for name in {share.device for share in claim.shares if not share.admin}:
-            holders[name].update(
-                DeviceHolder(claim.ref.namespace, claim.ref.name, pod.name, pod.uid, claim.trace_id)
-                for pod in claim.pods or (PodRef("", ""),)
-            )
+            holders[name].update(claim_holders(claim))
     return holders
+
+
+def claim_holders(claim: Claim) -> Iterator[DeviceHolder]:
+    for pod in claim.pods or (PodRef("", ""),):
+        yield DeviceHolder(claim.ref.namespace, claim.ref.name, pod.name, pod.uid, claim.trace_id)
 
 
 def _availability(chip: DeviceState, *, held: bool, holders_known: bool) -> tuple[Availability, str]:

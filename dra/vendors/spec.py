@@ -8,6 +8,7 @@ from dra.allocation.cdi import CdiFiles
 from dra.allocation.preparer import DevicePreparer
 from dra.allocation.records import Record
 from dra.hardware.backend import BackendSpec
+from dra.hardware.installer import VendorInstaller
 from dra.hardware.vendor import Vendor
 from dra.model.allocations import AllocatableDevice
 from dra.model.checks import Check
@@ -74,6 +75,7 @@ class VendorSpec:
     plugin_sockets: tuple[str, ...] = ()  # how the sockets of its own device plugins begin, in lower case
     faults: FaultTable = field(default_factory=FaultTable)
     preparer: type[DevicePreparer] = DevicePreparer
+    installer: type[VendorInstaller] | None = None  # without one, its driver is never installed
     checks: Callable[[NodeFacts], Iterable[Check]] = lambda _: ()
     # The fix that `explain` gives when the runtime's message about a container contains the key.
     start_fixes: Mapping[str, str] = field(default_factory=dict)

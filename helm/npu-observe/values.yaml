@@ -9,6 +9,12 @@ imagePullSecrets: []
 # device-plugin: hand them out as huawei.com/Ascend910 and the like
 # none:          only watch, beside another driver
 driver: dra
+# Another driver for some nodes, by the value of one node label. Nodes with no listed value use `driver`.
+#   label: example.com/pool
+#   drivers: {legacy: device-plugin, vendor-managed: none}
+nodePools:
+  label: ""
+  drivers: {}
 # Decides which DeviceClasses are made and which node labels count: ascend, rebellions or both.
 vendors: [ascend]
 
@@ -85,6 +91,14 @@ controller:
   tolerations: []
   extraEnv: []
 
+# Lets the controller install the driver and firmware that the NpuClusterPolicy names; see docs/upgrades.md.
+# Whoever may then edit that policy is root on the NPU nodes.
+upgrades:
+  enabled: false
+  rebootCommand: [/bin/systemctl, reboot] # run on the host, and only if the policy has allowReboot
+  resources: {} # set no memory limit: the installer compiles kernel modules, and must never be killed
+  extraEnv: [] # for downloads: HTTPS_PROXY, or REQUESTS_CA_BUNDLE with a path under /host
+
 deviceClass:
   enabled: true
   # Meet plain requests for these through DRA: huawei.com/Ascend910, huawei.com/Ascend310P.
@@ -92,7 +106,7 @@ deviceClass:
   extendedResources: []
 
 crds:
-  install: true # the NpuNode definition, which cordon, drain and reset need; `helm uninstall` keeps it
+  install: true # the definitions of NpuNode, NpuGroup and NpuClusterPolicy; `helm uninstall` keeps them
 
 admission:
   # Each node's daemon may write only its own ResourceSlices, NpuNode status and Node labels.
@@ -134,6 +148,11 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  runbookUrl: "" # where you publish docs/runbook.md; makes the alerts' links absolute
+  # Changes to single alerts, by name: enabled, for, severity, threshold, expr, labels and annotations.
+  #   NpuDeviceHot: {threshold: 90, for: 10m}
+  #   NpuDeviceReset: {enabled: false}
+  alerts: {}
 
 # ConfigMaps for Grafana's dashboard sidecar.
 dashboards:
@@ -161,6 +180,9 @@ resources:
   limits: {memory: 256Mi}
 priorityClassName: system-node-critical
 maxUnavailable: 10% # of the pods, during an upgrade
+updateStrategy: {} # {type: OnDelete}, or a rollingUpdate whose maxUnavailable overrides the one above
+minReadySeconds: 0 # how long a new pod must be ready before the next is replaced
+affinity: {} # its required node affinity narrows the chart's own
 hostNetwork: false
 nodeSelector: {}
 tolerations:

@@ -1,4 +1,4 @@
-"""Run the controller: place multi-node jobs together, list their ranks, and restart them after a fault."""
+"""Run the controller: place multi-node jobs, restart them after a fault, and upgrade the nodes' drivers."""
 
 import argparse
 import asyncio
@@ -47,6 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     most = limits.breaker_restarts
     add_option(group, "--breaker-restarts", "N", whole_number(0, 100_000), most, "most restarts in a window")
     add_switch(group, "--keep-lost-pods", "never force the deletion of a pod on a lost node")
+    group = parser.add_argument_group("upgrades")
+    add_option(
+        group, "--installer-template", "NAME", _name, None, "the PodTemplate of installers; else none is run"
+    )
     group = parser.add_argument_group("watching")
     add_option(group, "--listen", "HOST:PORT", values.address, ":9483", "metrics, probes and the fleet page")
     add_option(group, "--otlp-endpoint", "ENDPOINT", str, None, "send traces: host:port, or an https URL")

@@ -14,7 +14,8 @@ from npu_observe.terminal import printable
 
 COMMANDS = {
     "serve": "run the node daemon",
-    "controller": "run the controller of multi-node jobs",
+    "controller": "run the controller of multi-node jobs and driver upgrades",
+    "install-step": "do one step of a driver upgrade; the controller runs it in a pod",
     "demo": "run a simulated node, or with --nodes a fleet; needs no cluster and no root",
     "status": "show the whole fleet: what needs attention, why pods wait, and which chips are free",
     "devices": "list this node's chips, or those in saved npu-smi output",
@@ -57,7 +58,7 @@ def _parsers(chosen: str, prog: str) -> tuple[argparse.ArgumentParser, argparse.
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False)
         if name == chosen:  # the daemon must not pay for other commands' imports
-            module = importlib.import_module(f"npu_observe.cli.{name}")
+            module = importlib.import_module(f"npu_observe.cli.{name.replace('-', '_')}")
             command.description = module.__doc__
             module.add_arguments(command)
             command.set_defaults(run=module.run)

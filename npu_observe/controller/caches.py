@@ -5,17 +5,19 @@ import logging
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
-from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Client, Json
+from dra.kube.client import CORE_API, RESOURCE_API, ApiError, Client, Json, object_path
 from dra.kube.informer import Informer
-from dra.kube.objects import npugroup, npugroup_status, npunode
+from dra.kube.objects import npuclusterpolicy, npugroup, npugroup_status, npunode
+from dra.kube.objects.npuclusterpolicy import NpuClusterPolicy
 from dra.kube.objects.npugroup_status import NpuGroup
 from dra.kube.objects.npunode import NpuNode
 from dra.model.groups import GROUP_LABEL
 from dra.util.backoff import Backoff
 from dra.util.tasks import Tasks
 from npu_observe.api.pod_proxy import DAEMON_LABEL
-from npu_observe.controller.cached import daemons, devices, nodes, owners, pods, waiting
+from npu_observe.controller.cached import daemons, devices, installers, nodes, owners, pods, waiting
 from npu_observe.controller.cached.devices import CachedClaim, CachedSlice
+from npu_observe.controller.cached.installers import CachedInstaller
 from npu_observe.controller.cached.nodes import CachedNode
 from npu_observe.controller.cached.owners import CachedOwner
 from npu_observe.controller.cached.pods import GroupPod
@@ -55,7 +57,8 @@ class Index(Generic[_Item]):
 class ClusterCaches:
     """Holds one informer for each kind of object, with indexes. Keys include the namespace."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, namespace: str = "") -> None:
+        """`namespace` is that of our own pods; by default, the client's."""
         self._client = client
         self._listeners: list[Callable[[object], None]] = []
         self._error = "the API server has not answered yet"
@@ -72,6 +75,7 @@ class ClusterCaches:
         self.children = Index[CachedOwner](
             lambda each: [(each.namespace, p.kind, p.name)] if each.group and (p := each.parent) else []
         )
+        self.installers_on = Index[CachedInstaller](lambda each: [each.node])
         watch, large = self._watch, _LARGE_OBJECTS_PER_PAGE
         self.nodes = watch("nodes", f"{CORE_API}/nodes", nodes.parse_node, [self.node], large)
         self.npu_nodes = watch("npunodes", npunode.PATH, nodes.parse_npu_node, [self.npu_node], large)
@@ -86,6 +90,15 @@ class ClusterCaches:
         )
         self.pending_pods = watch("pending-pods", path, waiting.parse_pending, fields=waiting.PENDING)
         self.daemons = watch("daemon-pods", path, daemons.parse_daemon, page_size=large, labels=DAEMON_LABEL)
+        path = object_path(CORE_API, "namespaces", namespace or client.namespace) + "/pods"
+        self.installers = watch(
+            "installer-pods",
+            path,
+            installers.parse_installer,
+            [self.installers_on],
+            labels=installers.SELECTOR,
+        )
+        self._policies = watch("npuclusterpolicies", npuclusterpolicy.COLLECTION_PATH, npuclusterpolicy.parse)
         by_owner = [self.owner, self.children]
         self.jobs = watch("jobs", "/apis/batch/v1/jobs", owners.parse_job, by_owner)
         path = "/apis/apps/v1/statefulsets"
@@ -96,6 +109,10 @@ class ClusterCaches:
         self.claims = watch(
             "resourceclaims", f"{RESOURCE_API}/resourceclaims", devices.parse_claim, [self.claim]
         )
+
+    @property
+    def cluster_policy(self) -> NpuClusterPolicy | None:
+        return next((each for each in self._policies.values() if each.name == npuclusterpolicy.NAME), None)
 
     def subscribe(self, listener: Callable[[object], None]) -> None:
         """The listener gets the old and new versions of a changed item, and None when a watch connects."""

@@ -21,6 +21,9 @@ from npu_observe.controller.groups.reconciler import GroupReconciler
 from npu_observe.controller.leader import LeaderClient, Reconciler, lead
 from npu_observe.controller.metrics import ControllerMetrics
 from npu_observe.controller.options import ControllerOptions
+from npu_observe.controller.policy.node_sync import PolicyContext
+from npu_observe.controller.policy.reconciler import PolicyReconciler
+from npu_observe.controller.policy.requests import InstallerPods
 from npu_observe.controller.spans import SpanSender
 from npu_observe.web.server import ProbeState, WebServer
 
@@ -37,10 +40,11 @@ class Controller:
     ) -> None:
         host = socket.gethostname()
         self.tasks = Tasks()
-        self.caches = ClusterCaches(client)
+        namespace = options.lease_namespace or client.namespace
+        self.caches = ClusterCaches(client, namespace)
         self.election = LeaderElection(
             client,
-            options.lease_namespace or client.namespace,
+            namespace,
             options.lease_name,
             f"{host}_{uuid.uuid4()}",
             options.lease_duration,
@@ -53,10 +57,20 @@ class Controller:
             client=writer,
             recorder=self._recorder,
             export=spans.send,
-            options=options.groups,
+            defaults=options.groups,
             clock=clock,
         )
-        self.reconcilers: list[Reconciler] = [GroupReconciler(context)]
+        template = options.installer_template
+        policy = PolicyContext(
+            caches=self.caches,
+            client=writer,
+            recorder=self._recorder,
+            export=spans.send,
+            clock=clock,
+            namespace=namespace,
+            installers=InstallerPods(writer, namespace, template) if template else None,
+        )
+        self.reconcilers: list[Reconciler] = [GroupReconciler(context), PolicyReconciler(policy)]
         self.metrics = ControllerMetrics(self.caches, self.election, writer, self.reconcilers)
         self.web = WebServer(options.web, self.metrics, self.probe_state, routes(client, self.caches))
 

@@ -157,7 +157,7 @@ def test_rules_and_dashboards_arrive_as_generated(everything):
     shipped = {name: json.loads(text) for found in labelled for name, text in found["data"].items()}
 
     assert rule["spec"] == yaml.safe_load((files / "rules.yaml").read_text())
-    assert len(shipped) == 5
+    assert len(shipped) == 6
     assert shipped == {
         f"npu-observe-{path.name}": json.loads(path.read_text()) for path in files.glob("*/*.json")
     }

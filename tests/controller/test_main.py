@@ -8,6 +8,7 @@ import pytest
 from npu_observe.cluster.scheduling.cel import attributes_read
 from npu_observe.controller import main, metrics
 from npu_observe.controller.groups import metrics as group_metrics
+from npu_observe.controller.policy import metrics as policy_metrics
 from npu_observe.demo.fake_apiserver import refusal
 from npu_observe.metrics.exposition import Family, Form
 from tests.support import tools
@@ -63,11 +64,20 @@ async def test_the_page_passes_promtool_and_every_metric_is_documented(fleet):
     for name in ("runs", "waits"):
         fleet.add_job(name, 1)
         await fleet.run(name)
+    package = {"version": "2", "path": "/a.run", "sha256": "0" * 64}
+    fleet.api.put("npuclusterpolicies", {"metadata": {"name": "cluster"}, "spec": {"driver": package}})
+    upgrade = {"state": "Draining", "reason": "WaitingForPods", "since": fleet.stamp()}
+    fleet.patch("npunodes", "a", {"status": {"versions": {"driver": "1"}, "upgrade": upgrade}}, "")
+    await fleet.settle()
     page = fleet.page()
     families = [
-        each for m in (metrics, group_metrics) for each in vars(m).values() if isinstance(each, Family)
+        each
+        for m in (metrics, group_metrics, policy_metrics)
+        for each in vars(m).values()
+        if isinstance(each, Family)
     ]
-    documented = re.findall(r"`(npu_\w+[a-z])`", (tools.REPOSITORY / "docs/controller.md").read_text())
+    docs = "".join((tools.REPOSITORY / f"docs/{name}.md").read_text() for name in ("controller", "upgrades"))
+    documented = re.findall(r"`(npu_\w+[a-z])`", docs)
     assert set(re.findall(r"# TYPE (npu_\w+)", page)) == {each.name for each in families} == set(documented)
     assert fleet.controller.metrics.scrape(Form(openmetrics=True)).endswith(b"\n# EOF\n")
     done = subprocess.run(

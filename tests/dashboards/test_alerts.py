@@ -165,7 +165,34 @@ def controller(up, leader):
     return series("up", labels, up) + series("npu_controller_leader", labels, leader)
 
 
+def upgrading(state, reason=None, seconds=0):
+    found = series("npu_node_upgrade_state", NODE, 1, state=state)
+    found += series("npu_node_upgrade_state_seconds", NODE, seconds, state=state)
+    return found + (series("npu_node_upgrade_reason", NODE, 1, reason=reason) if reason else [])
+
+
 CASES = {
+    "NpuUpgradeFailed": Case(
+        2,
+        NODE,
+        "The upgrade of a has failed: ChecksumMismatch.",
+        upgrading("Failed", "ChecksumMismatch"),
+        [upgrading("Installing")],
+    ),
+    "NpuUpgradeWaiting": Case(
+        61,
+        NODE | {"state": "Draining"},
+        "The upgrade of a has been Draining for 1h 1m 0s: EvictionBlocked.",
+        upgrading("Draining", "EvictionBlocked", "0+60x150"),
+        [upgrading("Draining", seconds=3600), upgrading("Pending", "Budget", "0+60x150")],
+    ),
+    "NpuRolloutStalled": Case(
+        360,
+        {"reason": "Paused"},
+        "The rollout does not go on: Paused.",
+        series("npu_rollout_status", {}, "1x400", reason="Paused"),
+        [series("npu_rollout_status", {}, "1x400", reason=each) for each in ("Upgrading", "Complete")],
+    ),
     "NpuGroupStraggler": Case(
         10,
         GROUP | CHIP | {"rank": "0", "pod": "p0", "signal": "use"},
@@ -504,6 +531,15 @@ def test_errors_are_noticed_on_each_type_of_link(index, link_type, tmp_path):
     case = CASES["NpuLinkErrors"]
     labels, text = CHIP | {"link_type": link_type}, case.description.replace("RoCE", link_type)
     check("NpuLinkErrors", Case(70, labels, text, [link_errors("0x69 101")[index]], []), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["NpuDeviceWithheld", "NpuReadingsStale", "NpuDriverNotReady", "NpuExporterDown"]
+)
+def test_an_upgrade_silences_what_it_causes_until_it_fails(name, tmp_path):
+    case = CASES[name]
+    firing, quiet = (case.firing + upgrading(state) for state in ("Failed", "Rebooting"))
+    check(name, case._replace(firing=firing, quiet=[quiet]), tmp_path)
 
 
 def test_a_lane_that_is_almost_dark_is_weak(tmp_path):

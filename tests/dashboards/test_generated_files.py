@@ -8,6 +8,7 @@ import pytest
 
 from npu_observe.controller import metrics
 from npu_observe.controller.groups import metrics as group_metrics
+from npu_observe.controller.policy import metrics as policy_metrics
 from npu_observe.metrics.exposition import Family
 from tests.support.tools import REPOSITORY, require
 
@@ -54,13 +55,13 @@ def test_prometheus_accepts_the_scrape_configuration_and_its_rules():
 
 def test_uids_are_stable():
     assert set(BOARDS) == {
-        f"npu-observe-{name}" for name in ("fleet", "node", "tenants", "allocations", "training")
+        f"npu-observe-{name}" for name in ("fleet", "node", "tenants", "allocations", "training", "rollout")
     }
 
 
 def test_queries_and_alerts_name_only_metrics_that_exist():
     known = {line.split()[0] for line in (REPOSITORY / "tests/metrics/names.txt").read_text().splitlines()}
-    families = (each for module in (metrics, group_metrics) for each in vars(module).values())
+    families = (each for module in (metrics, group_metrics, policy_metrics) for each in vars(module).values())
     known |= {each.name for each in families if isinstance(each, Family)}
     text = json.dumps(BOARDS) + (REPOSITORY / "dashboards/rules.yaml").read_text()
     assert {name.removesuffix("_bucket") for name in re.findall(r"(?<![\w:])npu_\w+", text)} <= known

@@ -79,6 +79,14 @@ def controller(directory):
         for name in ("tune", "waits"):
             cluster.add_job(name, 4, chips=1, namespace="research")
             await cluster.run(name, "research")
+        package = {"version": "2", "path": "/a.run", "sha256": "0" * 64}
+        cluster.api.put("npuclusterpolicies", {"metadata": {"name": "cluster"}, "spec": {"driver": package}})
+        status = {
+            "installation": {"driver": "1"},
+            "versions": dict.fromkeys(("driver", "firmware", "daemon"), "1"),
+            "upgrade": {"state": "Draining", "reason": "WaitingForPods", "since": cluster.stamp()},
+        }
+        cluster.patch("npunodes", "node-b", {"status": status}, "")
         return cluster.controller.web.port
 
     port = loop.run_until_complete(start())
@@ -273,6 +281,8 @@ def test_every_variable_offers_the_right_values(fleet):
         ("training", "Waiting", 1),
         ("training", "Chips", 4),
         ("training", "Stragglers", 1),
+        ("rollout", "Upgrading", 1),
+        ("rollout", "Up to date", 0),
         ("allocations", "Prepares", 6),
         ("allocations", "Failed prepares", 1),
     ],
@@ -323,7 +333,7 @@ def test_only_the_alerts_for_what_is_wrong_are_raised(fleet):
         return {alert["labels"]["alertname"] for alert in fleet.server.api("alerts")["alerts"]}
 
     expected = {"NpuDeviceUnhealthy", "NpuPreparesFailing", "NpuAllocationIdle", "NpuGroupStraggler"}
-    eventually(raised, expected)
+    eventually(raised, expected | {"NpuRolloutStalled"})  # the policy has a package, but upgrades are off
 
 
 def test_a_prepares_exemplar_is_its_claims_trace(fleet):

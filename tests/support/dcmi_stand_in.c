@@ -182,6 +182,7 @@ int dcmi_init(void) {
         if ((state_file = open(path, O_RDWR | O_CLOEXEC)) < 0) return FILE_FAILED;
         node = mmap(NULL, lseek(state_file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, state_file, 0);
         chips = (struct chip *)(node + 1);
+        open(rooted("/dev/davinci_manager"), O_RDONLY | O_CLOEXEC); /* until the process ends */
     }
     EACH(chip) dead_at_init[chip->logic] = chip->dead;
     mkdir(rooted("/run/vnpu_cfg_lock"), 0700);

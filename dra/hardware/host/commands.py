@@ -7,6 +7,8 @@ from pathlib import Path
 from dra.hardware.host.paths import find_file, given_file
 from dra.util.errors import HardwareError, NoAnswerError, NotAttemptedError
 
+SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+
 
 class ToolError(HardwareError):
     """The tool ended by itself, with a failing status."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,23 @@ def pci_device(root: Path, address: str | None) -> PciDevice:
         pcie_root=next(filter(_ROOT.fullmatch, directory.parts), None),
         in_virtual_machine=bool(_HYPERVISOR.search(maker)),
     )
+
+
+def count_pci_devices(root: Path, vendor_id: int, device_ids: Collection[int]) -> int | None:
+    """This needs no driver. Virtual functions are left out."""
+    directory, wanted = (
+        under_root(_with_sysfs(root), "/sys/bus/pci/devices"),
+        {f"{e:#06x}" for e in device_ids},
+    )
+    try:
+        return sum(
+            (each / "vendor").read_text().strip() == f"{vendor_id:#06x}"
+            and (each / "device").read_text().strip() in wanted
+            and not os.path.lexists(each / "physfn")
+            for each in directory.iterdir()
+        )
+    except OSError:
+        return None
 
 
 def _with_sysfs(root: Path) -> Path:

@@ -105,6 +105,18 @@ class HardwareClient:
     async def destroy_group(self, group_id: int) -> None:
         await self._ask_node("destroy_group", group_id)
 
+    def suspend(self, reason: str) -> None:
+        """End the workers, which have the vendor's driver open. Until `resume`, every call fails at once."""
+        self._pool.suspend(reason)
+
+    def resume(self) -> None:
+        self._stuck.clear()
+        self._pool.suspend("")
+
+    @property
+    def worker_pids(self) -> list[int]:
+        return self._pool.pids
+
     async def close(self) -> None:
         await self._pool.close()
         probes = list(self._probes.values())

@@ -115,6 +115,7 @@ class WorkerPool:
         self._preempted_at = -math.inf
         self._warned: dict[str, None] = {}
         self._closed = False
+        self._suspended = ""  # why no worker may run
 
     async def run(self, call: WorkerCall) -> Any:
         """Cancelling drops a call that still waits. One that has started runs to its end."""
@@ -140,6 +141,15 @@ class WorkerPool:
         self._failed_start.clear()
         self._advance()
 
+    def suspend(self, reason: str) -> None:
+        """Refuse every call, and end each worker once it is idle. An empty reason ends the suspension."""
+        self._suspended = reason
+        self._advance()
+
+    @property
+    def pids(self) -> list[int]:
+        return [each.process.pid for each in (*self._workers, *self._killed) if not each.process.ended]
+
     async def close(self) -> None:
         self._closed = True
         if self._timer:
@@ -157,6 +167,8 @@ class WorkerPool:
         if self._closed:
             return
         now = monotonic()
+        if self._suspended:
+            self.refuse_waiting(self._suspended, lambda _: True)
         self._retire(now)
         busy = {worker.subject for worker in self._workers}
         unkillable = {worker.subject: worker for worker in self._killed}
@@ -207,7 +219,7 @@ class WorkerPool:
                 if worker.worker_group != _REPLACED:
                     worker.worker_group, worker.since, unneeded = _REPLACED, now, False
                 worker.outdated = False
-            if unneeded or worker.outdated or worker.process.ended:
+            if unneeded or self._suspended or worker.outdated or worker.process.ended:
                 self._kill(worker)
         self._killed = [worker for worker in self._killed if not worker.process.ended]
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+from dra.hardware.vendor import Host
 from dra.kube import kubeconfig
 from dra.kube.client import Client
 from dra.model.holders import UnknownCause
@@ -10,7 +11,9 @@ from dra.model.node import NodeState
 from dra.model.node_status import NpuNodeStatus
 from dra.model.reports import Event
 from dra.node.context import NodeContext
+from dra.node.controllers.maintenance import MaintenanceController
 from dra.node.drivers.base import Driver
+from dra.node.host_software import HostSoftware
 from dra.node.kube.own_npunode import OwnNpuNode
 from dra.node.state import node_state
 from dra.policy.maintenance import CordonChange, cordon_changes
@@ -18,28 +21,40 @@ from dra.policy.node_status import node_status
 
 _ROUND_SECONDS = 0.25
 STARTUP_SECONDS = 15.0  # for so long, a daemon that is not ready yet leaves the last status as it is
+_SOFTWARE_SECONDS = 10.0
 
 
 class NpuNodeController:
     """Runs with or without a driver, so that a node whose chips have gone says so."""
 
     def __init__(
-        self, node: NodeContext, client: Client, driver: Callable[[], Driver | None], version: str
+        self, node: NodeContext, host: Host, client: Client, driver: Callable[[], Driver | None], version: str
     ) -> None:
         self._node = node
         self._driver = driver
         self._version = version
         self._starting_until = node.clock.monotonic() + STARTUP_SECONDS
         self._round: tuple[NodeState, int, float] | None = None
-        self._own = OwnNpuNode(node, client, self._describe)
+        self._software = HostSoftware(node, host, client)
+        self._maintenance = MaintenanceController(node, self._software, driver)
+        self._own = OwnNpuNode(node, client, self._describe, self._has_npus)
+
+    def _has_npus(self) -> bool:
+        return bool(self._node.sampler.devices or self._software.installation)
 
     def start_watching(self) -> None:
+        self._maintenance.restore()
         self._node.tasks.keep_running("watching the NpuNode", self._own.watch())
 
     async def start(self) -> None:
         await self._own.wait_until_listed()
+        await self._software.refresh()
         self._starting_until = self._node.clock.monotonic() + STARTUP_SECONDS
         self._node.tasks.keep_running("writing the NpuNode", self._own.keep_status())
+        self._node.tasks.keep_running("following maintenance", self._maintenance.run())
+        self._node.tasks.repeat(
+            "reading the host's versions", self._software.refresh, _SOFTWARE_SECONDS, _SOFTWARE_SECONDS
+        )
 
     def sampled(self, state: NodeState) -> None:
         """The status that follows a round of samples can use that round's state, if nothing has changed."""
@@ -54,6 +69,7 @@ class NpuNodeController:
     def reconcile(self) -> None:
         self._announce()
         self._own.wake()
+        self._maintenance.wake()
 
     def _announce(self) -> None:
         requests, driver = self._node.requests, self._driver()
@@ -87,7 +103,9 @@ class NpuNodeController:
         self._announce()
         state = self._state()
         is_starting = state.not_ready or any(e.cause is UnknownCause.STARTING for e in state.unknown_holders)
-        if is_starting and node.clock.monotonic() < self._starting_until:
+        installation = self._software.installation
+        has_no_driver = installation and not installation.driver and not state.devices
+        if is_starting and not has_no_driver and node.clock.monotonic() < self._starting_until:
             return None
         self._starting_until = 0.0
         spec = node.requests.spec
@@ -96,8 +114,12 @@ class NpuNodeController:
             for name in (driver.devices.by_name if driver else ())
             if (spec.maintenance or spec.cordon_of(name)) and driver and not driver.scheduler_avoids(name)
         ]
+        status = node_status(state, before, still_offered, self._software.conditions(driver))
         return dataclasses.replace(
-            node_status(state, before, still_offered),
+            status,
+            firmware_version=status.firmware_version or (installation.firmware if installation else ""),
+            installation=installation,
+            maintenance=self._maintenance.status(state),
             observed_generation=generation,
             driver_name=driver.devices.vendor.driver_name if driver else "",
             in_pod=kubeconfig.in_pod(),

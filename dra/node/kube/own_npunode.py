@@ -26,10 +26,13 @@ Describe = Callable[[NpuNodeStatus, int], NpuNodeStatus | None]
 class OwnNpuNode:
     """Passes the spec on to `node.requests`, and writes the status when it changes."""
 
-    def __init__(self, node: NodeContext, client: Client, describe: Describe) -> None:
+    def __init__(
+        self, node: NodeContext, client: Client, describe: Describe, has_npus: Callable[[], bool]
+    ) -> None:
         self._node = node
         self._client = client
         self._describe = describe
+        self._has_npus = has_npus
         self._name = node.options.node_name
         self._stored: NpuNode | None = None
         self._last = NpuNodeStatus()
@@ -107,7 +110,7 @@ class OwnNpuNode:
                 retry_in = 0
 
     async def _create(self) -> bool:
-        if not self._node.sampler.devices:  # the daemon also runs on nodes that have no NPU
+        if not self._has_npus():  # the daemon also runs on nodes that have no NPU
             return False
         owner = await self._client.get(object_path(CORE_API, "nodes", self._name))
         spec = NpuNodeSpec(cordons=self._node.requests.spec.cordons)

@@ -6,7 +6,7 @@ from dra.model.devices import MIB, Address, Device
 from dra.util.errors import HardwareError, UnsupportedError
 
 SUPPORTED = ("910B", "910C", "310P")
-_SERIES_BY_PCI_ID = {
+SERIES_BY_PCI_ID = {
     0xD802: "910B",
     0xD803: "910C",
     0xD500: "310P",
@@ -44,7 +44,7 @@ def has_physical_id(place: Address) -> bool:
 
 def series(chip_name: str, pci_device_id: int | None = None) -> str | None:
     by_name = (found for pattern, found in _SERIES_BY_NAME if re.match(pattern, chip_name))
-    return _SERIES_BY_PCI_ID.get(pci_device_id or 0) or next(by_name, None)
+    return SERIES_BY_PCI_ID.get(pci_device_id or 0) or next(by_name, None)
 
 
 def model(chip_name: str, chip_series: str | None) -> str:

@@ -3,6 +3,7 @@
 from dra.hardware.backend import BackendSpec
 from dra.vendors.ascend import checks, install, vcannrt_stats
 from dra.vendors.ascend.faults import FAULTS
+from dra.vendors.ascend.installer import AscendInstaller
 from dra.vendors.ascend.preparer import AscendPreparer
 from dra.vendors.ascend.vendor import Ascend
 from dra.vendors.spec import Flag, VendorSpec
@@ -22,6 +23,7 @@ ASCEND = VendorSpec(
     plugin_sockets=("ascend",),
     faults=FAULTS,
     preparer=AscendPreparer,
+    installer=AscendInstaller,
     checks=checks.run,
     start_fixes={
         "libboundscheck.so": "install vCANN-RT's files on the node, or correct softShareMounts",

@@ -12,6 +12,7 @@ SHARE_COUNT: {{ int (include "npu-observe.sharing" .root | fromYaml).shareCount 
 VNPU_CREATOR: {{ $v.vnpuCreator }}
 {{- /* YAML reads a bare on or off as a boolean. */}}
 PLACEHOLDERS: {{ toString $v.placeholders | replace "true" "on" | replace "false" "off" | quote }}
+{{- if ne $v.driver "none" }}
 LABEL_NODE: {{ $v.labelNodes }}
 {{- if include "npu-observe.annotations" .root }}
 ANNOTATE_PODS: true
@@ -23,6 +24,7 @@ RESOURCE_NAMES: {{ join "," $pairs | quote }}
 {{- end }}
 EVICT_FROM_FAILED: {{ $v.evictFromFailed }}
 RESET_FAILED: {{ $v.resetFailed }}
+{{- end }}
 OTLP_ENDPOINT: {{ quote $v.otlpEndpoint }}
 COMPAT: {{ quote $v.compat }}
 INTERVAL: {{ $v.interval }}
@@ -135,17 +137,18 @@ tmp:
   mount: {mountPath: /tmp}
 {{- end -}}
 
-{{/* Takes (dict "root" $ "simulated" BOOL). */}}
+{{/* Takes (dict "root" $ "simulated" BOOL), and for a node pool "pool" with the values of its label. */}}
 {{- define "npu-observe.daemonSet" -}}
 {{- $v := .root.Values -}}
 {{- $component := ternary "simulated" "daemon" .simulated -}}
+{{- if .pool }}{{ $component = print "daemon-" $v.driver }}{{ end -}}
 {{- $storage := include "npu-observe.storage" . | fromYaml -}}
 {{- $scheme := ternary "HTTP" "HTTPS" (empty $v.http.tlsSecret) -}}
 {{- $tag := include "npu-observe.text" ($v.image.tag | default .root.Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "npu-observe.name" .root }}{{ if .simulated }}-simulated{{ end }}
+  name: {{ include "npu-observe.name" .root }}{{ if .simulated }}-simulated{{ else if .pool }}-{{ $v.driver }}{{ end }}
   namespace: {{ .root.Release.Namespace | quote }}
   labels: {{- include "npu-observe.labels" .root | nindent 4 }}
 spec:
@@ -153,11 +156,8 @@ spec:
     matchLabels:
       {{- include "npu-observe.selector" .root | nindent 6 }}
       app.kubernetes.io/component: {{ $component }}
-  updateStrategy:
-    type: RollingUpdate
-    rollingUpdate:
-      maxSurge: 0 # one daemon at a time holds a node's state
-      maxUnavailable: {{ $v.maxUnavailable }}
+  updateStrategy: {{ include "npu-observe.updateStrategy" .root }}
+  minReadySeconds: {{ int $v.minReadySeconds }}
   template:
     metadata:
       labels:
@@ -183,18 +183,7 @@ spec:
       {{- if not .simulated }}
       nodeSelector: {{ toJson $v.nodeSelector }}
       {{- end }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              {{- if .simulated }}
-              {{- range $v.simulation.nodes }}
-              - matchFields: [{key: metadata.name, operator: In, values: [{{ quote . }}]}]
-              {{- end }}
-              {{- else }}
-              {{- $vendors := include "npu-observe.vendors" .root | fromYaml }}
-              {{- include "npu-observe.realNodes" (dict "root" .root "discovery" $v.nodeDiscovery "vendors" $vendors) | trim | nindent 14 }}
-              {{- end }}
+      affinity: {{ include "npu-observe.daemonAffinity" . }}
       containers:
         - name: npu-observe
           image: {{ printf "%s%s%s" $v.image.repository (ternary "@" ":" (hasPrefix "sha256:" $tag)) $tag | quote }}

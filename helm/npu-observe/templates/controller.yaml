@@ -12,6 +12,8 @@
 {{- $tag := include "npu-observe.text" ($v.image.tag | default .Chart.AppVersion) }}
 {{- $options := pick (include "npu-observe.options" (dict "root" . "simulated" true) | fromYaml) "OTLP_ENDPOINT" "LOG_LEVEL" "LOG_FORMAT" "TLS_CERT" "TLS_KEY" "TLS_CLIENT_CA" "TOKEN_FILE" }}
 {{- $_ := merge $options (dict "LISTEN" (printf ":%d" $port) "LEASE_NAME" $name) }}
+{{- $upgrades := dig "enabled" false ($v.upgrades | default dict) }}
+{{- if $upgrades }}{{ $_ := set $options "INSTALLER_TEMPLATE" (printf "%s-installer" (include "npu-observe.name" .)) }}{{ end }}
 {{- range $key, $value := $c.groups }}
 {{- $_ := set $options (snakecase $key | upper) (include "npu-observe.text" $value) }}
 {{- end }}
@@ -45,8 +47,16 @@ rules:
     resources: [jobsets]
     verbs: [get]
   - apiGroups: [npu-observe.io]
-    resources: [npunodes]
+    resources: [npunodes, npuclusterpolicies]
     verbs: [list, watch]
+  - apiGroups: [npu-observe.io]
+    resources: [npuclusterpolicies/status]
+    verbs: [update]
+  {{- if $upgrades }}
+  - apiGroups: [npu-observe.io]
+    resources: [npunodes, npunodes/status]
+    verbs: [patch]
+  {{- end }}
   - apiGroups: [npu-observe.io]
     resources: [npugroups]
     verbs: [list, watch, create, delete]
@@ -82,6 +92,16 @@ rules:
     resources: [leases]
     resourceNames: [{{ $name }}]
     verbs: [get, update]
+  {{- if $upgrades }}
+  # The installers' pods are privileged, so this right amounts to root on every node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, create, delete]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    resourceNames: [{{ $options.INSTALLER_TEMPLATE }}]
+    verbs: [get]
+  {{- end }}
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

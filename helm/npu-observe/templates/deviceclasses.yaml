@@ -1,4 +1,4 @@
-{{- if and (eq .Values.driver "dra") .Values.deviceClass.enabled }}
+{{- if and (has "dra" (include "npu-observe.drivers" . | fromJsonArray)) .Values.deviceClass.enabled }}
 {{- range $vendor := include "npu-observe.vendors" . | fromYaml }}
 {{- $classes := list }}
 {{- $usual := dict }}

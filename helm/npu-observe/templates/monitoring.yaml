@@ -46,7 +46,7 @@ metadata:
   name: {{ $name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "npu-observe.labelsWith" (list . .Values.prometheusRule.labels) | nindent 4 }}
-spec: {{- .Files.Get "files/rules.yaml" | nindent 2 }}
+spec: {{- include "npu-observe.rules" . | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboards.enabled }}
 {{- range $path, $_ := .Files.Glob "files/dashboards/*.json" }}

@@ -1,4 +1,4 @@
-{{- $writes := ne .Values.driver "none" }}
+{{- $writes := without (include "npu-observe.drivers" . | fromJsonArray) "none" }}
 {{- /* Before 1.30, tokens do not name their node and there are no admission policies. */}}
 {{- if and .Values.admission.ownNodeOnly $writes (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
 {{- $name := include "npu-observe.name" . }}

@@ -3,7 +3,7 @@
 {{- range include "npu-observe.vendors" . | fromYaml }}
   {{- range .deviceClasses }}{{ if .shared }}{{ $classes = append $classes .name }}{{ end }}{{ end }}
 {{- end }}
-{{- if and $policy.enabled (eq .Values.driver "dra") $classes }}
+{{- if and $policy.enabled (has "dra" (include "npu-observe.drivers" . | fromJsonArray)) $classes }}
 {{- $name := include "npu-observe.name" . }}
 {{- $whole := list }}
 {{- range include "npu-observe.vendors" . | fromYaml }}{{ with .wholeClass }}{{ $whole = append $whole . }}{{ end }}{{ end }}

@@ -39,7 +39,7 @@ metadata:
   labels: {{- include "npu-observe.labels" . | nindent 4 }}
 rules:
   - apiGroups: [npu-observe.io]
-    resources: [npunodes, npugroups]
+    resources: [npunodes, npugroups, npuclusterpolicies]
     verbs: [get, list]
   - apiGroups: [""]
     resources: [nodes, pods, events]

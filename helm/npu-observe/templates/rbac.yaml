@@ -1,3 +1,4 @@
+{{- $inUse := include "npu-observe.drivers" . | fromJsonArray }}
 {{- $name := include "npu-observe.name" . }}
 apiVersion: v1
 kind: ServiceAccount
@@ -15,12 +16,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [get, list, watch]
-  {{- if ne .Values.driver "device-plugin" }}
+  {{- if without $inUse "device-plugin" }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get]
   {{- end }}
-  {{- if eq .Values.driver "dra" }}
+  {{- if has "dra" $inUse }}
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices]
     verbs: [get, list, watch, create, update, delete]
@@ -32,7 +33,7 @@ rules:
     resources: [deviceclasses]
     verbs: [list]
   {{- end }}
-  {{- if ne .Values.driver "none" }}
+  {{- if without $inUse "none" }}
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

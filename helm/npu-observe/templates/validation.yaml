@@ -1,17 +1,33 @@
 {{- /* Refusals that the schema cannot word. Each names the fix. */ -}}
 {{- $v := .Values -}}
+{{- $inUse := include "npu-observe.drivers" . | fromJsonArray -}}
 {{- if not $v.image.repository -}}
   {{- fail "image.repository is empty. No image is published: build the Dockerfile, push it, and add --set image.repository=REGISTRY/npu-observe" -}}
 {{- end -}}
 {{- if regexMatch "(:[^/]*|@.*)$" $v.image.repository -}}
   {{- fail "image.repository holds a tag or digest; put that in image.tag" -}}
 {{- end -}}
-{{- if and (eq $v.driver "dra") (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) -}}
+{{- if and (has "dra" $inUse) (semverCompare "<1.34.0-0" .Capabilities.KubeVersion.Version) -}}
   {{- fail (printf "driver=dra needs Kubernetes 1.34 or later, and this is %s; set driver=device-plugin, or driver=none to only watch" .Capabilities.KubeVersion.Version) -}}
 {{- end -}}
 {{- range $key := list "labelNodes" "evictFromFailed" "resetFailed" -}}
-  {{- if and (eq $v.driver "none") (get $v $key) -}}
+  {{- if and (not (without $inUse "none")) (get $v $key) -}}
     {{- fail (printf "%s changes the node, which driver=none never does; turn it off or choose another driver" $key) -}}
+  {{- end -}}
+{{- end -}}
+{{- $pools := $v.nodePools | default dict -}}
+{{- if and $pools.drivers (not $pools.label) -}}
+  {{- fail "nodePools.drivers needs nodePools.label, the node label whose values name the pools" -}}
+{{- end -}}
+{{- if not (has (dig "rollingUpdate" "maxSurge" 0 ($v.updateStrategy | default dict) | toString) (list "0" "0%")) -}}
+  {{- fail "updateStrategy.rollingUpdate.maxSurge must be 0: one daemon at a time holds a node's state" -}}
+{{- end -}}
+{{- with $v.upgrades -}}
+  {{- if and .enabled (not ($v.controller | default dict).enabled) -}}
+    {{- fail "upgrades.enabled needs controller.enabled" -}}
+  {{- end -}}
+  {{- if and .rebootCommand (not (hasPrefix "/" (first .rebootCommand))) -}}
+    {{- fail "upgrades.rebootCommand must begin with an absolute path on the host" -}}
   {{- end -}}
 {{- end -}}
 {{- $table := .Files.Get "vendors.yaml" | fromYaml -}}
@@ -32,7 +48,7 @@
   {{- if not (hasKey $vendorOf .) -}}
     {{- fail (printf "deviceClass.extendedResources has %q; use %s, or give the chips another name with resourceNames" . (keys $vendorOf | sortAlpha | join ", ")) -}}
   {{- end -}}
-  {{- if not (and (eq $v.driver "dra") $v.deviceClass.enabled (has (get $vendorOf .) $v.vendors)) -}}
+  {{- if not (and (has "dra" $inUse) $v.deviceClass.enabled (has (get $vendorOf .) $v.vendors)) -}}
     {{- fail (printf "deviceClass.extendedResources needs driver=dra, deviceClass.enabled and the vendor %s; driver=device-plugin serves those names without it" (get $vendorOf .)) -}}
   {{- end -}}
 {{- end -}}

@@ -21,6 +21,7 @@ class CachedNode:
     allocatable: dict[str, int]
     capacity: dict[str, int]  # of extended resources
     not_ready_since: float | None = None
+    boot_id: str = ""
 
     @property
     def as_json(self) -> Json:
@@ -45,6 +46,7 @@ def parse_node(node: Json) -> CachedNode:
         allocatable=amounts(status.get("allocatable", {})),
         capacity={name: each for name, each in amounts(status.get("capacity", {})).items() if "/" in name},
         not_ready_since=None if is_ready else timestamp(ready.get("lastTransitionTime")) or 0.0,
+        boot_id=status.get("nodeInfo", {}).get("bootID") or "unknown",
     )
 
 

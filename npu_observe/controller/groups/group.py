@@ -43,8 +43,13 @@ class GroupContext:
     client: LeaderClient
     recorder: EventRecorder
     export: Callable[[Iterable[Span]], None]
-    options: GroupOptions
+    defaults: GroupOptions
     clock: Clock
+
+    @property
+    def options(self) -> GroupOptions:
+        policy = self.caches.cluster_policy
+        return self.defaults.under(policy.spec) if policy else self.defaults
 
 
 def _essence(status: GroupStatus) -> object:

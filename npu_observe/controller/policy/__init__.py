@@ -1,0 +1,1 @@
+"""Carries out the NpuClusterPolicy: it upgrades the nodes, and reports how the components stand."""

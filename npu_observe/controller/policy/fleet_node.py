@@ -1,0 +1,78 @@
+"""Compares one node with the policy."""
+
+from dataclasses import dataclass
+
+from dra.kube.objects.npunode import NpuNode
+from dra.model.cluster_policy import SKIP_LABEL, PolicySpec
+from dra.model.upgrades import Component, Installation, UpgradeState, UpgradeStatus, same_version
+from npu_observe.cluster.scheduling.node_filters import selects_labels
+from npu_observe.controller.cached.nodes import CachedNode
+
+AUTHOR = "npu-observe-controller"  # of the maintenance that an upgrade asks for
+
+
+@dataclass(frozen=True, slots=True)
+class FleetNode:
+    """A Node with its NpuNode."""
+
+    node: CachedNode
+    npu: NpuNode
+    daemon_gone: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.npu.name
+
+    @property
+    def upgrade(self) -> UpgradeStatus | None:
+        return self.npu.upgrade
+
+    @property
+    def state(self) -> UpgradeState | None:
+        return self.upgrade.state if self.upgrade else None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state is not None and self.state.is_active
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether an upgrade has failed after it had begun to change the node."""
+        return self.state is UpgradeState.FAILED and bool(self.upgrade and self.upgrade.installer_started)
+
+    @property
+    def in_our_maintenance(self) -> bool:
+        return self.npu.spec.maintenance is not None and self.npu.spec.maintenance.by == AUTHOR
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.node.labels.get(SKIP_LABEL) == "true"
+
+    @property
+    def absence(self) -> str:
+        """Says why the NpuNode's status may be out of date."""
+        if self.node.not_ready_since is not None:
+            return "the node is not ready"
+        return "no daemon runs on the node" if self.daemon_gone else ""
+
+    @property
+    def installed(self) -> Installation:
+        """A driver that answers is installed, even where the vendor's record of it is missing."""
+        found = self.npu.status.installation or Installation()
+        return Installation(driver=found.driver or self.npu.status.driver_version, firmware=found.firmware)
+
+    def is_selected(self, policy: PolicySpec) -> bool:
+        has_installer = self.npu.status.installation is not None
+        return has_installer and selects_labels(policy.upgrade.node_selector, self.node.labels)
+
+    def outdated(self, policy: PolicySpec) -> set[Component]:
+        have = self.installed.version
+        return {name for name, each in policy.packages.items() if not same_version(have(name), each.version)}
+
+    def runs_another_driver(self, policy: PolicySpec) -> bool:
+        """Whether the chips report another version than the policy's. No answer is not another version."""
+        package, loaded = policy.packages.get(Component.DRIVER), self.npu.status.driver_version
+        return bool(package and loaded and not same_version(loaded, package.version))
+
+    def needs_upgrade(self, policy: PolicySpec) -> bool:
+        return self.is_broken or bool(self.outdated(policy)) or self.runs_another_driver(policy)
