@@ -31,6 +31,10 @@ def drivers_on(objects, **labels):
     ]
 
 
+def rights(objects):
+    return set(map(str, chart.of_kind(objects, "ClusterRole")["npu-observe"]["rules"]))
+
+
 @each_helm
 @pytest.mark.parametrize("usual", ["dra", "none"])
 def test_each_node_gets_one_daemon_with_its_pools_driver_and_the_rights_of_all(helm, usual):
@@ -45,8 +49,14 @@ def test_each_node_gets_one_daemon_with_its_pools_driver_and_the_rights_of_all(h
         "dra",
     ]
     alone = chart.render({"evictFromFailed": True}, helm=helm)
-    for kind in ("ClusterRole", "DeviceClass", "ValidatingAdmissionPolicy"):
-        assert chart.of_kind(objects, kind) == chart.of_kind(alone, kind)
+    plugin = chart.render({"driver": "device-plugin", "evictFromFailed": True}, helm=helm)
+    assert rights(objects) == rights(alone) | rights(plugin)
+    assert chart.of_kind(objects, "DeviceClass") == chart.of_kind(alone, "DeviceClass")
+    for name, source in (("own-node", plugin), ("shared-classes", alone)):
+        found, wanted = (chart.of_kind(each, "ValidatingAdmissionPolicy") for each in (objects, source))
+        assert found[f"npu-observe-{name}"] == wanted[f"npu-observe-{name}"]
+    for each in chart.of_kind(plugin, "DaemonSet").values():
+        assert variables(each) in map(variables, sets)
 
 
 def test_affinity_narrows_the_charts_own_and_the_strategy_is_passed_on():

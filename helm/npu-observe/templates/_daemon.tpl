@@ -14,7 +14,7 @@ VNPU_CREATOR: {{ $v.vnpuCreator }}
 PLACEHOLDERS: {{ toString $v.placeholders | replace "true" "on" | replace "false" "off" | quote }}
 {{- if ne $v.driver "none" }}
 LABEL_NODE: {{ $v.labelNodes }}
-{{- if include "npu-observe.annotations" .root }}
+{{- if and (eq $v.driver "device-plugin") (include "npu-observe.annotations" .root) }}
 ANNOTATE_PODS: true
 {{- end }}
 {{- with $v.resourceNames }}

@@ -121,5 +121,5 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- define "npu-observe.annotations" -}}
 {{- $names := list -}}
 {{- range .Files.Get "vendors.yaml" | fromYaml }}{{ $names = concat $names (.podAnnotations | default list) }}{{ end -}}
-{{- if and .Values.annotatePods (eq .Values.driver "device-plugin") }}{{ toJson $names }}{{ end -}}
+{{- if and .Values.annotatePods (has "device-plugin" (include "npu-observe.drivers" . | fromJsonArray)) }}{{ toJson $names }}{{ end -}}
 {{- end -}}
