@@ -65,7 +65,7 @@ def test_the_golden_list_misses_no_declared_metric():
 
 
 def test_the_manual_lists_exactly_the_golden_metrics():
-    manual = (REPOSITORY / "docs/metrics.md").read_text()
+    manual = (REPOSITORY / "docs/reference/metrics.md").read_text()
     documented = {}
     for section in manual.split("\n## "):
         shared = re.search(r"^Every series here has (.+?)\.", section, re.MULTILINE)

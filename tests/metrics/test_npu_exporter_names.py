@@ -112,7 +112,7 @@ def expanded(pattern):
 
 
 async def test_the_manual_lists_exactly_these_names(rig):
-    table = (REPOSITORY / "docs/npu-exporter.md").read_text().partition("## Metrics")[2]
+    table = (REPOSITORY / "docs/reference/npu-exporter.md").read_text().partition("## Metrics")[2]
     patterns = [
         p for row in re.findall(r"^\|([^|]+)\|", table, re.MULTILINE) for p in re.findall("`(.+?)`", row)
     ]
