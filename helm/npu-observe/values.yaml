@@ -70,7 +70,7 @@ http:
   clientCaSecret: "" # a Secret with ca.crt; admits the client certificates that it signed
   tokenSecret: "" # a Secret with `token`; admits that bearer token
 
-# Places multi-node jobs together, gives them rank tables, and restarts them after a fault; see docs/controller.md.
+# Places multi-node jobs together, gives them rank tables, and restarts them after a fault; see docs/reference/controller.md.
 controller:
   enabled: false
   replicas: 1 # further ones stand by
