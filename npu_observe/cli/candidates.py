@@ -11,15 +11,18 @@ from collections.abc import Mapping, Sequence
 
 from dra.util.errors import UserError
 from npu_observe.cli import kubectl_flags
-from npu_observe.explain.kinds import KINDS
+from npu_observe.explain.kinds import KINDS, canonical
 
 OFFER_FILES, NO_FILES = ":0", ":4"
 _SECONDS = 3.0  # a shell must not hang on a cluster that is down
 _SAFE = re.compile(r"[\w.:/@+=-]+")  # shells do not quote what they insert
+_JOINED = re.compile(r"^(-\w)(?=[^=])")  # a short flag and its value in one word, as in -nlab
 
 
-def complete(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str]:
-    """`words` follow the command. The last is the one being typed, and may be empty."""
+def complete(
+    parser: argparse.ArgumentParser, words: Sequence[str], commands: Mapping[str, str] | None = None
+) -> list[str]:
+    """The last word is the one being typed, and may be empty. Give `commands` if none is chosen yet."""
     *before, typed = words
     flags = parser._option_string_actions
     args, action = _read(parser, before)
@@ -27,10 +30,10 @@ def complete(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str]
         flag, has_value, typed_value = typed.partition("=")
         if not has_value or flag not in flags:
             shown = {name: each.help or "" for name, each in flags.items() if each.help != argparse.SUPPRESS}
-            return described(shown, typed)
+            return _described(shown, typed)
         action, typed = flags[flag], typed_value
     if action is None:
-        return [NO_FILES]
+        return _described(commands or {}, typed)
     metavar = str(action.metavar or "")
     if not {"FILE", "DIR", "PATH"}.isdisjoint(metavar.split("|")):
         return [OFFER_FILES]
@@ -41,7 +44,7 @@ def complete(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[str]
     return [*(each for each in names if each.startswith(typed) and _SAFE.fullmatch(each)), NO_FILES]
 
 
-def described(candidates: Mapping[str, str], typed: str) -> list[str]:
+def _described(candidates: Mapping[str, str], typed: str) -> list[str]:
     return [*(f"{name}\t{text}" for name, text in candidates.items() if name.startswith(typed)), NO_FILES]
 
 
@@ -57,7 +60,7 @@ def _read(
     waiting: argparse.Action | None = None
     for word in words:
         if waiting is None and word.startswith("-"):
-            flag, has_value, word = word.partition("=")
+            flag, has_value, word = _JOINED.sub(r"\1=", word).partition("=")
             waiting = parser._option_string_actions.get(flag)
             if waiting and waiting.nargs == 0:
                 setattr(args, waiting.dest, True)
@@ -80,7 +83,7 @@ async def _from_cluster(what: str, args: argparse.Namespace) -> list[str]:
 
     if what in ("context", "cluster", "user"):
         return kubeconfig.names(args.kubeconfig, what)
-    if what not in ("node", "device", "devices", "namespace", "daemon_namespace", "name"):
+    if what not in ("node", "device", "devices", "namespace", "daemon_namespace", "name", "group"):
         return []
     async with await kubectl_flags.connect(args) as client:
         if what.startswith("device"):
@@ -90,9 +93,11 @@ async def _from_cluster(what: str, args: argparse.Namespace) -> list[str]:
             with contextlib.suppress(UserError):
                 return await client.names(npunode.PATH)
             return await client.names(f"{CORE_API}/nodes")
-        if what != "name":
+        if what.endswith("namespace"):
             return await client.names(f"{CORE_API}/namespaces")
-        kind = args.kind if vars(args).get("kind") in KINDS else "pod"
+        kind = canonical("group" if what == "group" else vars(args).get("kind") or "pod")
+        if kind not in KINDS:
+            return []
         api, resource = KINDS[kind].api, f"{kind}s"
         scope = object_path(api, "namespaces", args.namespace or client.namespace)
         return await client.names(f"{scope}/{resource}")

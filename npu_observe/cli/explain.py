@@ -6,6 +6,7 @@ import dataclasses
 import gc
 import json
 
+from dra.util.errors import InputError
 from npu_observe.cli import kubectl_flags
 from npu_observe.explain import kinds, render
 from npu_observe.explain.result import Explanation, Verdict
@@ -15,8 +16,8 @@ CANNOT_TELL_STATUS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", choices=kinds.KINDS, type=kinds.canonical)
-    parser.add_argument("name")
+    parser.add_argument("kind", metavar="|".join(kinds.KINDS), help="or KIND/NAME, as kubectl prints it")
+    parser.add_argument("name", metavar="NAME", nargs="?", help="or NAMESPACE/NAME, as `status` prints it")
     parser.add_argument("-n", "--namespace", help="else the context's")
     parser.add_argument("--all", action="store_true", help="show every node and holder")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -26,9 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _target(args: argparse.Namespace) -> tuple[str, str | None, str]:
+    """Returns the kind, the namespace if one is given, and the name."""
+    word, *path = "/".join(filter(None, (args.kind, args.name))).split("/")
+    if (kind := kinds.canonical(word)) not in kinds.KINDS:
+        raise InputError(f"{word!r} is not a kind that can be explained; use {', '.join(kinds.KINDS)}")
+    if len(path) not in (1, 2) or not all(path):
+        raise InputError(f"give the {kind}'s name, as NAME or NAMESPACE/NAME")
+    namespace = path[0] if len(path) == 2 else args.namespace
+    if args.namespace and args.namespace != namespace:
+        raise InputError(f"{'/'.join(path)} is not in the namespace {args.namespace}; leave out -n")
+    return kind, namespace, path[-1]
+
+
 async def _explain(args: argparse.Namespace) -> Explanation:
+    kind, namespace, name = _target(args)
     async with await kubectl_flags.connect(args) as client:
-        return await explain(client, args.kind, args.namespace or client.namespace, args.name)
+        return await explain(client, kind, namespace or client.namespace, name)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 from dra.util.errors import InputError, UserError
@@ -50,6 +50,16 @@ def _command_first(argv: Sequence[str]) -> list[str]:
     return [argv[at], *argv[:at], *argv[at + 1 :]] if at < len(argv) else list(argv)
 
 
+def _plain_switches(argv: Sequence[str]) -> Iterator[str]:
+    """Scripts give kubectl's switches a value, as in `--insecure-skip-tls-verify=true`."""
+    for word in argv:
+        flag, _, value = word.partition("=")
+        if flag not in _KUBECTL_SWITCHES or value.lower() not in ("true", "t", "1", "false", "f", "0"):
+            yield word
+        elif value.lower() in ("true", "t", "1"):
+            yield flag
+
+
 def _parsers(chosen: str, prog: str) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser | None]:
     """Returns the whole program's parser, and that of the chosen command."""
     parser = _Parser(prog=prog, description="Share and watch NPUs on Kubernetes.")
@@ -66,14 +76,17 @@ def _parsers(chosen: str, prog: str) -> tuple[argparse.ArgumentParser, argparse.
 
 
 def _complete(words: Sequence[str]) -> int:
-    from npu_observe.cli import candidates
+    from npu_observe.cli import candidates, kubectl_flags
 
     *before, typed = words or [""]
     name, *rest = _command_first(before) or [""]
     if command := _parsers(name, "")[1]:
         lines = candidates.complete(command, [*rest, typed])
+    elif not name or name.startswith("-"):
+        kubectl_flags.add_arguments(shared := argparse.ArgumentParser())
+        lines = candidates.complete(shared, [*before, typed], COMMANDS)
     else:
-        lines = candidates.described(COMMANDS if not name or name.startswith("-") else {}, typed)
+        lines = [candidates.NO_FILES]
     print("\n".join(lines))
     return 0
 
@@ -81,8 +94,10 @@ def _complete(words: Sequence[str]) -> int:
 def _run(argv: Sequence[str], prog: str) -> int:
     if argv and argv[0] == "__complete":
         return _complete(argv[1:])
-    argv = _command_first(argv)
-    args = _parsers(argv[0] if argv else "", prog)[0].parse_args(argv)
+    argv = _command_first(list(_plain_switches(argv)))
+    parser, command = _parsers(argv[0] if argv else "", prog)
+    # As in kubectl, a flag may stand between two names.
+    args = command.parse_intermixed_args(argv[1:]) if command else parser.parse_args(argv)
     status: int = args.run(args)
     return status
 

@@ -66,7 +66,7 @@ def _waiting(pods: Sequence[WaitingPod], now: float, most: int | None) -> Iterat
         name = f"{first.namespace}/{first.name}" + (f" and {len(others)} more" if others else "")
         rows.append(((name, _age(first.since, now), first.cause or first.verdict, first.message), None))
     hidden = [each[0].cause or each[0].verdict for each in list(alike.values())[most or len(rows) :]]
-    title = f"Waiting pods ({len(pods)}); `npu-observe explain pod NAME` gives the fix"
+    title = f"Waiting pods ({len(pods)}); `npu-observe explain pod POD` gives the fix"
     yield from _table(title, ("POD", "FOR", "CAUSE", "WHY"), rows, most, _tally(hidden))
 
 

@@ -25,6 +25,7 @@ async def api(tmp_path, monkeypatch):
                 api.put(resource, found)
         api.put("pods", {"metadata": {"namespace": "lab", "name": "train"}})
         api.put("jobs", {"metadata": {"namespace": "default", "name": "tune"}})
+        api.put("npugroups", {"metadata": {"namespace": "default", "name": "pretrain"}})
         yield api
 
 
@@ -46,6 +47,24 @@ async def test_each_command_takes_the_flags_before_or_after_its_name(api, comman
         headers = api.requests[0].headers
         assert (headers["Impersonate-User"], headers["Authorization"]) == ("ann", "Bearer sesame")
         assert headers.getall("Impersonate-Group") == ["sre", "dev"]
+
+
+@pytest.mark.parametrize(
+    "words", ["pod lab/a", "pod/a -n lab", "pod -n lab a", "-n lab pods lab/a", "po/lab/a"]
+)
+async def test_explain_takes_a_name_as_status_and_kubectl_print_it(command, words):
+    assert "there is no pod a in the namespace lab" in (await command("explain", *words.split()))[1]
+
+
+async def test_a_flag_may_stand_between_names(command):
+    status, said = await command("cordon", "node-a", "--reason", "x", "npu-1", "--dry-run")
+    assert (status, "npu-1" in said, "npu-0" in said) == (0, True, False), said
+
+
+@pytest.mark.parametrize(("value", "is_on"), [("true", True), ("False", False)])
+async def test_kubectls_switches_take_a_value(api, command, value, is_on):
+    assert (await command(f"--insecure-skip-tls-verify={value}", "status", f"-A={value}", "-nlab"))[0] == 0
+    assert any("/namespaces/lab/" in each.path for each in api.requests) != is_on
 
 
 async def test_the_server_can_be_chosen_by_name_or_by_address(api, command, monkeypatch, tmp_path):
@@ -82,6 +101,11 @@ def test_a_flag_wins_over_the_fields_that_would_beat_it(tmp_path):
         ("doctor --node a --simulate 910B4:2", "--simulate does not go with --node"),
         ("doctor --context demo", "--context needs --node"),
         ("explain pod a --as-group sre", "need --as"),
+        ("explain pod lab/a -n other", "leave out -n"),
+        ("explain pod", "give the pod's name"),
+        ("explain pod/a b/c", "give the pod's name"),
+        ("explain service/a", "is not a kind"),
+        ("status -A=maybe", "ignored explicit argument"),
         ("explain pod a -o yaml", "invalid choice"),
         ("explain pod a --request-timeout soon", "is not a duration"),
     ],
@@ -96,6 +120,12 @@ async def test_a_flag_that_would_do_nothing_is_refused(command, line, error):
     [
         ("d", "demo devices doctor drain :4"),
         ("--context demo unc", "uncordon :4"),
+        ("--context ", "demo :4"),
+        ("-A --context=d", "demo :4"),
+        ("--as-g", "--as-group :4"),
+        ("explain -nlab pod ", "train :4"),
+        ("top --group ", "pretrain :4"),
+        ("explain nonsense ", ":4"),
         ("drain --f", "--force :4"),
         ("cordon ", "node-a node-b :4"),
         ("cordon --reason x node-a npu-0 npu-1", "npu-1 :4"),
