@@ -12,6 +12,21 @@ from npu_observe.cluster.scheduling.findings import Cause, Finding
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _APIS = ("/apis/kueue.x-k8s.io/v1beta2", "/apis/kueue.x-k8s.io/v1beta1")
+# By Kueue's own words, because its reason for these is only Pending, Inadmissible or Misconfigured.
+_FIXES = {
+    "is not mapped in DRA configuration": (
+        "add the class to resources.deviceClassMappings in Kueue's configuration, and restart its controller"
+    ),
+    "unavailable in ClusterQueue": "give that name a quota in the ClusterQueue, or use a queue that has one",
+    "does not support use of resource claims": "use a ResourceClaimTemplate instead of a ResourceClaim",
+}
+_EVICTION_FIXES = {
+    "PodsReadyTimeout": (
+        "it had quota, but its pods did not become ready; run `explain` again during the next try"
+    ),
+    "ClusterQueueStopped": "set the ClusterQueue's spec.stopPolicy to None",
+    "LocalQueueStopped": "set the LocalQueue's spec.stopPolicy to None",
+}
 
 
 async def _workloads(access: Access, namespace: str) -> tuple[str, list[Json]] | None:
@@ -68,10 +83,9 @@ def _eviction(workload: Json, name: str) -> Finding:
     message = f"{name} was evicted: {evicted.get('message')}"
     if _is_resting(workload) and retry.get("requeueAt"):
         message += f"; its next try is at {retry['requeueAt']}"
-    fix = None
-    if evicted.get("reason") == "PodsReadyTimeout":
-        fix = "it had quota, but its pods did not become ready; run `explain` again during the next try"
-    return Finding(Cause.QUEUE, message, fix)
+    reason = evicted.get("reason", "")
+    is_restarted = reason.endswith("Stopped") and condition(workload, "Requeued").get("status") == "True"
+    return Finding(Cause.QUEUE, message, None if is_restarted else _EVICTION_FIXES.get(reason))
 
 
 def _conditions(workload: Json) -> Iterator[Finding]:
@@ -88,9 +102,9 @@ def _conditions(workload: Json) -> Iterator[Finding]:
     if not reserved or (is_evicted and (reserved["status"] == "True" or message == evicted.get("message"))):
         return
     if reserved["status"] != "True":
-        yield Finding(
-            Cause.QUOTA if "quota" in message else Cause.QUEUE, f"{name} is not admitted: {message}"
-        )
+        cause = Cause.QUOTA if "quota" in message else Cause.QUEUE
+        fix = next((each for words, each in _FIXES.items() if words in message), None)
+        yield Finding(cause, f"{name} is not admitted: {message}", fix)
     elif checks := [c for c in workload["status"].get("admissionChecks", ()) if c.get("state") != "Ready"]:
         for check in checks:
             yield Finding(

@@ -89,16 +89,24 @@ async def _add_driver_warnings(
         return
     path = f"{CORE_API}/namespaces/default/events"
     events = await reader.items_if_allowed(path, "nodes' events", fieldSelector=_DRIVER_EVENTS)
-    latest: dict[tuple[str, str], Json] = {}
+    latest: dict[tuple[str, object], Json] = {}
     for event in sorted(events or (), key=event_time):
-        is_health = event.get("reason") in ("DeviceUnhealthy", "DeviceRecovered")
-        topic = f"health {event_device(event)}" if is_health else event.get("reason", "")
-        latest[event["involvedObject"].get("name"), topic] = event
+        latest[event["involvedObject"].get("name"), _topic(event)] = event
     for (node, _), event in latest.items():
         is_warning = event.get("type") == "Warning" and event.get("reason") in _WITHHOLDING
         if node in short and is_warning and _may_be_withheld(node, event_device(event), cluster):
             message = f"the driver reported at {event.get('lastTimestamp')}: {event.get('message')}"
             short[node].findings.append(Finding(_WITHHOLDING[event["reason"]], message))
+
+
+def _topic(event: Json) -> object:
+    """An Event replaces the earlier ones of its topic."""
+    reason, chip = event.get("reason"), event_device(event)
+    if reason in ("DeviceUnhealthy", "DeviceRecovered"):
+        return "health", chip
+    if reason == "DeviceNotOffered":  # one about several chips names them before its colon
+        return reason, chip or event.get("message", "").partition(":")[0]
+    return reason
 
 
 def _may_be_withheld(node: str, chip: str | None, cluster: ClusterSnapshot) -> bool:

@@ -243,6 +243,26 @@ async def test_a_chips_latest_event_is_found_by_its_annotation_and_not_by_its_wo
     ]
 
 
+async def test_every_chip_that_is_not_offered_keeps_its_latest_reason(api):
+    api.node("a", SharingMode())
+    reports = [
+        ("npu-1", "npu-1: lost"),
+        (None, "npu-3, npu-4: an old driver"),
+        ("npu-1", "npu-1: silent"),
+        ("npu-2", "npu-2: silent"),
+        (None, "npu-3, npu-4: no library"),
+        (None, "npu-5: its prepares fail"),
+    ]
+    for second, (device, words) in enumerate(reports):
+        event = {"type": "Warning", "reason": "DeviceNotOffered", "message": f"not offering {words}"}
+        event["metadata"] = {"annotations": {"npu-observe.io/device": device} if device else {}}
+        event["lastTimestamp"] = f"2026-01-01T00:00:0{second}Z"
+        api.objects["events"].append({**event, "involvedObject": {"name": "a"}})
+    findings = (await api.explain(whole(count=3))).nodes[0].findings
+    said = [each.message.partition("not offering ")[2] for each in findings if each.cause == "withheld"]
+    assert sorted(said) == [words for _, words in reports[2:]]
+
+
 async def test_a_huge_quantity_is_refused_in_the_users_own_words(api):
     api.node("a", SOFT)
     (finding,) = (await api.explain(share(memory="1e102"))).nodes[0].findings

@@ -135,6 +135,31 @@ async def test_kueues_eviction_is_told_once_with_the_next_try(api):
     assert await messages(api) == ["Workload w was evicted: timeout; its next try is at 2026-01-01T00:01:00Z"]
 
 
+@pytest.mark.parametrize(
+    ("message", "fix"),
+    [
+        ("DeviceClass full.npu.huawei.com is not mapped in DRA configuration", "deviceClassMappings"),
+        ("resource npu.huawei.com/chips unavailable in ClusterQueue", "give that name a quota"),
+        ("KueueDRAIntegration feature does not support use of resource claims", "ResourceClaimTemplate"),
+    ],
+)
+async def test_a_workload_that_kueue_will_never_admit_gets_a_fix(api, message, fix):
+    add(api, "jobs", "train", {"suspend": True})
+    queued(api, {"conditions": [{"type": "QuotaReserved", "status": "False", "message": message}]})
+    assert fix in (await explain(api, "job", "default", "train")).findings[0].fix
+
+
+@pytest.mark.parametrize("kind", ["ClusterQueue", "LocalQueue"])
+async def test_a_workload_that_a_stopped_queue_evicted_gets_a_fix_until_the_queue_restarts(api, kind):
+    add(api, "jobs", "train", {"suspend": True})
+    evicted = {"type": "Evicted", "status": "True", "reason": f"{kind}Stopped", "message": "stopped"}
+    queued(api, {"conditions": [evicted, requeued := {"type": "Requeued", "status": "False"}]})
+    (finding,) = (await explain(api, "job", "default", "train")).findings
+    assert finding.fix == f"set the {kind}'s spec.stopPolicy to None"
+    requeued["status"] = "True"
+    assert (await explain(api, "job", "default", "train")).findings[0].fix is None
+
+
 async def test_a_missing_or_stopped_queue_is_the_only_cause_given(api):
     add(api, "jobs", "train", {"suspend": True})
     queued(api, {})
