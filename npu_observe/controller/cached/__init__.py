@@ -1,1 +1,1 @@
-"""Keeps the few fields that the controller needs of each kind of object. No value is changed later."""
+"""Keeps the few fields that the controller and `status` need of each kind of object. None changes later."""
