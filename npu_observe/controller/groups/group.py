@@ -11,7 +11,7 @@ from dra.kube.events import EventRecorder
 from dra.kube.objects import npugroup, npugroup_status
 from dra.kube.objects.meta import reading
 from dra.kube.objects.npugroup_status import NpuGroup
-from dra.model.group_status import GroupReason, GroupStatus
+from dra.model.group_status import GroupPhase, GroupReason, GroupStatus
 from dra.model.pods import Owner
 from dra.model.reports import Event
 from dra.util.backoff import Backoff
@@ -59,8 +59,9 @@ def _essence(status: GroupStatus) -> object:
     is_forming = status.reason == GroupReason.WAITING_FOR_PODS
     membership = dataclasses.replace(membership, members=())
     reason = "" if status.reason in events.ROUTINE else status.reason
+    running = int(status.phase is GroupPhase.RECOVERING and status.running > 0)  # the last pod stops
     rest = dataclasses.replace(
-        status, membership=membership, reason=reason, message="", running=0, domains=()
+        status, membership=membership, reason=reason, message="", running=running, domains=()
     )
     return rest, () if is_forming else members
 

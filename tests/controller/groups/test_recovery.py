@@ -32,6 +32,7 @@ async def test_a_failed_chip_restarts_the_whole_group_elsewhere_though_the_contr
     await fleet.settle()
     assert len(fleet.terminating("train")) == 2
     assert fields(fleet, "train", "phase", "restarts", "rankTableComplete") == ("Recovering", 1, False)
+    assert fleet.status("train")["running"] == 0
     await fleet.restart()
     await fleet.skip(100)
     fleet.remove(*fleet.terminating("train"))
