@@ -106,7 +106,7 @@ async def _holders(
                 await runtimes.get(container.ref.runtime).plan_stop(container)
         except NotRestartableError as error:
             message = f"{container.ref} would keep its reset group from a recovery, because {error}"
-            checks.append(warn("recovery", message, "see docs/containers.md"))
+            checks.append(warn("recovery", message, "see docs/reference/containers.md"))
         except UserError as error:
             checks.append(skip("recovery", str(error)))
     for each in unexplained_use(readings, held):

@@ -25,7 +25,7 @@ _FIXES = {
     UnknownCause.POD_RESOURCES: (
         "run as root, with kubelet's pod-resources directory under --kubelet-dir; wait for init containers"
     ),
-    UnknownCause.DEVICE_IDS: "let that pod end, or use a plugin that docs/device-plugin.md lists",
+    UnknownCause.DEVICE_IDS: "let that pod end, or use a plugin that docs/reference/device-plugin.md lists",
     UnknownCause.PROCESSES: "find the process with the vendor's tool; end it, or run it with a claim",
 }
 
