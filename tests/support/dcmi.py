@@ -27,6 +27,7 @@ import tempfile
 from pathlib import Path
 
 from dra.hardware.backend import HardwareOptions
+from dra.vendors.ascend.dcmi import DcmiBackend
 from tests.support import hosts
 from tests.support.tools import require
 
@@ -204,3 +205,9 @@ class Host:
     def recover(self):
         """Drop every rule. Calls that hang go on."""
         self.node.rule_count = 0
+
+
+def discover(host):
+    backend = DcmiBackend(host.options)
+    backend.boot_poll_seconds = 0
+    return backend, backend.connect([backend.describe(address) for address in backend.addresses()])
