@@ -83,6 +83,8 @@ async def test_behind_a_token_a_large_fleet_is_filtered_and_its_text_stays_text(
         browser.evaluate("document.querySelector('#attention a[href=\"#node-03\"]').click()")
         browser.wait_for("#node h3", "node-03")
         assert MARKUP in browser.texts("#node li")[1]
+        browser.evaluate("location.hash = 'node-99'")
+        browser.wait_for("#node", "There is no NPU node named node-99.")
         type_filter(browser, "Cordoned")
         assert browser.texts("#map .name") == ["node-03", "node-06"]
         assert browser.texts("#waiting") == ["Nothing matches the filter."]

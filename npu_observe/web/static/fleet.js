@@ -21,8 +21,8 @@ function totals({ counts, nodes }) {
   const total = (name, value, tone, note) =>
     el("div.card", null, el("dt", null, name), el(`dd.${tone}`, null, value, note && el("small", null, note)));
   return [
-    total("Chips", counts.total, "", ` on ${counted(nodes.length, "node")}`),
-    ...STATES.map((state) => total(state[0].toUpperCase() + state.slice(1), counts[state], (counts[state] && TONES[state]) || "")),
+    total("Chips", counts?.total ?? "unknown", "", ` on ${counted(nodes.length, "node")}`),
+    ...(counts ? STATES : []).map((state) => total(state[0].toUpperCase() + state.slice(1), counts[state], (counts[state] && TONES[state]) || "")),
   ];
 }
 
@@ -93,7 +93,8 @@ function render() {
   const tones = new Map(fleet.attention.toReversed().flatMap((each) => each.nodes.map((name) => [name, TONES[each.severity]])));
   const chosen = fleet.nodes.find((node) => nodeLink(node.name) === location.hash);
   const urgent = attention.flatMap((each) => each.nodes).find((name) => shown.has(name));
-  const node = chosen ?? nodes.find((each) => each.name === urgent) ?? nodes[0];
+  const isMissing = location.hash && !chosen;
+  const node = location.hash ? chosen : (nodes.find((each) => each.name === urgent) ?? nodes[0]);
   const pods = fleet.waiting_pods?.filter((each) => has(`${each.namespace}/${each.name}`, each.node, each.cause));
   const groups = fleet.groups?.filter((each) => has(`${each.namespace}/${each.name}`, each.members.map(({ node }) => node)));
   const isSettled = ({ phase }) => ["Running", "Succeeded"].indexOf(phase);
@@ -108,7 +109,8 @@ function render() {
   show(byId("models"), rows(fleet.models, modelRow, "There are no chips."));
   byId("map").classList.toggle("dense", nodes.length > MOST_NAMED_NODES);
   show(byId("map"), nodes.length ? tiles(nodes, { groupOf, tones, selected: node?.name }) : rows([], null, "No node has NPUs."));
-  show(byId("node"), details(node, { groupOf, now: fleet.time }));
+  const missing = [el("p.empty", null, `There is no NPU node named ${location.hash.slice(1)}.`)];
+  show(byId("node"), isMissing ? missing : details(node, { groupOf, now: fleet.time }));
   show(byId("waiting"), rows(pods, waitingRow, "No pod waits for NPUs."));
   show(byId("groups"), rows(groups?.toSorted((a, b) => isSettled(a) - isSettled(b)), groupRow, "There are no groups."));
   show(byId("problems"), fleet.forbidden.map((action) => el("p.problem", null, `The controller may not ${action}.`)));
