@@ -67,6 +67,7 @@ def test_one_view_through_kubectl_until_the_daemon_is_gone(bare_cluster, release
     view = json.loads(kubectl("npu", "--as=ann", "--as-group=sre", "status", "-o", "json"))
     assert (states(view), view["forbidden"]) == (["held", "free", "cordoned"], [])
     assert page() | {"time": 0} == view | {"time": 0}
+    assert "may not" not in kubectl("npu", "--as=ann", "--as-group=sre", "explain", "pod", "default/next")
     assert cluster.http("https://127.0.0.1:9483/")[0] == 401
     assert "ask for the role" in kubectl("npu", "status", "--as=ann", status=1)
     assert "is not a label selector" in kubectl("npu", "status", "-l", "a b", status=2)
