@@ -25,6 +25,9 @@ def fit(
     except TooHardError:
         verdict, findings = _unknown("there are too many combinations of devices to try")
     result = NodeVerdict(node, verdict, findings + _stripped(judged))
+    result.usable_devices = len(
+        {device for request in judged for device in usable(request, judged) if not device.is_placeholder}
+    )
     if verdict is Verdict.BLOCKED:
         sized = (Cause.CORES, Cause.MEMORY, Cause.SHARE_SLOTS, Cause.TEMPLATE, Cause.IN_USE, Cause.COUNT)
         named = {

@@ -1,7 +1,9 @@
 """Explains from a snapshot why the scheduler has not given pods a node. Nothing here reads the API server."""
 
 import json
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from dra.kube.client import ApiError, Json
 from dra.kube.features import accepts_qualified_capacities
@@ -57,7 +59,14 @@ def claim_templates(pod: Json) -> dict[str, str]:
 
 
 def unmade(template: str, why: str = " yet") -> Finding:
-    return Finding(Cause.CLAIM, f"no claim has been made from the template {template}{why}")
+    return Finding(Cause.CLAIM, f"no claim has been made from the template {template}{why}", quota_fix(why))
+
+
+def quota_fix(refusal: str) -> str | None:
+    """For the API server's refusal to create a pod or a claim."""
+    if found := re.search(r"exceeded quota: ([\w.-]+)", refusal):
+        return f"ask for less, end another pod of the namespace, or raise the ResourceQuota {found[1]}"
+    return None
 
 
 def without_nodes(pod: Json, needs: Needs) -> Explanation | None:
@@ -135,16 +144,20 @@ def _judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSna
     demand, by_plugin = on_node(needs, node, cluster.classes)
     short: list[Finding] = []
     largest: dict[str, str] = {}
+    offered = 0
     for resource, count in by_plugin.items():
         findings, free = extended_resources.shortfall(node or {}, resource, count, cluster.pods.get(name, ()))
         short += findings
+        offered += free
         largest |= {resource: str(free or "nothing")} if findings else {}
     devices = cluster.devices
     result = fit.fit(
         name, demand, devices.by_node.get(name, ()), devices.drivers.get(name, ()), cluster.minor
     )
+    result.usable_devices += offered
     if short:
-        return NodeVerdict(name, Verdict.BLOCKED, short + result.findings, largest | result.largest_fit)
+        findings, largest = short + result.findings, largest | result.largest_fit
+        return replace(result, verdict=Verdict.BLOCKED, findings=findings, largest_fit=largest)
     doubt = None
     if demand.requests and name in devices.incomplete:
         doubt = "the node's ResourceSlices are incomplete; ask again in a moment"
@@ -153,7 +166,8 @@ def _judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSna
     elif result.verdict is Verdict.FITS and cluster.partial:
         doubt = "nothing that you may read blocks it"
     if doubt:
-        return NodeVerdict(name, Verdict.CANNOT_TELL, [Finding(Cause.UNKNOWN, doubt), *result.findings])
+        findings = [Finding(Cause.UNKNOWN, doubt), *result.findings]
+        return replace(result, verdict=Verdict.CANNOT_TELL, findings=findings, largest_fit={})
     return result
 
 

@@ -55,7 +55,7 @@ def _refusal(pod: Json) -> Finding:
     status, owner = pod["status"], controlling_owner(pod["metadata"])
     message = status.get("message", status["reason"])
     if "no healthy devices" in message or "unregistered device" in message:
-        message += "; this happens when kubelet starts before the device plugin, as after a reboot"
+        message += "; this happens when the plugin is down, or kubelet starts before the device plugin"
     again = f"delete it, and its {owner.kind} makes another if it has not yet" if owner else ""
     fix = f"kubelet has failed the pod for good; {again or 'delete it and create it again'}"
     return Finding(Cause.PREPARE, message, fix)

@@ -30,6 +30,7 @@ class NodeVerdict:
     verdict: Verdict
     findings: list[Finding] = field(default_factory=list)
     largest_fit: dict[str, str] = field(default_factory=dict)  # by request
+    usable_devices: int = 0  # that could serve one of its requests now
 
 
 @dataclass(frozen=True, slots=True)

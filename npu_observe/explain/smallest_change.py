@@ -98,7 +98,7 @@ def _step(change: Change, cluster: ClusterSnapshot) -> Step:
         fix = taint_advice.advice(subject, node, chips)
         return Step(node, Cause.TAINT, f"{chips} is tainted {subject}{why}", fix)
     if status is None:
-        fix = f"`kubectl describe node {node}` may name the fault; else read the device plugin's log"
+        fix = f"`kubectl describe node {node}` may name the fault; else check that the device plugin runs"
         return Step(node, Cause.WITHHELD, "one chip is unhealthy", fix)
     guess = "" if subject else "; the slice leaves it out, so it is assumed to be like the chip beside it"
     message = f"{chips} is {status.state} ({status.reason}){guess}"

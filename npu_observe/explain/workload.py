@@ -12,7 +12,7 @@ from dra.util.errors import UserError
 from dra.util.wording import counted
 from npu_observe.cluster.scheduling.findings import Cause, Finding
 from npu_observe.cluster.scheduling.node_filters import selects_labels
-from npu_observe.explain import group, kueue, pods
+from npu_observe.explain import group, kueue, pending, pods
 from npu_observe.explain.kinds import KINDS
 from npu_observe.explain.reader import Reader
 from npu_observe.explain.result import Explanation, Verdict, about, rank
@@ -147,15 +147,16 @@ def _wanted(kind: str, found: Json) -> int:
     return int(min(at_once, spec.get("completions", at_once) - found.get("status", {}).get("succeeded", 0)))
 
 
+def _refusal(report: Json) -> Finding:
+    message = report.get("message", "")
+    return Finding(Cause.POD_CREATION, message, pending.quota_fix(message))
+
+
 async def _creation_failures(reader: Reader, kind: str, found: Json, listed: Sequence[Json]) -> list[Finding]:
     """An Event outlives its cause, so it counts only while pods are missing."""
     if kind == "deployment":
         failure = condition(found, "ReplicaFailure")
-        return (
-            [Finding(Cause.POD_CREATION, failure.get("message", ""))]
-            if failure.get("status") == "True"
-            else []
-        )
+        return [_refusal(failure)] if failure.get("status") == "True" else []
     makers = [found]
     if kind in _SETS:
         label, kind = _SETS[kind]
@@ -170,5 +171,5 @@ async def _creation_failures(reader: Reader, kind: str, found: Json, listed: Seq
             ]
             failed = [each for each in events if each["reason"] == "FailedCreate"]
             if failed and event_time(failed[-1]) >= event_time(events[-1]):
-                return [Finding(Cause.POD_CREATION, failed[-1].get("message", ""))]
+                return [_refusal(failed[-1])]
     return []

@@ -152,7 +152,7 @@ class FleetView:
 
     time: float
     attention: list[Problem]
-    counts: dict[str, int]  # of chips: `total`, and each state
+    counts: dict[str, int] | None  # of chips: `total`, and each state
     models: list[ModelView]
     waiting_pods: list[WaitingPod] | None
     groups: list[GroupView] | None

@@ -109,7 +109,11 @@ def _nodes(view: FleetView) -> Iterator[Line]:
 
 def lines(view: FleetView, *, everything: bool = False) -> Iterator[Line]:
     most = None if everything else ROWS_SHOWN
-    totals = f"{counted(len(view.nodes), 'NPU node')}, {counted(view.counts['total'], 'chip')}"
+    nodes = counted(len(view.nodes), "NPU node")
+    if view.counts:
+        totals = f"{nodes}, {counted(view.counts['total'], 'chip')}"
+    else:
+        totals = f"{nodes} with unknown chips" if view.nodes else "Unknown nodes and chips"
     if view.waiting_pods is not None:
         totals += f", {counted(len(view.waiting_pods), 'waiting pod')}"
     if view.attention:
@@ -125,7 +129,7 @@ def lines(view: FleetView, *, everything: bool = False) -> Iterator[Line]:
     if view.waiting_pods:
         yield from _waiting(view.waiting_pods, view.time, most)
     if view.models:
-        header = ("MODEL", *map(str.upper, view.counts), "LARGEST JOB THAT FITS")
+        header = ("MODEL", *map(str.upper, view.models[0].counts), "LARGEST JOB THAT FITS")
         yield from _table(
             "Chips", header, [((m.model, *m.counts.values(), _largest(m)), None) for m in view.models], None
         )

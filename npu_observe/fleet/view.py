@@ -37,6 +37,7 @@ def fleet_view(
 ) -> FleetView:
     """`selected` narrows it to some nodes. A pod's cause is still judged on all of them."""
     everything = list(nodes.npu_nodes(objects))
+    by_plugin = {each.name for each in everything if each.plugin_resources and not each.npu_node}
     views: list[NodeView] = []
     problems: list[Problem] = []
     for found in everything:
@@ -45,6 +46,8 @@ def fleet_view(
             views.append(view := nodes.node_view(found, objects, unknown))
             sees = objects.npu_nodes is not None
             problems += [unknown] if unknown else attention.of_node(found, view, sees_npu_nodes=sees)
+    # A device plugin's chips are only a number on the Node, which does not tell their state.
+    unlisted = sum(not each.devices for each in views if each.name in by_plugin)
     chips = [device for view in views for device in view.devices]
     for device in chips if namespace else ():
         device.holders = [each for each in device.holders if each.namespace == namespace]
@@ -67,17 +70,19 @@ def fleet_view(
                 *attention.of_groups(groups),
             ]
         ),
-        counts=_counts(chips),
+        counts=_counts(chips) if chips or (objects.npu_nodes is not None and not unlisted) else None,
         models=list(_models(views)),
         waiting_pods=None if objects.pending is None else waiting,
         groups=None if objects.groups is None else groups,
         nodes=views,
         forbidden=list(objects.forbidden),
-        notes=[*_notes(objects, views), *objects.notes],
+        notes=[*_notes(objects, views, unlisted), *objects.notes],
     )
 
 
-def _notes(objects: FleetObjects, views: Sequence[NodeView]) -> Iterator[str]:
+def _notes(objects: FleetObjects, views: Sequence[NodeView], unlisted: int) -> Iterator[str]:
+    if unlisted:
+        yield f"The chips of {counted(unlisted, 'node')} with a device plugin and no NpuNode are not counted."
     if simulated := sum(each.simulated for each in views):
         yield f"The chips of {counted(simulated, 'node')} are simulated."
     if views and (objects.nodes is None or objects.daemons is None):

@@ -209,6 +209,8 @@ def _summary(verdicts: Sequence[tuple[NodeVerdict, int]]) -> _Answer:
         key=lambda each: (
             each.verdict is not whole.verdict,
             each.findings[0].cause in _UNSUITED,
+            each.findings[0].cause is Cause.COUNT,  # no holder's end would help there
+            -each.usable_devices,
             not each.largest_fit,
         ),
     )

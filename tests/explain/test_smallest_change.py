@@ -102,6 +102,13 @@ async def test_under_the_device_plugin_the_unhealthy_chip_is_named(api):
     ]
 
 
+async def test_a_node_with_no_healthy_chip_points_to_its_device_plugin(api):
+    api.node("a", capacity={CHIPS: "8"}, allocatable={CHIPS: "0"})
+    explanation = await api.explain(container={"resources": {"limits": {CHIPS: "1"}}})
+    for advice in (*explanation.smallest_change, *explanation.nodes[0].findings):
+        assert "check that the device plugin runs" in advice.fix
+
+
 async def test_an_event_about_a_chip_that_is_gone_is_left_out(api):
     api.node("a", SharingMode())
     api.withhold("a", "npu-0")

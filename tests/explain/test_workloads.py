@@ -70,6 +70,19 @@ async def test_a_workload_is_as_bad_as_its_worst_pod(api, kind, owner):
     assert (await explain(api, kind, "default", "web")).pod.name == "web-b"
 
 
+async def test_a_resource_quota_that_refuses_a_pod_or_its_claim_is_named_in_the_fix(api):
+    refusal = {"message": "is forbidden: exceeded quota: npus, requested: 5"}
+    failure = {"type": "ReplicaFailure", "status": "True", **refusal}
+    add(api, "deployments", "web", {"selector": {}}, {"conditions": [failure]})
+    add(api, "resourceclaimtemplates", "five", {})
+    api.pod("over", resourceClaims=[{"name": "npu", "resourceClaimTemplateName": "five"}])
+    about = {"reason": "FailedResourceClaimCreation", "involvedObject": {"uid": "over"}}
+    api.objects["events"].append(about | refusal)
+    for kind, name in (("deployment", "web"), ("pod", "over")):
+        (finding,) = (await explain(api, kind, "default", name)).findings
+        assert finding.fix.endswith("raise the ResourceQuota npus")
+
+
 async def test_a_deployment_that_cannot_make_pods_or_wants_none(api):
     failure = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}
     add(api, "deployments", "web", {"selector": {}}, {"conditions": [failure]})

@@ -255,6 +255,37 @@ async def test_it_says_what_it_may_not_read_and_calls_nothing_free_that_may_be_h
     assert "ask for the role" in await rig.text(status=1)
 
 
+async def test_chips_that_cannot_be_seen_are_not_counted_as_none(rig):
+    rig.patch("nodes", "b", {"status": {"capacity": {RESOURCE: "8"}}}, "")
+    rig.api.delete("resourceslices", "b")
+    rig.forbid("/npunodes")
+    assert "The chips of 1 node with a device plugin and no NpuNode are not counted." in await rig.text()
+    rig.forbid("/npunodes", "/resourceslices")
+    assert (await rig.text()).startswith("1 NPU node with unknown chips, 0 waiting pods.\n")
+    rig.forbid("/npunodes", "/resourceslices", "v1/nodes")
+    assert (await rig.text()).startswith("Unknown nodes and chips, 0 waiting pods.\n")
+    assert (await rig.view())["counts"] is None
+
+
+async def test_a_pod_gets_the_cause_of_the_node_that_lacks_the_fewest_chips(rig):
+    for node in "ac":
+        rig.bind(rig.add_pod(f"on-{node}", chips=4), node)
+    rig.set_state("b", "npu-3", Availability.UNHEALTHY, "fault")
+    rig.add_pod("whole-node", chips=8)
+    (pod,) = (await rig.view())["waiting_pods"]
+    assert (pod["cause"], pod["message"].endswith("(on b)")) == ("taint", True)
+
+
+async def test_a_node_that_is_too_small_is_never_the_nearest(rig):
+    for name, chips in (("large", "8"), ("few", "4")):
+        rig.add_nodes(name, plugin=True)
+        sizes = dict.fromkeys(("capacity", "allocatable"), {RESOURCE: chips})
+        rig.patch("nodes", name, {"status": sizes}, "")
+    rig.bind(rig.add_pod("holder", chips=8, plugin=True), "large")
+    rig.add_pod("next", chips=8, plugin=True)
+    assert causes(await rig.view()) == {"next": "in-use"}
+
+
 async def test_a_cluster_without_our_definitions_or_with_a_broken_object_still_shows(rig):
     rig.api.put(
         "resourceclaims", {"metadata": {"namespace": "x", "name": "odd"}, "status": {"allocation": 7}}

@@ -67,5 +67,7 @@ def shortfall(node: Json, resource: str, count: int, pods: Sequence[Json]) -> tu
     listed = tuple(f"{holder} ({amount})" for holder, amount in held.items())
     if count > healthy:
         fix = "ask for fewer" if count > total else "bring the unhealthy chips back, or ask for fewer"
+        if count <= total and not healthy:
+            fix = "check that the device plugin runs there: while it is down, every chip counts as unhealthy"
         return [Finding(Cause.COUNT, message, fix, resource, listed)], free
     return [Finding(Cause.IN_USE, message, "wait for a holder to end", resource, listed)], free
