@@ -279,7 +279,7 @@ async def test_a_pod_gets_the_cause_of_the_node_that_lacks_the_fewest_chips(rig)
 async def test_a_node_that_is_too_small_is_never_the_nearest(rig):
     for name, chips in (("large", "8"), ("few", "4")):
         rig.add_nodes(name, plugin=True)
-        sizes = dict.fromkeys(("capacity", "allocatable"), {RESOURCE: chips})
+        sizes = {"capacity": {RESOURCE: chips}, "allocatable": {RESOURCE: chips}}
         rig.patch("nodes", name, {"status": sizes}, "")
     rig.bind(rig.add_pod("holder", chips=8, plugin=True), "large")
     rig.add_pod("next", chips=8, plugin=True)
