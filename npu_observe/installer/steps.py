@@ -1,9 +1,12 @@
 """Checks a node, runs one of the vendor's packages on it, or reboots it."""
 
+import contextlib
 import fcntl
+import os
 import re
+import select
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +22,7 @@ from npu_observe.installer.messages import Outcome, Request, Result, StepError, 
 _NSENTER = ("nsenter", "--target=1", "--mount", "--uts", "--ipc", "--net", "--")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_BYTES = 64 * 1024
+BACKGROUND_SECONDS = 300.0  # the longest job that Huawei's installer leaves behind gives up after about 220 s
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +33,20 @@ class InstallerOptions:
     state_dir: Path  # at the same path for us and for the host
     enter_host: bool = False
     reboot_command: Sequence[str] = ()
+
+
+@contextlib.contextmanager
+def _awaiting_background_jobs() -> Iterator[int]:
+    """The runtime kills a pod's processes when it ends, also those that an installer has left running.
+
+    Yields the writing end of a pipe for them to inherit. It is closed once they have all ended.
+    """
+    reading, writing = os.pipe()
+    with open(reading, "rb") as ended:
+        with open(writing, "wb"):
+            yield writing
+        if not select.select([ended], [], [], BACKGROUND_SECONDS)[0]:
+            print("the installer has left processes running, and they end with this pod", flush=True)
 
 
 class NodeInstaller:
@@ -76,9 +94,11 @@ class NodeInstaller:
         self._before_install()
         message = f"the {component}'s installer was stopped before its end, so its work may be half done"
         journal.set(key, Result(Outcome.FAILED, "InstallerInterrupted", message))
-        status, output = self._run(["/bin/bash", str(file), *self._vendor.arguments(component)], component)
-        result = self._judge(component, package, status, output)
-        journal.set(key, result)
+        command = ["/bin/bash", str(file), *self._vendor.arguments(component)]
+        with _awaiting_background_jobs() as inherited:
+            status, output = self._run(command, component, inherited)
+            result = self._judge(component, package, status, output)
+            journal.set(key, result)
         return result
 
     def _judge(self, component: Component, package: Package, status: int, output: str) -> Result:
@@ -107,7 +127,7 @@ class NodeInstaller:
             )
         return Result(Outcome.SUCCEEDED)
 
-    def _run(self, command: Sequence[str], name: str) -> tuple[int, str]:
+    def _run(self, command: Sequence[str], name: str, *inherited: int) -> tuple[int, str]:
         """Returns the exit status, and the lines that best tell what happened.
 
         There is no time limit, because an installer that is stopped can leave a chip unable to boot. The
@@ -118,7 +138,12 @@ class NodeInstaller:
         environment = {"PATH": ":".join(SYSTEM_PATH), "HOME": "/root", "LC_ALL": "C"}
         with (self._directory / f"{name}.log").open("w+b") as log:
             done = subprocess.run(
-                [*start, *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+                [*start, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                pass_fds=inherited,
             )
             log.seek(max(0, log.seek(0, 2) - _TAIL_BYTES))
             text = _COLOUR.sub("", log.read(_TAIL_BYTES).decode(errors="replace"))

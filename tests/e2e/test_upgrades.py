@@ -277,7 +277,7 @@ def stop_at_a_bad_package_and_go_back(rig, bad, good):
 
     rig.set_policy(driver=good)
     rig.until(lambda: rig.has_everywhere("26.0.0") and rig.policy()["phase"] == "Ready", "the way back")
-    assert rig.runs(name)[-1] == "driver 26.0.0 --full --quiet --install-for-all"
+    assert rig.runs(name)[-1] == "driver 26.0.0 --upgrade --quiet"
     states = {each["name"]: each["state"]["type"] for each in rig.policy()["componentStatuses"]}
     assert states == dict.fromkeys(("daemon", "driver", "firmware", "cdi"), "running") | {
         "vcann-rt": "unmanaged"

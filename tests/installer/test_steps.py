@@ -10,7 +10,9 @@ import threading
 import pytest
 
 from dra.model.upgrades import Component, Package
+from dra.vendors.ascend.installer import AscendInstaller
 from npu_observe.installer import packages as store
+from npu_observe.installer import steps
 from npu_observe.installer.messages import REQUEST_VARIABLE, Outcome, Request, Result, StepKind
 from tests.support import hosts, packages
 from tests.support.real_node import until
@@ -142,3 +144,55 @@ def test_a_host_on_which_nothing_can_be_run_fails_the_check(host):
     assert result == Result(
         Outcome.FAILED, "PrerequisitesMissing", "cannot run bash on the host: not permitted"
     )
+
+
+def test_either_tool_for_boot_scripts_will_do(host):
+    asked = request("check", host.add_package("driver", NEW))
+    (host.root / "usr/bin/update-rc.d").unlink()
+    assert run_step(host, asked).message == "the node lacks update-rc.d or chkconfig"
+    hosts.write(host.root, "usr/sbin/chkconfig")
+    assert run_step(host, asked).outcome is Outcome.SUCCEEDED
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        "UserName=root\nUserGroup=root\nDriver_Install_Path_Param=/usr/local/Ascend\n",
+        "UserName=root\nUserGroup=root\n",  # the driver was removed, and the firmware's record stayed
+        "Driver_Install_Path_Param=/opt/huawei\n",
+    ],
+)
+def test_a_driver_of_another_owner_or_place_comes_back_after_a_failure(host, record):
+    hosts.write(host.root, "etc/ascend_install.info", record)
+    failed = run_step(host, request("install", host.add_package("driver", NEW, "fail")))
+    assert failed.message.endswith("Dkms install failed")
+    assert run_step(host, request("install", host.add_package("driver", OLD), "2")) == Result(
+        Outcome.SUCCEEDED
+    )
+    assert host.runs[-1] == f"driver {OLD} --upgrade --quiet"  # it opens the devices to no further user
+
+
+def test_only_the_processes_that_the_installer_reads_of_are_left_to_it(host):
+    lines = (f"AllowKilledWhenResetNPU:exporter:{pid}\n" for pid in range(1, 12))
+    hosts.write(host.root, "etc/custom_process.cfg", "".join(lines))
+    for pid in (10, 11):
+        host.add_process(pid, "exporter", "/dev/davinci_manager")
+    assert [each.pid for each in AscendInstaller(host.root).users()] == [11]
+
+
+def test_the_pod_outlasts_the_installers_background_jobs(host):
+    process = start_command(host, request("install", host.add_package("driver", NEW, "background")))
+    try:
+        until(lambda: "Succeeded" in (host.state_dir / "upgrade/journal.json").read_text(), "the install")
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(0.5)
+    finally:
+        hosts.write(host.root, "usr/local/stand-in/go-on")
+    assert (process.wait(), (host.root / "usr/local/stand-in/went-on").exists()) == (0, True)
+
+
+def test_a_background_job_that_never_ends_does_not_hold_the_node(host, monkeypatch, capsys):
+    monkeypatch.setattr(steps, "BACKGROUND_SECONDS", 0)
+    result = run_step(host, request("install", host.add_package("driver", NEW, "background")))
+    hosts.write(host.root, "usr/local/stand-in/go-on")
+    assert (result.outcome, "left processes running" in capsys.readouterr().out) == ("Succeeded", True)

@@ -10,14 +10,14 @@ from dra.vendors.ascend import installer
 from tests.support import hosts
 
 _SCRIPT = Path(__file__).with_name("run_package.sh").read_text()
-TOOLS = (*installer._TOOLS, *installer._BUILD_TOOLS)
+TOOLS = (*installer._TOOLS, *installer._BUILD_TOOLS, installer._BOOT_TOOLS[0])
 HEADERS = f"usr/src/linux-headers-{os.uname().release}"
 # In the tests without a cluster, the copy runs from ROOT/state/upgrade.
 _OWN_ROOT = '$(cd "$(dirname "$0")/../.." && pwd)'
 
 
 def text(component, version, behaviour="", payload=None):
-    """`behaviour` is fail, reboot or corrupt. A `payload` has a host root for each real test node."""
+    """`behaviour` is fail, reboot, corrupt or background. A `payload` has a host root for each test node."""
     places = {"root": "", "etc": "/run/etc"} if payload else {"root": _OWN_ROOT, "etc": "$root/etc"}
     words = {
         "component": component,

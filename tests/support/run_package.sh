@@ -2,7 +2,10 @@
 # Stands in for one of Huawei's .run packages, with the flags, exit statuses, files and order of work of the
 # driver's install scripts. packages.py sets the variables below. It changes nothing outside $root and $etc.
 component=@component@ version=@version@ behaviour=@behaviour@ payload=@payload@ root=@root@ etc=@etc@
-home=$root/usr/local/Ascend/$component record=$etc/ascend_install.info state=$root/usr/local/stand-in
+record=$etc/ascend_install.info state=$root/usr/local/stand-in
+recorded() { sed -n "s/^$1=//p" "$record" 2>/dev/null | grep . || echo "$2"; }
+place=$(recorded "${component^}_Install_Path_Param" /usr/local/Ascend) user=$(recorded UserName HwHiAiUser)
+home=$root$place/$component
 mkdir -p "$state" "$root/var/log/ascend_seclog"
 echo "$component $version $*" >>"$state/runs"
 fail() {
@@ -24,13 +27,15 @@ if [ "$component" = firmware ]; then
   exit 0
 fi
 
-grep -q '^HwHiAiUser:' "$etc/passwd" || fail "ERR_NO:0x0091;ERR_DES:HwHiAiUser not exists!"
+grep -q "^$user:" "$etc/passwd" || fail "ERR_NO:0x0091;ERR_DES:$user not exists!"
+[[ $user != root || " $* " == *" --upgrade "* || " $* " == *" --install-username=root "* ]] ||
+  fail "ERR_NO:0x0091;ERR_DES:username not permission for root"
 if ls -l "$root"/proc/[0-9]*/fd 2>/dev/null | grep -q /dev/davinci_manager; then
   fail "The davinci nodes are occupied by some processes"
 fi
 # The old driver goes first, and a failure brings nothing back.
 rm -rf "$home" "$state/loaded"
-printf '%s\n' UserName=HwHiAiUser UserGroup=HwHiAiUser Driver_Install_Path_Param=/usr/local/Ascend >"$record"
+printf '%s\n' "UserName=$user" "UserGroup=$user" "Driver_Install_Path_Param=$place" >"$record"
 [ "$behaviour" != fail ] || fail "Dkms install failed"
 mkdir -p "$home" && echo "Version=$version" >"$home/version.info"
 [ -z "$payload" ] || cp -r "$payload/$(cat /run/node-name)/usr/local/Ascend/driver/." "$home"
@@ -41,5 +46,9 @@ if [ -n "$payload" ]; then
   for node in davinci0 davinci_manager devmm_svm hisi_hdc; do
     [ -e "$root/dev/$node" ] || mknod -m 666 "$root/dev/$node" c 1 3
   done
+fi
+# The real one leaves jobs behind, which set the device nodes' owner and start a service.
+if [ "$behaviour" = background ]; then
+  { until [ -e "$state/go-on" ]; do sleep 0.05; done && touch "$state/went-on"; } &
 fi
 echo "Driver package installed successfully! The new version takes effect immediately."

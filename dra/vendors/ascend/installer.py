@@ -12,10 +12,13 @@ from dra.vendors.ascend.chips import SERIES_BY_PCI_ID
 
 _PCI_VENDOR = 0x19E5
 _RECORD = "/etc/ascend_install.info"
+_USUAL_PLACE = "/usr/local/Ascend"
 _USUAL_USER = "HwHiAiUser"
 _DEVICE_NODE = re.compile(r"v?davinci\d+|davinci_manager|devmm_svm|hisi_hdc")
 # The installer refuses to start without these. Those that every Linux has are left out.
 _TOOLS = ("which", "awk", "chattr", "lspci", "ifconfig", "modprobe", "udevadm", "useradd", "ps", "systemctl")
+_BOOT_TOOLS = ("update-rc.d", "chkconfig")  # either will do
+_KILLABLE_LINES = 10  # the installer reads no further
 _BUILD_TOOLS = ("make", "gcc")
 _HEADERS = ("/lib/modules/{}/build", "/usr/src/linux-headers-{}", "/usr/src/kernels/{}")
 
@@ -25,7 +28,8 @@ class AscendInstaller(VendorInstaller):
 
     def installation(self) -> Installation:
         driver, firmware = (
-            self._value(f"/usr/local/Ascend/{each}/version.info", "Version") for each in Component
+            self._value(f"{self._place(each) or _USUAL_PLACE}/{each}/version.info", "Version")[:63]
+            for each in Component
         )
         is_complete = self._value(_RECORD, "Driver_Install_Status") == "complete"
         return Installation(
@@ -37,9 +41,10 @@ class AscendInstaller(VendorInstaller):
     def missing(self, component: Component, package: Package) -> Iterator[str]:
         if component is not Component.DRIVER:
             return
-        for tool in (*_TOOLS, *(() if package.prebuilt else _BUILD_TOOLS)):
-            if not paths.find_file(self.root, (f"{each}/{tool}" for each in SYSTEM_PATH)):
-                yield tool
+        tools = (*_TOOLS, *(() if package.prebuilt else _BUILD_TOOLS))
+        for names in (*((tool,) for tool in tools), _BOOT_TOOLS):
+            if not paths.find_file(self.root, (f"{each}/{name}" for each in SYSTEM_PATH for name in names)):
+                yield " or ".join(names)
         kernel = os.uname().release
         if not package.prebuilt and not paths.find_file(
             self.root, (f"{each.format(kernel)}/Makefile" for each in _HEADERS)
@@ -51,10 +56,17 @@ class AscendInstaller(VendorInstaller):
                 yield f"the {kind} {name}"
 
     def arguments(self, component: Component) -> list[str]:
-        """An upgrade keeps the first install's permissions, and refuses to be told any."""
-        if self.installation().version(component):
+        """An upgrade keeps the recorded owner, permissions and mode, also after a run that has failed.
+
+        A full install would reset them, and refuses a recorded owner of root unless it is named again.
+        """
+        if component is Component.FIRMWARE:
+            return ["--upgrade" if self.installation().firmware else "--full", "--quiet"]
+        if self._place(component):
             return ["--upgrade", "--quiet"]
-        return ["--full", "--quiet", *(["--install-for-all"] if component is Component.DRIVER else [])]
+        user, group = (self._value(_RECORD, key) or _USUAL_USER for key in ("UserName", "UserGroup"))
+        owner = [f"--install-username={user}", f"--install-usergroup={group}"]
+        return ["--full", "--quiet", "--install-for-all", *(owner if "root" in (user, group) else ())]
 
     def needs_reboot(self, component: Component, exit_status: int) -> bool | None:
         if exit_status not in (0, 2):
@@ -66,8 +78,12 @@ class AscendInstaller(VendorInstaller):
 
     def killable(self) -> set[tuple[str, int]]:
         pattern = re.compile(r"AllowKilledWhenResetNPU:(.+):(\d{1,9})")
-        entries = map(pattern.fullmatch, self._lines("/etc/custom_process.cfg"))
+        entries = map(pattern.fullmatch, self._lines("/etc/custom_process.cfg")[:_KILLABLE_LINES])
         return {(each[1], int(each[2])) for each in entries if each}
+
+    def _place(self, component: Component) -> str:
+        """Returns the directory that the last install has recorded, whether or not it came to its end."""
+        return self._value(_RECORD, f"{component.capitalize()}_Install_Path_Param")
 
     def _lines(self, path: str) -> list[str]:
         try:
@@ -78,4 +94,4 @@ class AscendInstaller(VendorInstaller):
 
     def _value(self, path: str, key: str) -> str:
         values = [line.partition("=")[2] for line in self._lines(path) if line.startswith(f"{key}=")]
-        return values[-1][:63] if values else ""
+        return values[-1] if values else ""
