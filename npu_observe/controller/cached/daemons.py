@@ -17,6 +17,7 @@ class CachedDaemon:
     down_reason: str  # empty while its container runs
     ready: bool
     since: float | None  # when it last became ready, or stopped being so
+    only_watches: bool = False  # it runs with `--driver none`
 
 
 def parse_daemon(pod: Json) -> CachedDaemon | None:
@@ -31,4 +32,5 @@ def parse_daemon(pod: Json) -> CachedDaemon | None:
         down_reason=found[0].down_reason(),
         ready=ready.get("status") == "True",
         since=timestamp(ready.get("lastTransitionTime")),
+        only_watches=found[0].option("driver") == "none",
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from dra.kube.client import Json
 from dra.kube.objects.meta import condition, timestamp
+from dra.model.upgrades import Component
 
 NAME_LABEL = "app.kubernetes.io/name"
 INSTALLER = "npu-observe-installer"
@@ -23,6 +24,11 @@ class CachedInstaller:
     ended: bool = False
     termination_message: str = ""
     problem: str = ""  # why it does not run, in kubelet's words
+
+    @property
+    def is_installing(self) -> bool:
+        """Only the pod of an install is named after a component."""
+        return self.running and self.name.endswith(tuple(Component))
 
 
 def parse_installer(pod: Json) -> CachedInstaller:

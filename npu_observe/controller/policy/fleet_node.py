@@ -18,6 +18,8 @@ class FleetNode:
     node: CachedNode
     npu: NpuNode
     daemon_gone: bool = False
+    only_watched: bool = False  # its NpuNode is left from the time before `driver: none`
+    installer_runs: bool = False
 
     @property
     def name(self) -> str:
@@ -41,12 +43,17 @@ class FleetNode:
         return self.state is UpgradeState.FAILED and bool(self.upgrade and self.upgrade.installer_started)
 
     @property
+    def has_unrecorded_installer(self) -> bool:
+        """Whether an installer still runs whose record was deleted with the NpuNode."""
+        return self.installer_runs and not self.is_active
+
+    @property
     def in_our_maintenance(self) -> bool:
         return self.npu.spec.maintenance is not None and self.npu.spec.maintenance.by == AUTHOR
 
     @property
     def is_skipped(self) -> bool:
-        return self.node.labels.get(SKIP_LABEL) == "true"
+        return self.only_watched or self.node.labels.get(SKIP_LABEL) == "true"
 
     @property
     def absence(self) -> str:

@@ -121,7 +121,8 @@ class NodeSync:
     async def _carry_out(
         self, node: FleetNode, decision: Decision, pod: CachedInstaller | None, at: Circumstances
     ) -> None:
-        spec, name, refusal = node_upgrade.wanted_spec(node), node_upgrade.pod_name(node.upgrade), None
+        spec = node_upgrade.wanted_spec(node, at.now)
+        name, refusal = node_upgrade.pod_name(node.upgrade), None
         if decision.evict and spec == node.npu.spec:
             unowned = at.policy.upgrade.evict_unowned
             done = await requests.evict_holders(self._context.client, node, at.now, unowned=unowned)
@@ -139,7 +140,7 @@ class NodeSync:
             await self._installers.start(name, node.name, decision.start)
         for each in self._context.caches.installers_on.all(node.name):
             is_over = each.name != name or (decision.delete_pod and each is pod)
-            if is_over and not each.deleted:
+            if is_over and not each.deleted and not each.is_installing:
                 await self._installers.delete(each)
         if self._refusal and not decision.evict:
             self._refusal, self.recheck_at = None, at.now

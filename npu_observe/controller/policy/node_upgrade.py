@@ -16,7 +16,7 @@ from dra.model.upgrades import Component, Installation, UpgradeState, UpgradeSta
 from dra.util.wording import some
 from npu_observe.controller.cached.installers import CachedInstaller
 from npu_observe.controller.policy.fleet_node import AUTHOR, FleetNode
-from npu_observe.controller.policy.rollout import PAUSED, Rollout, Wait
+from npu_observe.controller.policy.rollout import PAUSED, Rollout, Wait, other_maintenance
 from npu_observe.controller.policy.verification import unverified
 from npu_observe.installer.messages import Outcome, Request, Result, StepKind
 
@@ -29,6 +29,7 @@ _STEPS = {
     State.INSTALLING: StepKind.INSTALL,
     State.REBOOTING: StepKind.REBOOT,
 }
+_PURPOSE = "an install of the driver or firmware"
 _SUPERSEDED = Wait("Superseded", "the policy's packages changed before this upgrade had ended")
 _NOT_STARTED = Wait("WaitingForInstaller", "its pod is being started")
 
@@ -65,14 +66,19 @@ def pod_name(upgrade: UpgradeStatus | None) -> str | None:
     return kind and f"npu-upgrade-{upgrade.trace_id[:12]}-{len(upgrade.steps)}-{step.component or kind}"
 
 
-def wanted_spec(node: FleetNode) -> NpuNodeSpec:
+def wanted_spec(node: FleetNode, now: float) -> NpuNodeSpec:
     """Cordons, and maintenance that another has asked for, are never touched."""
     spec, upgrade = node.npu.spec, node.upgrade
+    if other_maintenance(node) and node.state in (*_BEFORE_INSTALL, State.FAILED):
+        return spec
     is_held = node.is_broken or (node.is_active and node.state is not State.OFFERING)
     if upgrade and is_held and (upgrade.installer_started or upgrade.state is not State.CHECKING):
         began = upgrade.steps[0].at if upgrade.steps else upgrade.since
-        action = spec.maintenance or Action(AUTHOR, "an install of the driver or firmware", began)
+        action = spec.maintenance or Action(AUTHOR, _PURPOSE, began)
         return dataclasses.replace(spec, maintenance=action, release_driver=upgrade.state in _RELEASED)
+    if node.has_unrecorded_installer:
+        action = spec.maintenance or Action(AUTHOR, _PURPOSE, now)
+        return dataclasses.replace(spec, maintenance=action, release_driver=True)
     if node.in_our_maintenance:
         return dataclasses.replace(spec, maintenance=None, release_driver=False)
     return spec
@@ -187,7 +193,7 @@ class _Step:
 
     def _is_stopped(self) -> bool:
         """A node that no installer has touched is given back. Its other labels count only at the start."""
-        stop = self._at.rollout.stop
+        stop = self._at.rollout.stop or other_maintenance(self._node)
         if self._node.is_skipped or (self._is_superseded and not self._upgrade.installer_started):
             self.decision.upgrade = None
         elif self._is_superseded:
@@ -232,7 +238,9 @@ class _Step:
     def _last_blocker(self) -> Wait | None:
         """A blocker stays in the status while the next pod looks at it again."""
         passing = ("", _NOT_STARTED.reason, "RequestRefused", PAUSED.reason, "Halted", "RebootNeeded")
-        return None if self._upgrade.reason in passing else Wait(self._upgrade.reason, self._upgrade.message)
+        if self._upgrade.reason in (*passing, "OtherMaintenance"):
+            return None
+        return Wait(self._upgrade.reason, self._upgrade.message)
 
     def _check(self) -> None:
         result = self._pod_result(StepKind.CHECK)
@@ -244,7 +252,7 @@ class _Step:
     def _has_answered(self, request: str) -> bool:
         """Tell whether the daemon's status is about the spec that this state asks for."""
         node = self._node
-        if node.npu.is_observed and node.npu.spec == wanted_spec(node) and not node.absence:
+        if node.npu.is_observed and node.npu.spec == wanted_spec(node, self._at.now) and not node.absence:
             return True
         self._wait(
             self._at.refusal or Wait("WaitingForDaemon", node.absence or f"the daemon has yet to {request}")

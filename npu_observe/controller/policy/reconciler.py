@@ -54,14 +54,23 @@ class PolicyReconciler:
     def _look(self, now: float) -> tuple[list[FleetNode], PolicySpec, Rollout]:
         caches, policy = self._caches, self._caches.cluster_policy
         running = {pod.node for pod in caches.daemons.values() if pod and not pod.down_reason}
+        watched = {pod.node for pod in caches.daemons.values() if pod and pod.only_watches}
+        installing = {pod.node for pod in caches.installers.values() if pod.is_installing}
         nodes = [
-            FleetNode(node, sync.latest(npu) if sync else npu, npu.status.in_pod and npu.name not in running)
+            FleetNode(
+                node,
+                sync.latest(npu) if sync else npu,
+                daemon_gone=npu.status.in_pod and npu.name not in running,
+                only_watched=npu.name in watched,
+                installer_runs=npu.name in installing,
+            )
             for npu in sorted(caches.npu_nodes.values(), key=lambda each: each.name)
             if (node := caches.node.one(npu.name))
             for sync in [self._syncs.get(npu.name)]
         ]
         spec = policy.spec if policy else PolicySpec()
-        return nodes, spec, rollout.plan(nodes, spec, now, enabled=self._context.installers is not None)
+        enabled = self._context.installers is not None
+        return nodes, spec, rollout.plan(nodes, spec, now, enabled=enabled, installing=installing)
 
     async def reconcile(self) -> float | None:
         now = round(self._context.clock.time(), 3)

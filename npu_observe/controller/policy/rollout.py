@@ -1,12 +1,12 @@
 """Decides which nodes may begin their upgrade, and what each of the others waits for."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dra.kube.objects.meta import time_text
 from dra.model.cluster_policy import PolicySpec
-from dra.model.upgrades import UpgradeState
+from dra.model.upgrades import Component, UpgradeState
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling.node_filters import selects_labels
 from npu_observe.controller.policy.fleet_node import FleetNode
@@ -35,7 +35,10 @@ class Rollout:
     recheck_at: float | None = None
 
 
-def plan(nodes: Sequence[FleetNode], policy: PolicySpec, now: float, *, enabled: bool) -> Rollout:
+def plan(
+    nodes: Sequence[FleetNode], policy: PolicySpec, now: float, *, enabled: bool, installing: Set[str]
+) -> Rollout:
+    """`installing` names the nodes on which an installer runs, also those that have lost their NpuNode."""
     if not policy.packages:
         return Rollout()
     rules, revision = policy.upgrade, policy.revision
@@ -52,6 +55,8 @@ def plan(nodes: Sequence[FleetNode], policy: PolicySpec, now: float, *, enabled:
     selector = rules.canary_selector
     canaries = {e.name for e in rollout.selected if selector and selects_labels(selector, e.node.labels)}
     busy = {each.name for each in nodes if each.is_active or each.in_our_maintenance or each.is_broken}
+    # A lost node cannot end its step, since its installer may still run. Skipping it frees its place.
+    busy = (busy | set(installing)) - {each.name for each in nodes if each.is_skipped and each.absence}
     budget = rules.budget(len(rollout.selected))
     gate = _canary_gate(rollout, policy, canaries, {each.name for each in unfinished}, now)
     queue = [each for each in unfinished if not each.is_active and each.name not in failed]
@@ -59,7 +64,7 @@ def plan(nodes: Sequence[FleetNode], policy: PolicySpec, now: float, *, enabled:
         key=lambda e: (not e.is_broken, e.state is not UpgradeState.FAILED, e.name not in canaries, _load(e))
     )
     for each in queue:
-        wait = rollout.stop or _obstacle(each)
+        wait = rollout.stop or _obstacle(each, policy)
         if not wait and not each.is_broken:  # a broken node is out of service already
             is_first = not canaries and not busy and rollout.recheck_at is None
             wait = None if each.name in canaries or is_first else gate
@@ -78,9 +83,19 @@ def _load(node: FleetNode) -> tuple[int, str]:
     return sum(bool(chip.holders) for chip in node.npu.status.devices), node.name
 
 
-def _obstacle(node: FleetNode) -> Wait | None:
+def _obstacle(node: FleetNode, policy: PolicySpec) -> Wait | None:
     if node.absence:
         return Wait("NodeUnavailable", node.absence)
+    if node.has_unrecorded_installer:
+        return Wait("WaitingForInstaller", "an installer still runs from before the NpuNode was deleted")
+    if Component.DRIVER not in policy.packages and not node.installed.driver:
+        return Wait(
+            "NoDriver", "firmware is written through the driver; install one, or name it in the policy"
+        )
+    return other_maintenance(node)
+
+
+def other_maintenance(node: FleetNode) -> Wait | None:
     if (other := node.npu.spec.maintenance) and not node.in_our_maintenance:
         return Wait("OtherMaintenance", f"the node is in maintenance {other}")
     return None

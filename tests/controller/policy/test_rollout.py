@@ -233,3 +233,78 @@ async def test_upgrades_are_off_by_default_and_the_policy_says_so(rig):
     await rig.until(lambda: rig.condition("Progressing").get("reason") == "UpgradesDisabled")
     assert {each.path.split("/")[-3] for each in rig.fleet.writes()} == {"npuclusterpolicies"}
     assert rig.status["nodes"] == {"Pending": 1}
+
+
+async def test_skipping_a_node_that_was_lost_during_its_install_lets_the_others_go_on(rig):
+    rig.add("a", "b")
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.states[0] == "Installing")
+    rig.stuck = {"a"}
+    await rig.settle()
+    rig.set_label("a", **{SKIP: "true"})
+    await rig.settle()
+    assert rig.states == ["Installing", "Pending"]  # its installer may run, and it is not down
+
+    rig.fleet.set_ready("a", "Unknown")
+    await rig.until(lambda: rig.states == ["Installing", "Done"])
+    assert rig.withheld == ["a"]
+
+
+async def test_firmware_alone_waits_for_a_nodes_driver_and_stops_no_other_node(rig):
+    rig.add("a", driver=None)
+    rig.add("b")
+    rig.set_policy(firmware=rig.package("7.8", component="firmware"))
+    await rig.until(lambda: rig.states[1] == "WaitingForReboot")
+    assert (rig.waits("a"), rig.runs) == (("Pending", "NoDriver"), [0, 1])
+
+
+async def test_a_persons_maintenance_that_begins_during_the_check_is_left_alone(rig):
+    rig.add("a")
+    rig.stuck = {"a"}
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.states == ["Checking"])
+    spec = {"maintenance": {"by": "alice", "at": rig.fleet.stamp()}, "releaseDriver": True}
+    rig.fleet.patch("npunodes", "a", {"spec": spec}, "")
+    rig.stuck = set()
+    await rig.until(lambda: rig.waits("a") == ("Pending", "OtherMaintenance") or rig.runs == [1])
+    assert (rig.runs, rig.npu_node("a")["spec"]) == ([0], spec)
+    rig.fleet.patch("npunodes", "a", {"spec": dict.fromkeys(spec)}, "")
+    await rig.finish()
+
+
+async def test_a_node_that_has_moved_to_a_pool_with_no_driver_of_ours_is_left_alone(rig):
+    rig.add("a", "b")
+    rig.silent = {"a"}  # such a daemon writes no NpuNode, so the old one stays
+    container = {"name": "serve", "args": ["serve"], "env": [{"name": "NPU_OBSERVE_DRIVER", "value": "none"}]}
+    metadata = {"name": "daemon", "namespace": "default", "labels": {"app.kubernetes.io/name": "npu-observe"}}
+    spec = {"nodeName": "a", "hostPID": True, "containers": [container]}
+    rig.api.put("pods", {"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
+    await rig.settle()
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.states == [None, "Done"])
+    assert (rig.runs, rig.withheld) == ([0, 1], [])
+
+
+async def test_an_installer_whose_npunode_was_deleted_keeps_its_place_in_the_budget(rig):
+    rig.add("a", "b")
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.states[0] == "Installing")
+    rig.stuck = {"a"}
+    await rig.settle()
+    (name,) = (each["metadata"]["name"] for each in rig.fleet.pods("npu-upgrade") if "status" not in each)
+    rig.fleet.patch("pods", name, {"status": {"containerStatuses": [{"state": {"running": {}}}]}})
+    status, host = rig.npu_node("a")["status"], rig.hosts.pop("a")
+    await rig.settle()
+    rig.api.delete("npunodes", "a")
+    await rig.settle()
+    assert rig.states == ["Pending"]
+
+    del status["upgrade"]
+    rig.api.put("npunodes", {"metadata": {"name": "a"}, "status": status})
+    rig.hosts["a"] = host
+    await rig.settle()
+    assert (rig.waits("a"), rig.withheld, rig.runs) == (("Pending", "WaitingForInstaller"), ["a"], [0, 0])
+    assert rig.npu_node("a")["spec"]["releaseDriver"]
+    rig.end_pod(name, "")
+    rig.stuck = set()
+    await rig.finish()
