@@ -1,7 +1,8 @@
 """Reads a new pod's own claims before kubelet asks for them, so that the prepare need not wait for a GET.
 
-A claim's allocation cannot change while it is reserved, and a bound pod keeps its reservation until it ends.
-So an early copy is used only while the pod watch shows that very pod alive, and only once and soon.
+Kubernetes takes a claim from a bound pod only when the pod ends, or when the scheduler believes that the
+binding failed, which it then writes into the pod's PodScheduled condition. So an early copy is used only
+while the pod watch shows that very pod alive and scheduled, and only once and soon.
 """
 
 import asyncio
@@ -47,6 +48,9 @@ class ClaimPrefetch:
             return
         for name in pod.own_claims:
             asked = self._asked.setdefault(pod.uid, set())
+            if pod.scheduled_at is None:  # no later copy either: kubelet makes the condition true again
+                asked.add(name)
+                self._copies.pop((pod.namespace, name), None)
             if name in asked or is_prepared(pod.namespace, name):
                 continue
             asked.add(name)

@@ -84,8 +84,26 @@ async def break_the_watch(core, pod, claim):
     await eventually(lambda: not core.node.driver.informers.pods.watch.current)
 
 
+async def lose_the_bindings_answer(core, pod, claim):
+    """The scheduler gives the claim up and says so. Kubelet then restores the condition."""
+    failed = {"type": "PodScheduled", "status": "False", "reason": "SchedulerError"}
+    core.api.put("pods", pod | {"status": pod["status"] | {"conditions": [failed]}})
+    await eventually(lambda: pod_in(core).scheduled_at is None)
+    core.api.put("pods", pod)
+    await eventually(lambda: pod_in(core).scheduled_at)
+
+
 @pytest.mark.parametrize(
-    "event", [grow_old, delete_the_pod, fail_the_pod, share_the_claim, replace_the_claim, break_the_watch]
+    "event",
+    [
+        grow_old,
+        delete_the_pod,
+        fail_the_pod,
+        share_the_claim,
+        replace_the_claim,
+        break_the_watch,
+        lose_the_bindings_answer,
+    ],
 )
 async def test_a_copy_that_could_be_stale_is_not_used(start, event):
     core = await start(scenario={"count": 2})
