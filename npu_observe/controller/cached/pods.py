@@ -27,6 +27,7 @@ _KUEUE_ADMISSION_GATE = "kueue.x-k8s.io/admission"
 _KUEUE_TOPOLOGY = [
     f"kueue.x-k8s.io/podset-{how}-topology" for how in ("required", "preferred", "unconstrained")
 ]
+_VOLCANO_GROUP = "scheduling.k8s.io/group-name"
 _ANNOTATIONS = (*misplaced.ANNOTATIONS, LWS_SIZE_ANNOTATION)
 _LONGEST_ANNOTATION = 2048
 
@@ -143,7 +144,10 @@ def _placed_by(pod: Json, gates: tuple[str, ...]) -> str:
     has_topology = _KUEUE_GATE in gates and _KUEUE_ADMISSION_GATE not in gates
     if has_topology or any(key in annotations for key in _KUEUE_TOPOLOGY):
         return "Kueue"
-    return "Volcano" if pod["spec"].get("schedulerName", "").startswith("volcano") else ""
+    # Volcano can run under any name. It also annotates pods that it leaves to kube-scheduler.
+    scheduler = pod["spec"].get("schedulerName", "default-scheduler")
+    is_renamed = scheduler != "default-scheduler" and _VOLCANO_GROUP in annotations
+    return "Volcano" if scheduler.startswith("volcano") or is_renamed else ""
 
 
 def _leader_first(annotations: Json) -> str:

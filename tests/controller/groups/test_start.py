@@ -5,6 +5,7 @@ import pytest
 from dra.kube.objects import npugroup
 from dra.model.groups import GROUP_LABEL, JOB_INDEX_LABEL, JOBSET_JOB_LABEL, LWS_REPLICA_LABEL, PLACEMENT_GATE
 from dra.policy.rank_table import rank_table
+from npu_observe.controller.cached import pods as cached_pods
 from npu_observe.tracing.ids import root_span_id
 from tests.support import fake_api
 from tests.support.fleet import claim_spec
@@ -188,6 +189,16 @@ async def test_a_group_does_not_reserve_nodes_against_pods_that_never_end(fleet)
     fleet.add_job("small", 1)
     await fleet.skip()
     assert fleet.nodes_of("small") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "annotated", "placer"),
+    [("batch", True, "Volcano"), ("batch", False, ""), ("default-scheduler", True, "")],
+)
+def test_volcano_is_recognised_under_another_name(scheduler, annotated, placer):
+    annotations = {"scheduling.k8s.io/group-name": "train"} if annotated else {}
+    pod = {"metadata": {"annotations": annotations}, "spec": {"schedulerName": scheduler}}
+    assert cached_pods._placed_by(pod, ()) == placer
 
 
 async def test_kueue_and_volcano_keep_their_pods_and_other_gates_are_waited_for(fleet):
