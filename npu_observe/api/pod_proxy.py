@@ -1,6 +1,7 @@
 """Reaches a node's daemon through the API server's pod proxy, with the user's own rights."""
 
 import base64
+import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -35,10 +36,11 @@ class DaemonPod:
         return str(self.pod["metadata"]["name"])
 
     def option(self, name: str) -> str:
-        """The value of one of the daemon's flags, else of its variable."""
-        words = [part for word in self.container.get("args", ()) for part in word.split("=", 1)]
-        if f"--{name}" in words[:-1]:
-            return str(words[words.index(f"--{name}") + 1])
+        """The value of one of the daemon's flags, else of its variable. As in the daemon, the last wins."""
+        line = (*self.container.get("command", ()), *self.container.get("args", ()))
+        words = [part for word in line for part in word.split("=", 1)]
+        if values := [value for flag, value in itertools.pairwise(words) if flag == f"--{name}"]:
+            return str(values[-1])
         variables = {each["name"]: each.get("value", "") for each in self.container.get("env", ())}
         return str(variables.get(f"NPU_OBSERVE_{name.upper().replace('-', '_')}", ""))
 
@@ -188,7 +190,8 @@ def _refusal(daemon: DaemonPod, status: int, body: bytes, sent_token: bool) -> s
         message = ""
     forward = f"run `kubectl port-forward --namespace {daemon.namespace} {daemon.name} 9482` and give --url"
     if message and status == 403:
-        return f"--node needs the right to get pods/proxy in namespace {daemon.namespace}: {message}"
+        right = f"the right to get pods/proxy in namespace {daemon.namespace}"
+        return f"to read the daemon of {daemon.node}, you need {right}: {message}"
     if message:
         return f"the API server cannot reach {daemon}: {message}; if a NetworkPolicy keeps it out, {forward}"
     if status == 401:

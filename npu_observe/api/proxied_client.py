@@ -5,17 +5,12 @@ import contextlib
 import functools
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dra.kube.client import Client
 from npu_observe.api.client import parse_answer
 from npu_observe.api.group_client import GroupClient
-from npu_observe.api.pod_proxy import PodProxy, node_of_pod
-
-
-class PodName(NamedTuple):
-    namespace: str | None
-    name: str
+from npu_observe.api.pod_proxy import PodProxy
 
 
 class ProxiedClient:
@@ -33,19 +28,16 @@ class ProxiedClient:
 
 @contextlib.contextmanager
 def proxied_client(
-    target: str | PodName,
+    node: str,
     *,
     connect: Callable[[], Coroutine[Any, Any, Client]],
     daemon_namespace: str | None,
     token_file: Path | None,
 ) -> Iterator[ProxiedClient]:
-    """The target is a node's name, or a pod that leads to its node."""
     with asyncio.Runner() as runner:
         client = runner.run(connect())
         try:
-            if isinstance(target, PodName):
-                target = runner.run(node_of_pod(client, target.name, target.namespace))
-            yield ProxiedClient(runner, PodProxy(client, target, daemon_namespace, token_file), target)
+            yield ProxiedClient(runner, PodProxy(client, node, daemon_namespace, token_file), node)
         finally:
             runner.run(client.close())
 

@@ -1,6 +1,7 @@
 """Connects a command to a daemon: at an address, or on a node through the API server."""
 
 import argparse
+import asyncio
 import contextlib
 import re
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from npu_observe.cli import kubectl_flags
 from npu_observe.cli.values import add_option, node_name, path
 
 DEFAULT_URL = "http://127.0.0.1:9482"
+_LOOKUP_SECONDS = 3.0  # the local daemon must stay of use while the API server is down
 _POD = re.compile(r"(?!(?:resource)?claim/)(?:(?:pods?|po)/|([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
 
@@ -37,15 +39,16 @@ def add_daemon_namespace(group: argparse._ActionsContainer) -> None:
 
 @contextlib.contextmanager
 def daemon_api(args: argparse.Namespace, pod: str = "", namespace: str | None = None) -> Iterator[DaemonApi]:
-    """With neither --url nor --node, `pod` leads to its own node, unless a local daemon answers."""
+    """With neither --url nor --node, `pod` leads to its own node."""
     named = None if args.node or args.url is not None else _POD.fullmatch(pod)
-    if not (args.node or (named and _prefers_cluster(args))):
+    target = args.node or (named and _elsewhere(args, named[1] or namespace, named[2]))
+    if not target:
         yield _direct(args)
         return
-    from npu_observe.api.proxied_client import PodName, proxied_client  # aiohttp is slow to import
+    from npu_observe.api.proxied_client import proxied_client  # aiohttp is slow to import
 
     with proxied_client(
-        PodName(named[1] or namespace, named[2]) if named else args.node,
+        target,
         connect=lambda: kubectl_flags.connect(args),
         daemon_namespace=args.daemon_namespace,
         token_file=args.token_file,
@@ -75,17 +78,33 @@ def _direct(args: argparse.Namespace) -> DaemonClient:
     return DaemonClient(given._replace(url=DEFAULT_URL) if args.url is None else given)
 
 
-def _prefers_cluster(args: argparse.Namespace) -> bool:
-    if kubectl_flags.chooses_cluster(args):
-        return True
+def _elsewhere(args: argparse.Namespace, namespace: str | None, pod: str) -> str | None:
+    """Returns the pod's node, or None if the local daemon is the one to ask."""
     from dra.kube import kubeconfig
 
+    if kubectl_flags.chooses_cluster(args):
+        return asyncio.run(_node_of(args, namespace, pod))
     if not kubeconfig.is_available(args.kubeconfig):
-        return False
+        return None
     try:
-        _direct(args).get("allocations?limit=0", "allocations")
+        local = _direct(args).get("node", "chips")
     except InputError:
         raise
     except UserError:
-        return True
-    return False
+        return asyncio.run(_node_of(args, namespace, pod))
+    tenants = (each for chip in local["chips"] for each in chip["tenants"])
+    if any(
+        pod in (*each["pods"], each["claim"]) and namespace in (None, each["namespace"]) for each in tenants
+    ):
+        return None
+    with contextlib.suppress(UserError, TimeoutError):  # the name may also be a claim's, or an id
+        node = asyncio.run(asyncio.wait_for(_node_of(args, namespace, pod), _LOOKUP_SECONDS))
+        return None if node == local["node"] else node
+    return None
+
+
+async def _node_of(args: argparse.Namespace, namespace: str | None, pod: str) -> str:
+    from npu_observe.api.pod_proxy import node_of_pod
+
+    async with await kubectl_flags.connect(args) as client:
+        return await node_of_pod(client, pod, namespace)

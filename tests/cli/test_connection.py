@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from dra.model.groups import GROUP_LABEL, name_for
+from npu_observe.api.pod_proxy import DaemonPod
 from npu_observe.cli import connection
 from npu_observe.cli.main import main
 from npu_observe.demo.fake_apiserver import FakeApiServer, refusal
@@ -191,3 +192,26 @@ def test_trace_asks_a_local_daemon_first(command, api, node, monkeypatch):
     node.serve()
     monkeypatch.setattr(connection, "DEFAULT_URL", node.url)
     assert command("trace", "train").startswith("team-a/train  held")
+    assert command("trace", "done").startswith("team-a/done  released")  # the cluster has forgotten it
+    api.put("pods", tenant("done"))
+    api.refusals = {"/proxy": 403}
+    assert command("trace", "done").startswith("team-a/done  released")
+
+
+def test_trace_on_a_node_follows_a_pod_that_runs_elsewhere(command, api, node, monkeypatch):
+    node.serve()
+    monkeypatch.setattr(connection, "DEFAULT_URL", node.url)
+    for name in ("new", "done"):  # an earlier pod named "done" ran here
+        api.put("pods", tenant(name, node="node-2"))
+        assert "on a node named node-2" in command("trace", name, status=1)
+    api.refusals = {"/pods": 403}
+    assert command("trace", "done").startswith("team-a/done  released")
+
+
+def test_the_last_of_a_daemons_repeated_flags_counts():
+    pod = {"metadata": {"name": "daemon", "namespace": "system"}}
+    for container in (
+        {"args": ["serve", "--listen=:9482", "--listen", ":9000"]},
+        {"command": ["npu-observe", "serve", "--listen=:9000"]},
+    ):
+        assert DaemonPod("node-1", pod, container).proxy_path.endswith("9000/proxy")
