@@ -89,7 +89,7 @@ class ClusterSnapshot:
     minor: int
     classes: dict[str, Json]
     devices: DeviceIndex
-    nodes: dict[str, Json | None]  # None if nodes may not be read
+    nodes: dict[str, Json | None]  # None without the right to read nodes
     pods: Mapping[str, list[Json]] = field(default_factory=dict)  # by node; read only for extended resources
     partial: bool = False  # something that could block the pod could not be read
     # The chips that each node's daemon keeps from new pods. A node without an NpuNode is absent.

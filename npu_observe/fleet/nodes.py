@@ -164,7 +164,7 @@ def _published(slices: list[CachedSlice], has_all_claims: bool) -> Iterator[Devi
                 state = _OF_TAINT.get(taint.get("value", "") if is_ours else "", Availability.WITHHELD)
                 reason = f"it has the taint {taint['key']}={taint.get('value', '')}"
             elif not has_all_claims:
-                state, reason = Availability.UNKNOWN, "its holders may not be read"
+                state, reason = Availability.UNKNOWN, "this user has no right to read its holders"
             model, mode = device.attribute(models[each.driver]), device.attribute("vnpuMode")
             yield DeviceView(
                 name=name, model=model and str(model), mode=mode and str(mode), state=state, reason=reason

@@ -24,7 +24,7 @@ def is_npu_resource(name: str) -> bool:
 
 @dataclass(kw_only=True)
 class FleetObjects:
-    """None stands for a list that may not be read."""
+    """None stands for a list that the user has no right to read."""
 
     nodes: Mapping[str, CachedNode] | None
     npu_nodes: Mapping[str, NpuNode] | None

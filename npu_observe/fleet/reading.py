@@ -133,9 +133,19 @@ async def read_objects(access: Access, namespace: str | None) -> FleetObjects:
         objects.loads = await lists.all(
             pods_path, "pods in all namespaces", pods.parse_load, _LARGE_PAGE, fieldSelector=pods.BOUND
         )
+    is_empty = not (pending or groups or any(each.namespace == namespace for each in claims or ()))
+    if namespace and is_empty and await _is_missing(access, namespace):
+        lists.notes.append(f"There is no namespace {namespace}.")
     objects.events = await read_events(access, pending or ())
     objects.forbidden, objects.notes = sorted(access.forbidden), sorted(lists.notes)
     return objects
+
+
+async def _is_missing(access: Access, namespace: str) -> bool:
+    """A list in a namespace that does not exist is empty, and no error."""
+    with access.if_allowed(f"get the namespace {namespace}"):
+        return await access.client.find(object_path(CORE_API, "namespaces", namespace)) is None
+    return False
 
 
 async def read_events(access: Access, pending: Sequence[PendingPod]) -> dict[str, list[Json]]:

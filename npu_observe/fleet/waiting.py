@@ -159,7 +159,7 @@ class WaitingPods:
     def _unplaced(self, pod: PendingPod) -> _Answer:
         objects, claims = self._objects, self._claims_of(pod)
         if claims and (objects.claims is None or objects.classes is None or objects.slices is None):
-            return _cannot_tell(pod, "the devices or claims may not be read")
+            return _cannot_tell(pod, "this user has no right to read the devices or claims")
         found = pod.as_json
         needs = pending.needs_of(
             found, {c.name: _claim_json(c) for c in claims if c}, self._classes, objects.minor
@@ -167,7 +167,7 @@ class WaitingPods:
         if settled := pending.without_nodes(found, needs):
             return _Answer.of(settled.verdict, settled.findings[0])
         if needs.extended and (objects.nodes is None or objects.loads is None):
-            return _cannot_tell(pod, "the nodes or their pods may not be read")
+            return _cannot_tell(pod, "this user has no right to read the nodes or their pods")
         if (shape := pending.shape(found, needs)) not in self._answers:
             self._answers[shape] = self._judged(found, needs)
         if (answer := self._answers[shape]) is None:

@@ -229,6 +229,15 @@ async def test_it_filters_by_node_selector_and_by_namespace(rig):
     assert "No node with NPUs has the labels pool=z." in await rig.text("-l", "pool=z")
 
 
+async def test_a_namespace_that_does_not_exist_is_not_taken_for_an_empty_one(rig):
+    rig.api.put("namespaces", {"metadata": {"name": "lab"}})
+    assert "no namespace" not in await rig.text("-n", "lab")
+    assert "There is no namespace lba." in await rig.text("-n", "lba")
+    rig.forbid("/namespaces/lba")
+    view = await rig.view("-n", "lba")
+    assert (view["forbidden"], "no namespace" in str(view["notes"])) == (["get the namespace lba"], False)
+
+
 async def test_it_says_what_it_may_not_read_and_calls_nothing_free_that_may_be_held(rig):
     rig.set_state("a", "npu-0", Availability.UNHEALTHY, "fault")
     rig.bind(rig.add_pod("held", chips=8, namespace="lab"), "b")
@@ -245,6 +254,7 @@ async def test_it_says_what_it_may_not_read_and_calls_nothing_free_that_may_be_h
     view = await rig.view()
     assert states(view) == {"a": "unhealthy unknown", "b": "unknown", "c": "unknown"}
     assert causes(view) == {"mine": "unknown"}
+    assert view["nodes"][1]["devices"][0]["reason"] == "this user has no right to read its holders"
     assert "You may not list nodes, or list npunodes, or list pods in all namespaces" in await rig.text()
     assert "--selector needs the right to list nodes" in await rig.text("-l", "a=b", status=1)
 

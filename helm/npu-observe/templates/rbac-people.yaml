@@ -48,7 +48,7 @@ rules:
     resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
     verbs: [list]
   - apiGroups: [""]
-    resources: [pods]
+    resources: [namespaces, pods]
     verbs: [get]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaimtemplates]

@@ -11,7 +11,7 @@ const byId = (id) => document.getElementById(id);
 let fleet = null;
 
 function rows(items, row, none) {
-  if (items == null) return [el("p.empty", null, "The controller may not read these.")];
+  if (items == null) return [el("p.empty", null, "The controller has no right to read these.")];
   if (!items.length) return [el("p.empty", null, byId("filter").value.trim() ? "Nothing matches the filter." : none)];
   const hidden = items.length - MOST_ROWS;
   return [...items.slice(0, MOST_ROWS).map(row), hidden > 0 && el("p.empty", null, `The filter finds the other ${hidden}.`)];
