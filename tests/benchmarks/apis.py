@@ -125,10 +125,11 @@ class Tenant:
     chip: int
 
     @classmethod
-    async def schedule(cls, api, node, number, chip, soft, bind=True):
+    async def schedule(cls, api, node, number, chip, soft, bind=True, named=False):
         """A pending pod and the claim from its template, in the order of Kubernetes' own controllers."""
         name = f"{node}-finetune-{number:05}"
-        wanted = objects.with_templates(training_pod(node, NAMESPACES[number % len(NAMESPACES)], name))
+        wanted = training_pod(node, NAMESPACES[number % len(NAMESPACES)], name)
+        wanted = wanted if named else objects.with_templates(wanted)
         del wanted["spec"]["nodeName"]
         pod = await api.create("pods", wanted)
         result = objects.result(node, f"npu-{chip}", **(SHARE if soft else {}))

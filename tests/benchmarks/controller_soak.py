@@ -40,7 +40,7 @@ async def _life(fleet, name, rack):
     check(fleet.status(name)["restarts"] == 1, f"{name} was not restarted")
     fleet.change_chip(node, "npu-0", healthy=True, failed=False, schedulable=True, reason="")
     fleet.delete_job(name)
-    await until(lambda: not fleet.get("npugroups", name), "the end")
+    await asyncio.sleep(0.2)  # its NpuGroup is not awaited: what is left is counted at the end
 
 
 async def soak(lab):
@@ -62,10 +62,14 @@ async def soak(lab):
         await asyncio.sleep(6)  # for the last spans to be exported
         return machine.memory(controller.pid).pss_alone, len(await controller.scraper.series())
 
-    groups = lab.sizes.groups
+    async def listed():
+        return await controller.scraper.series("npu_group_info")
+
+    groups, appeared = lab.sizes.groups, asyncio.create_task(eventually(listed, "a group's series"))
     memory_before, series_before = await churn("warm", max(int(_WARM_UP * groups), _AT_ONCE))
+    await appeared
     memory, series = await churn("job", groups)
-    left = len(fleet.api.objects["npugroups"]) + len(await controller.scraper.series("npu_group_info"))
+    left = len(fleet.api.objects["npugroups"]) + len(await listed())
     note = f"{groups:,} groups after {_WARM_UP:.0%} as many to warm up, with the API server stood in for"
     return [
         Figure(

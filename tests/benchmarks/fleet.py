@@ -11,7 +11,7 @@ from statistics import median
 
 from dra.kube.client import Client
 from dra.kube.informer import Informer
-from dra.kube.objects import npugroup
+from dra.kube.objects import npugroup, npugroup_status
 from tests.benchmarks import apis, machine
 from tests.benchmarks.controller import Controller
 from tests.benchmarks.figures import Figure, check, each, eventually, in_turns
@@ -22,10 +22,8 @@ from tests.support.daemon import clean_environment
 
 _SMALL, _PODS_PER_RACK, _LARGEST_GROUP = NODES_PER_RACK, 16, 128
 _PATCHES_AT_ONCE = 16
-_KINDS = {
-    "status": "nodes,npunodes,pods,resourceclaims,resourceslices",
-    "explain": "nodes,resourceclaims,resourceslices",
-}
+_COMMANDS = {"status": ["--json"], "explain": ["pod", "too-large", "-n", NAMESPACE, "--json"]}
+_KINDS = "nodes,npunodes,resourceclaims,resourceslices"  # both also read some pods, which kubectl is spared
 
 
 class Placements:
@@ -43,13 +41,13 @@ class Placements:
 
     def _note_pod(self, pod):
         if not pod["spec"].get("schedulingGates"):
-            self._seen.setdefault(pod["metadata"]["name"], time.monotonic())
+            self._seen.setdefault(pod["metadata"]["name"], time.time())
             self._patch = {"spec": {"schedulingGates": None, "affinity": pod["spec"]["affinity"]}}
         return True
 
     def _note_group(self, group):
-        if group.get("status", {}).get("phase") == "Starting":
-            self._seen.setdefault(group["metadata"]["name"], time.monotonic())
+        if placed_at := npugroup_status.parse(group).status.placed_at:
+            self._seen.setdefault(group["metadata"]["name"], placed_at)
         return True
 
     async def _released(self, pods):
@@ -60,13 +58,14 @@ class Placements:
         return await eventually(last, "the pods' release")
 
     async def by_controller(self, size):
-        """Seconds from the last pod's creation to the written decision, and from that to the last release."""
+        """Seconds from before the last pod's creation to the decision, and from that to the last release."""
         name, self._count = f"group{self._count}", self._count + 1
         job = await self._objects.add_job(name, size)
         pods = await each(lambda rank: self._objects.add_member(name, rank, job), range(size - 1))
         await asyncio.sleep(3)
+        complete = time.time()
         pods.append(await self._objects.add_member(name, size - 1, job))
-        complete, released = time.monotonic(), await self._released(pods)
+        released = await self._released(pods)
         await self._objects.api.call("DELETE", apis.path("jobs", job), {"propagationPolicy": "Background"})
         await self._objects.remove(pods)
         return self._seen[name] - complete, released - self._seen[name]
@@ -75,7 +74,7 @@ class Placements:
         name, self._count = f"bare{self._count}", self._count + 1
         pods = await each(lambda rank: self._objects.add_member(name, rank), range(size))
         await asyncio.sleep(3)
-        began, call = time.monotonic(), self._objects.api.call
+        began, call = time.time(), self._objects.api.call
         await each(lambda pod: call("PATCH", apis.path("pods", pod), self._patch), pods, _PATCHES_AT_ONCE)
         elapsed = await self._released(pods) - began
         await self._objects.remove(pods)
@@ -93,13 +92,16 @@ async def _controller(lab, objects, group_sizes):
             "the controller lacks claims",
         )
         await asyncio.sleep(10)
-        writes, spent = (
-            await controller.total("npu_controller_writes_total"),
-            machine.cpu_seconds(controller.pid),
-        )
+
+        async def writes():
+            check(await controller.scraper.series("npu_controller_writes_total"), "writes are not counted")
+            events = await objects.api.items("events")
+            return await controller.total("npu_controller_writes_total") + len(events)
+
+        before, spent = await writes(), machine.cpu_seconds(controller.pid)
         for _ in range(4):
             await asyncio.sleep(sizes.idle_seconds / 4)
-            found["writes"] = await controller.total("npu_controller_writes_total") - writes
+            found["writes"] = await writes() - before
         found["idle"] = 100 * (machine.cpu_seconds(controller.pid) - spent) / sizes.idle_seconds
         placements = Placements(objects, client)
         for watch in placements.watches:
@@ -133,15 +135,15 @@ async def _run(kubeconfig, *command):
 
 async def _commands(lab, objects):
     kubeconfig, found = objects.api.kubeconfig, {}
-    arguments = {"status": ["--json"], "explain": ["pod", "too-large", "-n", NAMESPACE, "--json"]}
-    for name, kinds in _KINDS.items():
+    for name in _COMMANDS:
         ours, theirs = await in_turns(
             lab.sizes.commands,
-            lambda name=name: _run(kubeconfig, sys.executable, "-m", "npu_observe", name, *arguments[name]),
-            lambda kinds=kinds: _run(kubeconfig, tools.require("kubectl"), "get", kinds, "-A", "-o", "json"),
+            lambda name=name: _run(kubeconfig, sys.executable, "-m", "npu_observe", name, *_COMMANDS[name]),
+            lambda: _run(kubeconfig, tools.require("kubectl"), "get", _KINDS, "-A", "-o", "json"),
         )
         check(len(json.loads(ours[0][2])["nodes"]) == objects.count, f"{name} did not cover every node")
-        check(b'"items"' in theirs[0][2], "kubectl listed nothing")
+        check(all(b"too-large" in run[2] for run in ours), f"{name} did not see the waiting pod")
+        check(all(b'"kind": "Node"' in run[2] for run in theirs), "kubectl listed nothing")
         found[name] = (
             median(run[0] for run in ours),
             max(run[1] for run in ours),
@@ -166,6 +168,8 @@ async def fleet(lab):
     await objects.add_pod_that_fits_nowhere("too-large")
     await objects.grow(_SMALL)
     small = await _controller(lab, objects, [_PODS_PER_RACK]) | await _commands(lab, objects)
+    await objects.grow(half := (_SMALL + nodes) // 2)
+    middle = await _controller(lab, objects, [_PODS_PER_RACK]) | await _commands(lab, objects)
     await objects.grow(nodes)
     large = await _controller(lab, objects, [_PODS_PER_RACK, group]) | await _commands(lab, objects)
 
@@ -175,7 +179,7 @@ async def fleet(lab):
         ("Controller's memory", "MiB", lambda found: found["memory"]),
         ("Controller's CPU to start", "s", lambda found: found["start"]),
         (f"Deciding on {_PODS_PER_RACK} pods", "s", lambda found: found[_PODS_PER_RACK][0]),
-        *((name, "s", lambda found, name=name: found[name][0]) for name in _KINDS),
+        *((name, "s", lambda found, name=name: found[name][0]) for name in _COMMANDS),
     )
     return [
         Figure("Controller's memory (RSS), peak", large["memory"], "MiB", at_most=250, note=there),
@@ -185,8 +189,11 @@ async def fleet(lab):
         Figure("Controller's writes, idle", large["writes"], at_most=0, note="besides its Lease"),
         Figure(f"{group} pods at two levels, decided", decided, "s", at_most=0.5),
         Figure(f"{group} pods, released", released, "s", bare, "bare patches", max_ratio=1.5),
-        *(Figure(name, large[name][0], "s", large[name][2], "kubectl get", max_ratio=1.5) for name in _KINDS),
-        *(Figure(f"{name}: memory (RSS), peak", large[name][1], "MiB", at_most=200) for name in _KINDS),
+        *(
+            Figure(name, large[name][0], "s", large[name][2], "kubectl get", max_ratio=1.5)
+            for name in _COMMANDS
+        ),
+        *(Figure(f"{name}: memory (RSS), peak", large[name][1], "MiB", at_most=200) for name in _COMMANDS),
         *(
             Figure(
                 f"{what}, {nodes:,} nodes",
@@ -195,6 +202,7 @@ async def fleet(lab):
                 of(small),
                 f"{_SMALL} nodes",
                 max_ratio=nodes / _SMALL,
+                note=f"{of(middle):.3g} {unit} half-way, at {half} nodes",  # a fixed cost can hide a curve
             )
             for what, unit, of in growth
         ),

@@ -37,8 +37,8 @@ class Driver:
         self.prepared = 0
         self._numbers = itertools.count()
 
-    async def schedule(self, chip, *, soft, bind=True):
-        return await Tenant.schedule(self.api, self.name, next(self._numbers), chip, soft, bind)
+    async def schedule(self, chip, *, soft, **options):
+        return await Tenant.schedule(self.api, self.name, next(self._numbers), chip, soft, **options)
 
     async def prepare(self, tenant):
         (answer,) = await self.kubelet.prepare(tenant.claim)
@@ -50,9 +50,9 @@ class Driver:
         (error,) = await self.kubelet.unprepare(tenant.claim)
         check(not error, f"an unprepare failed: {error}")
 
-    async def time_prepare(self, *chips, soft):
+    async def time_prepare(self, *chips, soft, named=False):
         """Of a new claim for each chip, all at once. They are then released."""
-        tenants = await each(lambda chip: self.schedule(chip, soft=soft, bind=False), chips)
+        tenants = await each(lambda chip: self.schedule(chip, soft=soft, bind=False, named=named), chips)
         await each(lambda tenant: tenant.bind(), tenants)
         await asyncio.sleep(KUBELET_SECONDS)
         await each(lambda tenant: self.api.read("resourceclaims", tenant.claim), tenants)  # as kubelet does

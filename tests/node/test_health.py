@@ -151,7 +151,9 @@ async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start):
 
 async def test_a_chip_whose_health_is_unknown_from_the_start_is_withheld_too(start):
     core = await start(scenario={"chips": {"0": {"health": "unknown"}}})
-    core.clock.skip(61)
+    for _ in range(3):  # one leap in the middle of a round would silence the chips that are read after it
+        core.clock.skip(21)
+        await core.sampled(3)
     await eventually(lambda: core.taint(0) == "silent")
     assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]
     assert [each.device for each in core.reports if getattr(each, "reason", "") == "DeviceNotOffered"] == [
