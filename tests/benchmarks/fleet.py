@@ -168,7 +168,7 @@ async def fleet(lab):
     await objects.add_pod_that_fits_nowhere("too-large")
     await objects.grow(_SMALL)
     small = await _controller(lab, objects, [_PODS_PER_RACK]) | await _commands(lab, objects)
-    await objects.grow(half := (_SMALL + nodes) // 2)
+    await objects.grow(half := (_SMALL + nodes) // 40 * 20)  # the pattern of claims repeats every 20 nodes
     middle = await _controller(lab, objects, [_PODS_PER_RACK]) | await _commands(lab, objects)
     await objects.grow(nodes)
     large = await _controller(lab, objects, [_PODS_PER_RACK, group]) | await _commands(lab, objects)
