@@ -24,7 +24,6 @@ from npu_observe.metrics.collectors.history import HistoryCollector
 from npu_observe.metrics.collectors.links import LinkCollector
 from npu_observe.metrics.collectors.operations import OperationMetrics
 from npu_observe.metrics.collectors.status import StatusCollector
-from npu_observe.metrics.compat.chips import NpuExporterCollector
 from npu_observe.metrics.exposition import Form as Form
 from npu_observe.metrics.exposition import MetricWriter
 from npu_observe.settings import Settings
@@ -62,6 +61,8 @@ class Exporter:
         self._collectors: list[Collector] = [devices, capacity, claims, vnpus, LinkCollector()]
         self._collectors += [self._busy_energy, self._chargeback, self._status, HistoryCollector(history)]
         if settings.compat:
+            from npu_observe.metrics.compat.chips import NpuExporterCollector  # most nodes are spared it
+
             self._collectors.append(NpuExporterCollector())
         self._saving: asyncio.Task[None] | None = None
         self._pages: dict[Form, bytes] = {}

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import sys
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -14,6 +15,7 @@ from dra.kube.client import RESOURCE_API
 from dra.kubelet.protos import dra_pb2
 from dra.kubelet.sockets import SocketServer
 from dra.util.files import sync_directory, write_atomically
+from npu_observe.demo import objects
 from tests.benchmarks import apis
 
 
@@ -46,14 +48,17 @@ async def stock(page):
     return server.server_port, server
 
 
-async def floor(directory, kubeconfig, cdi_file, checkpoint_file):
+async def floor(directory, kubeconfig, cdi_file, checkpoint_file, *, reads=True):
     """One claim GET, one CDI write and one durable write, of files that the daemon wrote."""
     api, cdi, record = apis.session(kubeconfig), cdi_file.read_bytes(), checkpoint_file.read_bytes()
 
+    async def read(ref):
+        async with api.get(f"{RESOURCE_API}/namespaces/{ref.namespace}/resourceclaims/{ref.name}") as answer:
+            return (await answer.json())["status"]["allocation"]["devices"]["results"][0]
+
     async def prepare(request, _):
         (ref,) = request.claims
-        async with api.get(f"{RESOURCE_API}/namespaces/{ref.namespace}/resourceclaims/{ref.name}") as answer:
-            (result,) = (await answer.json())["status"]["allocation"]["devices"]["results"]
+        result = await read(ref) if reads else objects.result("node", "npu-0")
         write_atomically(directory / "checkpoint" / ref.uid, record, durable=True)
         write_atomically(directory / "cdi" / ref.uid, cdi)
         response = dra_pb2.PrepareResponse()
@@ -81,7 +86,8 @@ async def floor(directory, kubeconfig, cdi_file, checkpoint_file):
 
 
 async def main(name, *paths):
-    address, _server = await {"bare": bare, "stock": stock, "floor": floor}[name](*map(Path, paths))
+    baselines = {"bare": bare, "stock": stock, "floor": floor, "writes": partial(floor, reads=False)}
+    address, _server = await baselines[name](*map(Path, paths))
     print(address, flush=True)
     await asyncio.Event().wait()
 

@@ -29,7 +29,7 @@ class Sizes:
     most: int = 1000
     scrapes: int = 2000
     renders: int = 50
-    prepares: int = 300
+    prepares: int = 200
     bursts: int = 7
     elsewhere: int = 5000
     cycles: int = 10_000

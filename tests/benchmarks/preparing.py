@@ -14,14 +14,14 @@ _BURST = 64
 _SHARED_CHIP = 8  # has a tenant among 10 claims, and room among 1,000
 
 
-async def _floor(lab, node):
+async def _floor(lab, node, kind="floor"):
     """It writes the bytes that this node writes."""
     tenant = await node.schedule(0, soft=False)
     await node.prepare(tenant)
     files = (*node.root.glob("cdi/*.json"), *node.checkpoint())
     check(len(files) == 2, f"a prepare left {files}, not a CDI file and a checkpoint")
     directory, api = lab.directory("floor"), await lab.api()
-    channel = sockets.dial(Path(await lab.baseline("floor", directory, api.kubeconfig, *files)))
+    channel = sockets.dial(Path(await lab.baseline(kind, directory, api.kubeconfig, *files)))
     lab.push_async_callback(channel.close)
     await node.unprepare(tenant)
     await tenant.end()
@@ -34,19 +34,20 @@ async def prepare(lab):
     traced, untraced = await asyncio.gather(
         Node.start(lab, soft=(), endpoint=collector.endpoint), Node.start(lab, soft=())
     )
-    drivers = traced, untraced, await _floor(lab, traced)
+    drivers = traced, untraced, await _floor(lab, traced), await _floor(lab, traced, "writes")
     rivals = [partial(one.time_prepare, 0, soft=False) for one in drivers]
     times = await in_turns(lab.sizes.prepares, *rivals, partial(rivals[0], named=True))
     rivals = (partial(one.time_prepare, *range(8), soft=False) for one in drivers[::2])
     eight, floors_eight = map(median, await in_turns(max(lab.sizes.prepares // 5, 1), *rivals))
     await collector.expect(traced, traced.prepared)
     check(not collector.prepares(untraced), "spans were exported with tracing off")
-    on, off, floor, named = map(median, times)
+    on, off, floor, writes, named = map(median, times)
     tails = f"p99 {p99(times[0]):.1f} ms, and {p99(times[2]):.1f} ms for the floor"
     note = f"{len(times[0])} new claims each, tracing on; {tails}"
     return [
         Figure("Whole-card prepare, median", on, "ms", floor, "floor", max_ratio=0.75, note=note),
         Figure("Prepare of a named claim, which makes the GET", named, "ms", floor, "floor"),
+        Figure("The floor without its GET", writes, "ms", floor, "floor"),
         Figure("Eight of those at once", eight, "ms", floors_eight, "floor", max_ratio=1.0),
         Figure("Prepare, tracing on", on, "ms", off, "no export", max_ratio=1.25, max_excess=1.5),
     ]

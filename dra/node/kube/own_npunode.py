@@ -142,5 +142,6 @@ class OwnNpuNode:
             self._agreed = stored, status
             return False
         answer = await self._client.request("PUT", f"{npunode.path(self._name)}/status", update)
-        self._written = update["status"], answer.get("status", {})
+        kept = answer.get("status", {})
+        self._written = None if kept == update["status"] else (update["status"], kept)
         return True
