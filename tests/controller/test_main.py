@@ -77,7 +77,7 @@ async def test_the_page_passes_promtool_and_every_metric_is_documented(fleet):
         if isinstance(each, Family)
     ]
     docs = "".join(
-        (tools.REPOSITORY / f"docs/{name}.md").read_text() for name in ("reference/controller", "upgrades")
+        (tools.REPOSITORY / f"docs/reference/{name}.md").read_text() for name in ("controller", "upgrades")
     )
     documented = re.findall(r"`(npu_\w+[a-z])`", docs)
     assert set(re.findall(r"# TYPE (npu_\w+)", page)) == {each.name for each in families} == set(documented)
