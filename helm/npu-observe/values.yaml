@@ -70,11 +70,11 @@ http:
   clientCaSecret: "" # a Secret with ca.crt; admits the client certificates that it signed
   tokenSecret: "" # a Secret with `token`; admits that bearer token
 
-# Places multi-node jobs together, gives them rank tables, and restarts them after a fault; see docs/reference/controller.md.
+# Places and restarts multi-node jobs, runs driver upgrades and serves the fleet page; see docs/reference/controller.md.
 controller:
   enabled: false
   replicas: 1 # further ones stand by
-  port: 9483 # metrics and probes, behind the Secrets of `http`
+  port: 9483 # metrics, probes and the fleet page, behind the Secrets of `http`
   groups: # times are in seconds
     bindTimeout: 30 # place a group again if a pod stays unschedulable this long
     shrinkAfter: 15 # an elastic Job waits this long for its full size
