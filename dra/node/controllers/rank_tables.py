@@ -68,15 +68,15 @@ class RankTableController:
         records, failing = self._node.store.records, set()
         self._written = {uid: content for uid, content in self._written.items() if uid in records}
         present = set(self._files.uids())
-        for uid in present | records.keys():
+        may_lack_files = groups or self._node.options.api is not Api.DRA
+        for uid in present | records.keys() if may_lack_files else present:
             record = records.get(uid)
             try:
                 if record is None:
                     self._files.remove(uid)
                 elif not record.releasing and uid in present:
                     self._update(record.claim)
-                elif not record.releasing and (groups or record.claim.api is not Api.DRA):
-                    # For a container's restart, if the directory was lost.
+                elif not record.releasing:  # for a container's restart, if the directory was lost
                     self._files.prepare(
                         record.claim, [p for p in self._pods_of(record.claim) if not p.terminating]
                     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from dra.kube.client import CORE_API, ApiError, Client, Json, object_path
@@ -17,6 +18,7 @@ from dra.util.tasks import Signal, wait_for
 log = logging.getLogger(__name__)
 LOOK_AGAIN_SECONDS = 30.0  # at most, while the cluster lacks the definition
 WRITE_PAUSE_SECONDS = 1.0  # a burst of changes is written once
+_REST = 30  # times the CPU time of a look that led to no write
 _FIRST_LIST_SECONDS = 3.0
 
 # Takes the last status, for its times, and the spec's generation. None: it is too early to say.
@@ -94,10 +96,13 @@ class OwnNpuNode:
             retry_in = None
             if not self._watch.current:
                 continue
+            began = time.thread_time()
             try:
                 if await (self._write_status(self._stored) if self._stored else self._create()):
                     await asyncio.sleep(WRITE_PAUSE_SECONDS)
                     retry_in = 0  # the scheduler may have been told meanwhile, which wakes nobody
+                else:  # with many claims, even finding that nothing has changed would delay prepares
+                    await asyncio.sleep(min(_REST * (time.thread_time() - began), WRITE_PAUSE_SECONDS))
                 self._failure = ""
                 backoff.reset()
             except ApiError as error:
