@@ -83,7 +83,7 @@ controller:
     breakerRestarts: 20 # the most restarts in the whole cluster
     breakerWindow: 600 # within this time
   resources:
-    requests: {cpu: 50m, memory: 256Mi}
+    requests: {cpu: 50m, memory: 192Mi} # for 1,000 nodes; see docs/performance.md
     limits: {memory: 512Mi}
   priorityClassName: system-cluster-critical
   hostNetwork: false

@@ -21,6 +21,8 @@ class Scraper:
         self.body = b""  # the last, as it was sent
 
     async def get(self, path):
+        if self._writer and self._reader.at_eof():  # the server ends an idle connection
+            self.close()
         if self._writer is None:
             self._reader, self._writer = await asyncio.open_connection("127.0.0.1", self._port, limit=1 << 22)
         self._writer.write(f"GET {path} HTTP/1.1\r\n{_HEADERS}\r\n".encode())

@@ -195,7 +195,7 @@ spec:
             httpGet: {path: /readyz, port: http, scheme: {{ $scheme }} }
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{ toJson (dig "resources" (dict "requests" (dict "cpu" "50m" "memory" "256Mi") "limits" (dict "memory" "512Mi")) $c) }}
+          resources: {{ toJson (dig "resources" (dict "requests" (dict "cpu" "50m" "memory" "192Mi") "limits" (dict "memory" "512Mi")) $c) }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             runAsNonRoot: true
