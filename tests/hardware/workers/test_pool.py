@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import os
 import signal
 import subprocess
@@ -36,7 +37,7 @@ def children(pid=None):
 
 async def until(check):
     async with asyncio.timeout(30):
-        while not (result := await check() if asyncio.iscoroutinefunction(check) else check()):
+        while not (result := await check() if inspect.iscoroutinefunction(check) else check()):
             await asyncio.sleep(0.02)
     return result
 
