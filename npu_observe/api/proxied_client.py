@@ -12,6 +12,8 @@ from npu_observe.api.client import parse_answer
 from npu_observe.api.group_client import GroupClient
 from npu_observe.api.pod_proxy import PodProxy
 
+Connect = Callable[[], Coroutine[Any, Any, Client]]
+
 
 class ProxiedClient:
     """A client of one node's daemon, over one connection to the API server."""
@@ -30,16 +32,12 @@ class ProxiedClient:
 def proxied_client(
     node: str,
     *,
-    connect: Callable[[], Coroutine[Any, Any, Client]],
+    connect: Connect,
     daemon_namespace: str | None,
     token_file: Path | None,
 ) -> Iterator[ProxiedClient]:
-    with asyncio.Runner() as runner:
-        client = runner.run(connect())
-        try:
-            yield ProxiedClient(runner, PodProxy(client, node, daemon_namespace, token_file), node)
-        finally:
-            runner.run(client.close())
+    with _connected(connect) as (runner, client):
+        yield ProxiedClient(runner, PodProxy(client, node, daemon_namespace, token_file), node)
 
 
 @contextlib.contextmanager
@@ -47,15 +45,21 @@ def group_client(
     namespace: str | None,
     name: str,
     *,
-    connect: Callable[[], Coroutine[Any, Any, Client]],
+    connect: Connect,
     daemon_namespace: str | None,
     token_file: Path | None,
 ) -> Iterator[Callable[[], dict[str, Any]]]:
+    with _connected(connect) as (runner, client):
+        proxy = functools.partial(PodProxy, client, namespace=daemon_namespace, token_file=token_file)
+        group = GroupClient(client, namespace or client.namespace, name, proxy)
+        yield lambda: runner.run(group.get())
+
+
+@contextlib.contextmanager
+def _connected(connect: Connect) -> Iterator[tuple[asyncio.Runner, Client]]:
     with asyncio.Runner() as runner:
         client = runner.run(connect())
         try:
-            proxy = functools.partial(PodProxy, client, namespace=daemon_namespace, token_file=token_file)
-            group = GroupClient(client, namespace or client.namespace, name, proxy)
-            yield lambda: runner.run(group.get())
+            yield runner, client
         finally:
             runner.run(client.close())

@@ -2,9 +2,7 @@
 
 import argparse
 import asyncio
-import dataclasses
 import re
-from typing import Any
 
 from dra.util.tasks import run_until_signalled
 from npu_observe import logging_setup
@@ -59,15 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     values.add_http_security(parser.add_argument_group("HTTP security"))
 
 
-def _fields(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: vars(args)[field.name] for field in dataclasses.fields(kind) if field.name in args}
-
-
 def run(args: argparse.Namespace) -> int:
     options = ControllerOptions(
-        web=WebOptions(**_fields(WebOptions, args)),
-        groups=GroupOptions(**_fields(GroupOptions, args)),
-        **_fields(ControllerOptions, args),
+        web=WebOptions(**values.fields_of(WebOptions, args)),
+        groups=GroupOptions(**values.fields_of(GroupOptions, args)),
+        **values.fields_of(ControllerOptions, args),
     )
     logging_setup.configure(args.log_format, args.log_level)
     from npu_observe.controller import main  # imports that `--help` and a bad option are spared

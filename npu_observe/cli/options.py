@@ -1,7 +1,6 @@
 """The options of the daemon, and of the commands that look at its hardware."""
 
 import argparse
-import dataclasses
 import os
 import re
 import socket
@@ -126,14 +125,10 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     values.add_http_security(group)
 
 
-def _fields(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: vars(args)[field.name] for field in dataclasses.fields(kind) if field.name in args}
-
-
 def hardware_options(args: argparse.Namespace) -> HardwareOptions:
     given = {flag.name: vars(args).get(flag.name.replace("-", "_")) for flag in _vendor_flags()}
     flags = {name: str(value) for name, value in given.items() if value}
-    options = HardwareOptions(**_fields(HardwareOptions, args), vendor_flags=flags)
+    options = HardwareOptions(**values.fields_of(HardwareOptions, args), vendor_flags=flags)
     if not options.host_root.is_dir():
         raise InputError(f"--host-root: {options.host_root} is not a directory")
     registry.chosen_backends(options)  # refuses options that contradict each other
@@ -175,13 +170,13 @@ def _node_options(args: argparse.Namespace) -> NodeOptions:
     derived["driver"] = DriverMode(args.driver)
     lasting = args.host_root / _LASTING_CDI_DIR.relative_to("/")
     derived["cdi_dir"] = args.cdi_dir or (lasting if is_containers else _NODE.cdi_dir)
-    return NodeOptions(**_fields(NodeOptions, args) | derived, use_api=use_api)
+    return NodeOptions(**values.fields_of(NodeOptions, args) | derived, use_api=use_api)
 
 
 def settings(args: argparse.Namespace) -> Settings:
     return Settings(
         hardware=hardware_options(args),
         node=_node_options(args),
-        web=WebOptions(**_fields(WebOptions, args)),
-        **_fields(Settings, args),
+        web=WebOptions(**values.fields_of(WebOptions, args)),
+        **values.fields_of(Settings, args),
     )

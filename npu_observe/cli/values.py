@@ -1,6 +1,7 @@
 """Parses option values, from a flag or from its environment variable."""
 
 import argparse
+import dataclasses
 import math
 import os
 import re
@@ -108,3 +109,8 @@ def add_http_security(group: argparse._ActionsContainer) -> None:
     add_option(group, "--tls-key", "FILE", path, None, "its private key")
     add_option(group, "--tls-client-ca", "FILE", path, None, "accept client certificates of this CA")
     add_option(group, "--token-file", "FILE", path, None, "accept this bearer token")
+
+
+def fields_of(kind: Any, args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the parsed options that are named like a field of this dataclass."""
+    return {field.name: vars(args)[field.name] for field in dataclasses.fields(kind) if field.name in args}
