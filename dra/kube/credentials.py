@@ -19,11 +19,13 @@ from dra.kube.decoding import Json, decode
 from dra.kube.kubeconfig import Context
 from dra.util.clock import Clock
 from dra.util.errors import InputError
+from dra.util.tasks import wait_for
 from dra.util.text import read_text
 
 log = logging.getLogger(__name__)
 TOKEN_FILE_SECONDS = 60.0
 PLUGIN_SECONDS = 60.0  # unless a person is logging in
+_REAP_SECONDS = 1.0
 _STATIC_FIELDS = {"token", "username", "client-certificate", "client-certificate-data"}
 _CLUSTER_FIELDS = (
     "server",
@@ -139,6 +141,7 @@ async def _run(plugin: Json, cluster: Json, name: str) -> bytes:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
+            await wait_for(process.wait, _REAP_SECONDS)  # its children can keep its pipes open
     if process.returncode:
         cause = " ".join((complaint or b"").decode(errors="replace").split())[-300:]
         raise InputError(f"{name} ended with status {process.returncode}" + (f": {cause}" if cause else ""))
