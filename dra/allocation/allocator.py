@@ -77,6 +77,10 @@ class Allocator:
             record = self._store.records.get(uid)
             return await self._repeat(record, None, operation) if record and not record.releasing else None
 
+    def is_changing(self, uid: str) -> bool:
+        """Tell whether the claim is being prepared or released, so that its files may be half there."""
+        return self._claims.is_held(uid)
+
     def lacks_files(self, claim: Claim) -> bool:
         return not self._cdi.path(claim.ref.uid).exists() or not self._preparer.has_files(claim)
 

@@ -1,12 +1,15 @@
 """What a group's pod finds in /run/npu-observe/group."""
 
+import asyncio
 import json
 import os
 import stat
+import threading
 from pathlib import Path
 
 import pytest
 
+from dra.allocation.checkpoint.files import Checkpoint
 from dra.model.groups import GROUP_LABEL
 from npu_observe.demo import objects
 from tests.support.groups import group, member
@@ -156,3 +159,17 @@ async def test_under_the_device_plugin_the_next_pod_on_the_same_chips_starts_wit
     assert addresses(directory) == []
     for listener in kubelet.listeners:
         await listener.stop()
+
+
+async def test_the_directory_is_not_restored_while_its_claim_is_being_released(start, monkeypatch):
+    core = await start()
+    claim, _, directory = await start_member(core, "train-0")
+    disk, remove = threading.Event(), Checkpoint.remove
+    monkeypatch.setattr(Checkpoint, "remove", lambda *arguments: disk.wait(30) and remove(*arguments))
+    releasing = asyncio.create_task(core.unprepare(claim))
+    await eventually(lambda: not any(core.cdi_dir.iterdir()))
+    await core.sampled(4)
+    is_back = directory.exists()
+    disk.set()
+    await releasing
+    assert (is_back, core.traces_left()) == (False, [])

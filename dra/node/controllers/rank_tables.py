@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from dra.allocation.allocator import Allocator
 from dra.allocation.group_files import GroupContent, GroupFiles
 from dra.hardware.host import cgroups
 from dra.model.claims import Api, Claim
@@ -26,12 +27,14 @@ class RankTableController:
         self,
         node: NodeContext,
         informers: NodeInformers,
+        allocator: Allocator,
         files: GroupFiles,
         pods_of: Callable[[Claim], list[Pod]],
         proc: Path,
     ) -> None:
         self._node = node
         self._pods = informers.pods
+        self._allocator = allocator
         self._files = files
         self._pods_of = pods_of
         self._proc = proc
@@ -76,7 +79,8 @@ class RankTableController:
                     self._files.remove(uid)
                 elif not record.releasing and uid in present:
                     self._update(record.claim)
-                elif not record.releasing:  # for a container's restart, if the directory was lost
+                elif not record.releasing and not self._allocator.is_changing(uid):
+                    # The directory was lost, and a container that restarts needs it.
                     self._files.prepare(
                         record.claim, [p for p in self._pods_of(record.claim) if not p.terminating]
                     )

@@ -41,11 +41,7 @@ class AllocatingDriver(Driver, ABC):
         self._failures = PrepareFailureController(node, self.devices)
         groups = self._rank_tables = None
         if self.informers and (vendor_path := self.devices.vendor.rank_table_directory):
-            groups, proc = (
-                GroupFiles(node.options.state_dir / "groups", vendor_path),
-                cgroups.proc_directory(host.root),
-            )
-            self._rank_tables = RankTableController(node, self.informers, groups, self.pods_of, proc)
+            groups = GroupFiles(node.options.state_dir / "groups", vendor_path)
         context = AllocationContext(
             options=node.options,
             clock=node.clock,
@@ -60,6 +56,11 @@ class AllocatingDriver(Driver, ABC):
         self._preparer = spec.preparer(context)
         self._lock: int | None = None
         self.allocator: Allocator = Allocator(context, self._preparer)
+        if self.informers and groups:
+            proc = cgroups.proc_directory(host.root)
+            self._rank_tables = RankTableController(
+                node, self.informers, self.allocator, groups, self.pods_of, proc
+            )
 
     @abstractmethod
     def socket_directory(self) -> Path:
