@@ -67,6 +67,7 @@ class NodeAgent:
             sampler=sampler,
             conditions=conditions,
             on_event=self._health_changed,
+            on_failure=changed,
         )
         self.context = NodeContext(
             options=options,

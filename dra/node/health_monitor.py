@@ -16,13 +16,11 @@ from dra.node.sampler import Sampler
 from dra.node.saved_health import restored_tracker, save_tracker
 from dra.policy.config import LinkRule
 from dra.policy.faults import named_codes
-from dra.policy.health import HealthContext, HealthTracker
+from dra.policy.health import CONFIRM_SECONDS, HealthContext, HealthTracker
 from dra.util.clock import Clock
 from dra.util.saved_state import SavedState
 from dra.util.tasks import Tasks
 from dra.util.wording import duration
-
-CONFIRM_SECONDS = 0.5  # between the first sign of a fault and the second look
 
 
 class HealthMonitor:
@@ -38,6 +36,7 @@ class HealthMonitor:
         sampler: Sampler,
         conditions: Conditions,
         on_event: Callable[[Event], None],
+        on_failure: Callable[[], None],
     ) -> None:
         self._config = config
         self._saved = saved
@@ -46,6 +45,7 @@ class HealthMonitor:
         self._sampler = sampler
         self._conditions = conditions
         self._on_event = on_event
+        self._on_failure = on_failure  # a chip that is already unhealthy has no Event for it
         self._looks: dict[str, int] = {}  # extra samples that are still due, by chip
         self.trackers: dict[str, HealthTracker] = {}
 
@@ -65,7 +65,7 @@ class HealthMonitor:
                 codes = named_codes((code for code in passed if code is not None), tracker.table)
                 message = f"{name} had a fault that came and went: {codes or 'a bad state, with no code'}"
                 self._on_event(Event("DeviceFaultPassed", message, device=name))
-        if not extra and reading and tracker.awaits_second_sample:
+        if tracker.awaits_confirmation or (not extra and reading and tracker.awaits_second_sample):
             self._look_again(name, at_once=False)
         if not extra and tracker.link.in_doubt:
             self._sampler.read_links_soon(name)
@@ -119,9 +119,11 @@ class HealthMonitor:
     def _changing(self, name: str) -> Iterator[HealthTracker]:
         """Save and report whatever the block does to the chip's verdict."""
         tracker = self.of(name)
-        before, named = tracker.reasons, {None, *tracker.named}
+        before, named, was_confirmed = tracker.reasons, {None, *tracker.named}, tracker.failure_confirmed
         yield tracker
         save_tracker(name, tracker, self._saved)
+        if tracker.failure_confirmed and not was_confirmed:
+            self._on_failure()
         new = tracker.reasons.keys() - before.keys()
         if new - {HealthCause.FLAPPING} or (new and not before) or tracker.named - named:
             self._on_event(Event("DeviceUnhealthy", f"{name} is unhealthy: {tracker.reason}", device=name))

@@ -62,7 +62,7 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         mean_use=sampler.recent.mean_use[name] if reading else None,
         highest_clock_hertz=sampler.recent.highest_clock[name] if reading else None,
         healthy=health.healthy(fresh=reading is not None),
-        failed=health.failed and reading is not None,
+        failed=health.failure_confirmed and reading is not None,
         health_reason=health.reason,
         health_cause=health.cause,
         unhealthy_since=health.since,

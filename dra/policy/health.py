@@ -10,6 +10,7 @@ from dra.policy.faults import BAD_LEVELS, fault_reason, harmful_codes, level_of,
 from dra.policy.health_history import DoubleBitErrors, FaultCounts, RoceLink
 
 SILENCE_SECONDS = 60.0
+CONFIRM_SECONDS = 0.5  # between the first sign of a fault and the second look
 _EVENT_SAMPLES = 2  # a fault event that is not taken back counts as this many bad samples
 Code = int | None  # None stands for a bad state that has no code
 
@@ -41,10 +42,12 @@ class HealthTracker:
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
+    failure_confirmed: bool = False  # like `failed`, but extra samples count: may restart a group
     reset: ResetAdvice | None = None  # for the faults of the last reading
     named: set[Code] = field(default_factory=set)  # in `fault`, since the chip was last well
     _contrary: int = 0  # samples in a row that disagree with `fault`
     _failures: int = 0  # samples in a row at the worst level
+    _failing_since: float | None = None  # monotonic; the first of such samples, extra ones included
     _link_code: bool = False  # whether the last list of codes said that the link is down
     _raised: dict[Code, Health] = field(default_factory=dict)  # by events, and not yet confirmed
     # Faults that were seen but have withheld nothing, and whether a sample has come since.
@@ -82,16 +85,22 @@ class HealthTracker:
     def awaits_second_sample(self) -> bool:
         return not self.fault and self._contrary == 1
 
+    @property
+    def awaits_confirmation(self) -> bool:
+        return self._failing_since is not None and not self.failure_confirmed
+
     def update(self, reading: Reading | None, context: HealthContext, *, extra: bool = False) -> list[Code]:
         """Take a sample, and return the faults that came and went.
 
-        An `extra` sample is one out of turn. It can withhold a chip, but hastens no recovery and no remedy.
+        An `extra` sample is one out of turn. It can withhold a chip and confirm its failure, but it hastens
+        no recovery and none of the daemon's own remedies.
         """
         rules, before = context.rules, self.reasons
         level = level_of(reading, rules, self.table) if reading else None
         if not extra:
             self._failures = self._failures + 1 if level is FaultLevel.FAIL else 0
         self.failed = level is FaultLevel.FAIL and self._failures >= rules.unhealthy_after
+        self._follow_failure(level, context)
         self.reset = reset_advice(reading, rules, self.table) if reading else None
         self.memory.update(reading.ecc if reading else None, rules.double_bit)
         passed: list[Code] = []
@@ -139,6 +148,16 @@ class HealthTracker:
             rule.release()
         if not self.unhealthy:
             self.since = None
+
+    def _follow_failure(self, level: FaultLevel | None, context: HealthContext) -> None:
+        """An extra sample can fall just beside a regular one, so the time between samples counts too."""
+        is_patient = context.resetting or context.rules.unhealthy_after > _EVENT_SAMPLES
+        if level is not FaultLevel.FAIL or is_patient:
+            self._failing_since = None
+        elif self._failing_since is None:
+            self._failing_since = context.now
+        has_lasted = self._failing_since is not None and context.now - self._failing_since >= CONFIRM_SECONDS
+        self.failure_confirmed = self.failed or has_lasted
 
     def _follow_link_code(self, reading: Reading, now: float) -> None:
         if reading.fault_codes is not None:

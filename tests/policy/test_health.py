@@ -95,6 +95,41 @@ def test_extra_samples_withhold_but_hasten_no_remedy_and_no_recovery():
     assert chip.tracker.unhealthy
 
 
+@pytest.mark.parametrize(
+    ("samples", "apart", "unhealthy_after", "confirmed"),
+    [
+        ("oXXo", 0.5, 2, "..C."),
+        ("oXXXX", 0.2, 2, "....C"),
+        ("XoX?X-X", 0.5, 2, "......."),
+        ("oXXXX", 0.5, 3, "....."),
+    ],
+)
+def test_extra_samples_confirm_only_a_failure_that_lasts(samples, apart, unhealthy_after, confirmed):
+    chip, seen = Chip(unhealthy_after=unhealthy_after), ""
+    for sample in samples:
+        chip.now += apart
+        chip.tracker.update(SAMPLES[sample], chip.context, extra=True)
+        seen += "C" if chip.tracker.failure_confirmed else "."
+    assert (seen, chip.tracker.failed) == (confirmed, False)
+
+
+@pytest.mark.parametrize(("code", "resetting"), [(BUS_ERROR, False), (HBM, True)])
+def test_a_lesser_fault_or_one_during_a_reset_is_not_confirmed_early(code, resetting):
+    chip = Chip()
+    chip.resetting = resetting
+    for _ in range(3):
+        chip.sample(Reading(health=Health.ALARM, fault_codes=(code,)), extra=True)
+        assert (chip.tracker.failure_confirmed, chip.tracker.awaits_confirmation) == (False, False)
+
+
+def test_a_patient_rule_confirms_a_failure_by_its_regular_samples():
+    chip = Chip(unhealthy_after=3)
+    chip.show(HBM, times=2)
+    assert not chip.tracker.failure_confirmed
+    chip.show(HBM)
+    assert chip.tracker.failure_confirmed
+
+
 @pytest.mark.parametrize(("unhealthy_after", "cause"), [(2, "fault-code"), (5, None)])
 def test_an_event_that_stands_needs_no_sample(unhealthy_after, cause):
     chip = Chip(unhealthy_after=unhealthy_after)

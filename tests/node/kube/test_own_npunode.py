@@ -25,6 +25,14 @@ def writes(core):
     return [path for method, path, _ in core.requests if "npunodes" in path and method != "GET"]
 
 
+@pytest.mark.parametrize("before", [{}, {"health": "alarm", "faultCodes": ["8118043C"]}])
+async def test_a_failure_is_written_without_waiting_for_a_regular_sample(start, before):
+    core = await start(scenario={"count": 1, "chips": {"0": before}}, interval=3600)
+    await eventually(lambda: states(core) == ["unhealthy" if before else "free"])
+    core.simulate(chips={"0": {"health": "critical", "faultCodes": ["80E18402"]}})
+    await eventually(lambda: status(core)["devices"][0].get("failed"))
+
+
 async def test_the_status_follows_the_chips_and_is_written_only_on_a_change(start):
     core = await start(scenario={"count": 3})
     await core.hold("train", 1)
