@@ -12,6 +12,9 @@ _LAST_RESET = "npu_device_last_reset_timestamp_seconds"
 _FAILED_EVICTIONS = increase(
     "node", "npu_driver_operations_total", 'operation="evict", outcome="error"', "5m"
 )
+_FAILED_RECOVERIES = increase(
+    "node", "npu_driver_operations_total", 'operation="recover", outcome="error"', "30m"
+)
 
 ALERTS = (
     Alert(
@@ -73,6 +76,14 @@ ALERTS = (
         + f" > time() - 86400 and {HEALTHY} == 0",  # resets are counted by the day
         "Resets do not cure an NPU.",
         f"{CHIP_NAME} still fails after the day's last automatic reset.",
+    ),
+    Alert(
+        "NpuContainerRecoveryFailed",
+        "warning",
+        "0m",
+        f"{_FAILED_RECOVERIES} > 0",
+        "A recovery of containers failed.",
+        f"A recovery of containers on {NODE_NAME} failed in the last 30 minutes.",
     ),
     Alert(
         "NpuContainerStopped",

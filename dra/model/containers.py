@@ -75,6 +75,14 @@ class StoppedContainer:
     devices: tuple[str, ...] = ()  # the chips that it holds
     awaits: tuple[str, ...] = ()  # those that must work before it starts
     trace_id: str = ""  # of its allocation
+    start_error: str = ""  # the runtime's last refusal, once we have given up starting it
+
+    @property
+    def outlook(self) -> str:
+        """Say what it waits for, to end the sentence "a recovery has stopped it"."""
+        if self.start_error:
+            return f"and could not start it again ({self.start_error}); start or remove it by hand"
+        return f"until {', '.join(self.awaits or self.devices)} works"
 
 
 class ContainerState(StrEnum):

@@ -115,6 +115,8 @@ def _container_record(container: StoppedContainer) -> _Json:
     record = dataclasses.asdict(container)
     del record["ref"]["mount_namespace"]  # the kernel gives its number to another
     del record["is_followed"]
+    if not container.start_error:
+        del record["start_error"]
     return record
 
 
@@ -133,6 +135,7 @@ def _container(record: _Json) -> StoppedContainer:
         devices=_texts(record["devices"]),
         awaits=_texts(record["awaits"]),
         trace_id=_typed(record["trace_id"], str),
+        start_error=_typed(record.get("start_error", ""), str),
     )
 
 

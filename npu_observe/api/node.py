@@ -24,8 +24,7 @@ def node_document(snapshot: UsageSnapshot) -> Document:
     faults = [each.message for each in state.unknown_holders if each.cause not in _EXPECTED]
     problems += [f"allocation is unknown: {each}" for each in faults[:_MOST_SHOWN] if each not in problems]
     problems += [
-        f"a recovery has stopped container {each.ref}, until {', '.join(each.awaits or each.devices)} works"
-        for each in state.stopped_containers
+        f"a recovery has stopped container {each.ref}, {each.outlook}" for each in state.stopped_containers
     ]
     if not state.config_ok:
         problems.append("an edit of the configuration is broken, so the last good one is in force")

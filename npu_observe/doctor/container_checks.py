@@ -124,5 +124,5 @@ def _journal(state_dir: Path) -> Iterator[Check]:
     except InputError as error:
         yield fail("recovery", str(error), "restart the daemon, and start the stopped containers by hand")
     for each in journal.containers.values():
-        message = f"a recovery has stopped {each.ref}, until {', '.join(each.awaits or each.devices)} works"
+        message = f"a recovery has stopped {each.ref}, {each.outlook}"
         yield warn("recovery", message, "keep the daemon running; `npu-observe history` tells what it tried")

@@ -26,6 +26,7 @@ from tests.dashboards.alert_series import (
     queues,
     ranks,
     ready,
+    recoveries,
     reset,
     series,
     target,
@@ -126,6 +127,13 @@ CASES = {
         reset("exhausted", age=86400 - 600),
         [reset("exhausted", healthy=1), reset("success")],
         ends=15,
+    ),
+    "NpuContainerRecoveryFailed": Case(
+        5,
+        NODE,
+        "A recovery of containers on a failed in the last 30 minutes.",
+        recoveries("error", "0x4 1x150"),
+        [recoveries("success", "0x4 1x150"), recoveries("error", "1x150"), evictions("error", "0x4 1x150")],
     ),
     "NpuContainerStopped": Case(
         15,

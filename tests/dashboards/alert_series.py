@@ -126,6 +126,10 @@ def evictions(outcome, values):
     return series("npu_driver_operations_total", NODE, values, operation="evict", outcome=outcome)
 
 
+def recoveries(outcome, values):
+    return series("npu_driver_operations_total", NODE, values, operation="recover", outcome=outcome)
+
+
 def link_errors(values):
     return (
         series("npu_hccs_crc_errors_total", CHIP, values, link="1")

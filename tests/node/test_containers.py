@@ -253,6 +253,30 @@ async def test_a_refused_start_is_tried_again_a_few_times(core, monkeypatch, ref
     assert core.notices(reason)
     assert bool(recovery.work.error) == (reason == "ContainerStartFailed")
     assert core.docker.calls == ["stop chat", *["start chat"] * 3]
+    assert bool(core.node.state().stopped_containers) == (reason == "ContainerStartFailed")
+
+
+@pytest.mark.parametrize(("deed", "outcome"), [("begin", "someone else has started"), ("remove", "removed")])
+async def test_a_container_that_would_not_start_is_listed_until_a_person_acts(
+    core, monkeypatch, deed, outcome
+):
+    monkeypatch.setattr(stopped_containers, "START_PAUSES", (0.01,))
+    core.docker.refused_starts = 99
+    core.docker.run("chat", 0)
+    core.simulate(chips={"0": CURABLE})
+    await serve(core, **RECOVER)
+    assert "until the chips work" not in await told(core, "ContainerRecoveryFailed")
+    await core.sampled(5)
+    await core.stop()
+    await serve(core, **RECOVER)
+    core.docker.begin("chat")  # a start that fails at once
+    core.docker.end("chat")
+    await core.sampled(10)
+    (stopped,) = core.node.state().stopped_containers
+    assert "port is already allocated" in stopped.outlook
+    assert core.docker.calls == ["stop chat", "start chat", "start chat"]
+    getattr(core.docker, deed)("chat")
+    assert outcome in await told(core, "ContainerLeftAlone")
     assert not core.node.state().stopped_containers
 
 

@@ -17,3 +17,11 @@ def test_a_recovery_opens_and_is_written_back_with_one_more_restart():
     stored = json.loads(journal.path.read_text())
     stored["recovery"]["work"]["attributes"]["npu.recovery.restarts"] = 1
     assert json.loads(journal.encode()) == stored
+
+
+def test_a_refused_start_is_read_and_written_without_loss():
+    """container-recovery-1.1 adds `start_error`, which an older daemon ignores."""
+    journal = RecoveryJournal(Path(__file__).with_name("container-recovery-1.1"))
+    journal.load()
+    assert [each.start_error for each in journal.containers.values()] == ["docker: port is already allocated"]
+    assert json.loads(journal.encode()) == json.loads(journal.path.read_text())

@@ -70,7 +70,8 @@ class ContainerRecovery:
         return is_new and rules.works(sampler.reading(name), health.reasons, known=health.known)
 
     def _stopped_on(self, chips: Sequence[str]) -> tuple[ContainerRef, ...]:
-        return tuple(ref for ref, each in self._journal.containers.items() if set(each.devices) & set(chips))
+        waiting = (each for each in self._journal.containers.values() if not each.start_error)
+        return tuple(each.ref for each in waiting if set(each.devices) & set(chips))
 
     def _is_next(self, name: str) -> bool:
         """Tell whether the chip's own recovery is yet to be tried."""

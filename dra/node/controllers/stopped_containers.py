@@ -102,7 +102,8 @@ class StoppedContainers:
         self._report("ContainerStopped", container, "was stopped, so that its chips can be reset")
 
     async def _let_go(self, container: StoppedContainer, state: ContainerState) -> None:
-        is_our_start = container.phase is StopPhase.STARTING and state is not ContainerState.REMOVED
+        is_starting = container.phase is StopPhase.STARTING and not container.start_error
+        is_our_start = is_starting and state is not ContainerState.REMOVED
         is_running = state in (ContainerState.STARTED, ContainerState.NOT_STOPPED)
         await self._runtime(container.ref).release(container, running=is_running or is_our_start)
         del self._journal.containers[container.ref]
@@ -116,6 +117,9 @@ class StoppedContainers:
         """Forget a container that someone else has started, stopped or removed."""
         container = self._journal.containers[ref]
         state = await self._state(container)
+        # A start that someone else tried in vain looks like their stop, and must not hide the container.
+        if container.start_error and state in (ContainerState.STOPPED, ContainerState.STOPPED_BY_OTHER):
+            return False
         waited = self._node.clock.time() - container.signalled_at - container.grace_seconds
         may_yet_stop = state is ContainerState.NOT_STOPPED and container.stops and waited < _STUCK_SECONDS
         if state is not ContainerState.STOPPED and not may_yet_stop:
@@ -143,9 +147,11 @@ class StoppedContainers:
                 if pause := next(pauses, None):
                     await asyncio.sleep(pause)
                     continue
-                await runtime.release(container, running=True)  # its restart policy may go on trying
-                del self._journal.containers[ref]
-                self._report("ContainerStartFailed", container, f"did not start: {error}", warning=True)
+                self._change(ref, start_error=str(error))
+                text = f"did not start: {error}; start or remove it by hand"
+                self._report("ContainerStartFailed", container, text, warning=True)
+                with contextlib.suppress(UserError):
+                    await runtime.release(container, running=True)  # its restart policy may go on trying
                 raise
             await self._let_go(container, ContainerState.STARTED)
             return True

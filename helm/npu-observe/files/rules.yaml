@@ -375,6 +375,15 @@ groups:
       summary: Resets do not cure an NPU.
       description: '{{ $labels.device }} on {{ $labels.node }} still fails after the day''s last automatic reset.'
       runbook: docs/runbook.md#npuresetsexhausted
+  - alert: NpuContainerRecoveryFailed
+    expr: max by (node) (increase(npu_driver_operations_total{operation="recover", outcome="error"}[30m])) > 0
+    for: 0m
+    labels:
+      severity: warning
+    annotations:
+      summary: A recovery of containers failed.
+      description: A recovery of containers on {{ $labels.node }} failed in the last 30 minutes.
+      runbook: docs/runbook.md#npucontainerrecoveryfailed
   - alert: NpuContainerStopped
     expr: max by (node, namespace, container) (npu_container_stopped_timestamp_seconds)
     for: 15m
