@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from dra.util.wording import counted, some
 from dra.vendors.names import vendor_names
@@ -12,6 +12,7 @@ from npu_observe.cluster.snapshot import ClusterSnapshot
 
 # HAMi's plugin takes these beside a count of chips, to size a share of one chip.
 _SHARE = re.compile(r"(.+)-(memory|cores?)")
+_FAMILY = re.compile(r"(?<!\d)\d{3}(?!\d)")  # the number that 910B4 shares with Ascend910
 # A new DeviceClass does not make the scheduler look at the pod again.
 _UNDER_DRA = "which needs the gate DRAExtendedResource, and then create the pod again"
 
@@ -54,11 +55,26 @@ def _finding(name: str, amount: int, cluster: ClusterSnapshot) -> Finding:
     if not served and not models:
         fix = "if the nodes have NPUs, check that the driver runs there"
         return Finding(Cause.RESOURCE, message, fix, name)
-    instead = f"ask for {' or '.join(list(served)[:3])}" if served else "use a ResourceClaimTemplate"
-    chips = next((each for each in models if each in name), None) or next(iter(models or served))
-    how = _UNDER_DRA if models else "which replaces the present name"
-    fix = f"{instead}; or set the chart's `resourceNames: {{{chips}: {name}}}`, {how}"
-    return Finding(Cause.RESOURCE, message, fix, name)
+    return Finding(Cause.RESOURCE, message, _fix(name, served, models), name)
+
+
+def _fix(name: str, served: Collection[str], models: Collection[str]) -> str:
+    names, chips = _same_family(name, served), _same_family(name, models)
+    if not names and not chips:
+        return "the cluster offers no chip of that family; add such a node, or change the pod to use others"
+    instead = f"ask for {' or '.join(names[:3])}" if names else "use a ResourceClaimTemplate"
+    how = _UNDER_DRA if chips else "which replaces the present name"
+    keys = [each for each in chips if each in name] or chips or names
+    if len(keys) > 1 and not (chips and _FAMILY.search(name)):  # only its author knows what the pod can use
+        keys, how = ["CHIPS"], f"with one of {some(keys)} as CHIPS, {how}"
+    entries = ", ".join(f"{each}: {name}" for each in keys)
+    return f"{instead}; or set the chart's `resourceNames: {{{entries}}}`, {how}"
+
+
+def _same_family(name: str, others: Collection[str]) -> list[str]:
+    """A name such as `ascend-1980` tells no family, and so rules nothing out."""
+    family = _FAMILY.findall(name)[:1]
+    return [each for each in others if not family or _FAMILY.findall(each)[:1] in (family, [])]
 
 
 def _served(domain: str, cluster: ClusterSnapshot) -> dict[str, str]:

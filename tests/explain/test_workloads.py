@@ -203,6 +203,36 @@ async def test_a_name_that_nobody_serves_gets_the_names_of_this_cluster(api):
     assert "`resourceNames: {910B4: huawei.com/Ascend910B4}`" in finding.fix
 
 
+@pytest.mark.parametrize(
+    ("models", "name", "advice"),
+    [
+        (["310P3", "910B4"], "Ascend910", "{910B4: huawei.com/Ascend910}"),
+        (["910B4", "310P3"], "Ascend310P", "{310P3: huawei.com/Ascend310P}"),
+        (["910B3", "910B4"], "Ascend910B4", "{910B4: huawei.com/Ascend910B4}"),
+        (
+            ["910B3", "310P3", "910B4"],
+            "Ascend910",
+            "{910B3: huawei.com/Ascend910, 910B4: huawei.com/Ascend910}",
+        ),
+        (["310P3", "910B4"], "ascend-1980", "with one of 310P3, 910B4 as CHIPS"),
+        (["310P3"], "Ascend910", "offers no chip of that family"),
+    ],
+)
+async def test_a_name_is_advised_only_for_chips_of_its_family(api, models, name, advice):
+    for number, model in enumerate(models):
+        (device,) = api.node(f"node-{number}", SharingMode())["devices"]
+        device["attributes"]["chipName"] = {"string": model}
+    (finding,) = (await api.explain(container=limits(**{name: 1}))).findings
+    assert advice in finding.fix
+
+
+async def test_nor_is_the_device_plugins_name_for_another_family_advised(api):
+    for node, name in (("a", "huawei.com/Ascend310P"), ("b", CHIPS)):
+        api.node(node, capacity={name: "8"}, allocatable={name: "8"})
+    (finding,) = (await api.explain(container=limits(Ascend910B4=1))).findings
+    assert finding.fix.startswith(f"ask for {CHIPS}; or set the chart's `resourceNames: {{{CHIPS}: ")
+
+
 async def test_hamis_memory_is_explained_as_a_share(api):
     api.node("a", capacity={CHIPS: "8"}, allocatable={CHIPS: "8"})
     (finding,) = (await api.explain(container=limits(**{"Ascend910": 1, "Ascend910-memory": "2k"}))).findings
