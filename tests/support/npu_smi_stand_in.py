@@ -91,10 +91,11 @@ def table():
     print(f"| Chip {second} | Bus-Id | AICore(%)   Memory-Usage(MB)  {'HBM-Usage(MB)' * hbm} |\n{RULE}")
     for chip in listed():
         reach(chip)
+        health = "UNKNOWN" if chip["dead"] else chip["health"]
         power = "NA" if series == "310P" else "-" if chip["chip"] else chip["power"]
         other_id = {"910C": chip["physical"], "310P": chip["logic"]}.get(series, "")
         memory = f"{'0    / 0   ' * hbm}{chip['used']:<5}/ {node['memory']}"
-        print(f"| {chip['card']} {node['name']} | {chip['health']} | {power}  {chip['celsius']}  0 / 0 |")
+        print(f"| {chip['card']} {node['name']} | {health} | {power}  {chip['celsius']}  0 / 0 |")
         print(f"| {chip['chip']} {other_id} | {chip['bus'].upper()} | {chip['percent']}  {memory} |\n{RULE}")
     print(f"| NPU     Chip | Process id | Process name | Process memory(MB) |\n{RULE}")
     for card in dict.fromkeys(chip["card"] for chip in chips):
@@ -178,6 +179,8 @@ def reset(chip):
 
 def on_chip(verb, subject, chip):
     reach(chip)
+    if chip["dead"] and subject != "reset":  # only the first die's slot still leads to a dead die
+        sys.exit(exit_status(-8))
     if subject == "board":
         die = " ".join(f"{0xA0000000 + 0x100 * chip['physical'] + word:08X}" for word in range(5))
         show(**{"Chip Name": node["name"], "Board ID": node["board"], "VDie ID": die})

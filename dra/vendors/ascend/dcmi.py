@@ -60,13 +60,11 @@ class DcmiBackend(Backend):
         return self._cards.addresses()
 
     def describe(self, address: Address) -> Device:
-        card = address.card_id
-        dead = self._cards.dead_die(card)
-        if address.physical_id == dead or (address.chip_id == 0 and self._cards.first_die_is_absent(card)):
+        try:
+            slot = self._cards.slot(address)
+        except dies.DeadDieError:
             return dies.describe_dead(address, self._describe(dies.sibling_address(address), 1))
-        if dead is not None:
-            return self._describe(address, dies.slot(address, self._cards.slots(card)))
-        return self._describe(address, address.chip_id)
+        return self._describe(address, slot)
 
     def _describe(self, address: Address, slot: int) -> Device:
         if self._cards.physical_id(address.card_id, slot) != address.physical_id:
@@ -118,7 +116,7 @@ class DcmiBackend(Backend):
             in_vm=pci.in_virtual_machine,
             single_dies=ask(self._allows_single_dies) if series == "910C" else None,
             chips_on_card=len(self._cards.slots(address.card_id)),
-            has_dead_sibling=self._cards.dead_die(address.card_id) is not None,
+            has_dead_sibling=self._cards.dead_in_the_table(address.card_id) is not None,
             shows_vnpu_support=series != "910C" or self._shows_vnpu_support(device, vnpu_mode),
             vnpus_for_vms=vnpu_mode == 1,
         )
@@ -149,7 +147,7 @@ class DcmiBackend(Backend):
         return templates.from_chip(listed, cores, cpus, templates.built_in(series, cores, memory))
 
     def connect(self, devices: Sequence[Device]) -> tuple[Device, ...]:
-        dead = [each for each in map(self._cards.dead_die, self._cards.ids()) if each is not None]
+        dead = self._cards.dead_dies(devices)
         return topology.connect(devices, self.addresses(), self._link, self._partner_cards, dead)
 
     def _living_chip(self, device: Device) -> Chip:
@@ -163,17 +161,12 @@ class DcmiBackend(Backend):
         near, far = self._living_chip(one), self._living_chip(other)
         if one.series == "910C" and one.card_id == other.card_id:
             return topology.SIO
-        if any(each.series == "910C" and self._is_absent(each) for each in (one, other)):
-            return None
         try:
             code = near.number("get_topo_info_by_device_id", *far.ids)
         except UnsupportedError:
             return None
         kind = _TOPOLOGY.get(code)
         return None if kind == topology.SIO and one.series != "910C" else kind  # 6 is "unknown" on a 910B
-
-    def _is_absent(self, die: Device) -> bool:
-        return die.chip_id == 0 and self._cards.first_die_is_absent(die.card_id)
 
     def _partner_cards(self, device: Device) -> set[int] | None:
         partner = optional(self._living_chip(device).number, "get_netdev_brother_device")
@@ -183,8 +176,6 @@ class DcmiBackend(Backend):
         try:
             chip = self._cards.chip(device)
         except dies.DeadDieError:
-            return Reading(health=Health.CRITICAL)
-        if device.series == "910C" and self._is_absent(device):
             return Reading(health=Health.CRITICAL)
         return dcmi_readings.read(chip, device, in_vm=("virtual_machine", "true") in device.details)
 
@@ -222,7 +213,7 @@ class DcmiBackend(Backend):
 
         read_first_die = None
         if device.series == "910C":
-            dies.check_whole_card(self._cards.slots(device.card_id), "set the share flag of")
+            dies.check_whole_card(self._cards.dead_die(device.card_id), "set the share flag of")
             read_first_die = partial(_share_flag, Chip(self._library, device.card_id, 0))
         flag_change.change(write, shared, self._options.host_root, read_first_die)
 
@@ -236,7 +227,7 @@ class DcmiBackend(Backend):
             waiting = [place for place in everyone if place.name in device.reset_group]
             if device.series == "910C":
                 for card in {place.card_id for place in waiting}:
-                    dies.check_whole_card(self._cards.slots(card), "reset")
+                    dies.check_whole_card(self._cards.dead_die(card), "reset")
             chip_id = 0 if device.series == "310P" else device.chip_id  # a 300I Duo accepts only its first
             checks_first = resets.checks_the_node_first(device, self._options.host_root)
             obstacles = self._reset_obstacles(device, everyone) if checks_first else {}

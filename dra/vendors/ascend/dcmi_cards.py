@@ -1,5 +1,6 @@
 """Reads libdcmi's table of cards, which can differ from one worker to the next."""
 
+from collections.abc import Sequence
 from ctypes import byref, c_int32
 from functools import partial
 
@@ -29,7 +30,7 @@ class Cards:
         found: list[Address] = []
         for card in self.ids():
             slots = self.slots(card)
-            if (dead := self.dead_die(card)) is None:
+            if (dead := self.dead_in_the_table(card)) is None:
                 found += (chips.address(physical_id, card, chip) for chip, physical_id in enumerate(slots))
             else:
                 found += dies.addresses(card, dead, list_dead=self._sees_every_die(card))
@@ -49,15 +50,39 @@ class Cards:
         return [optional(self.physical_id, card, chip) for chip in range(count)]
 
     def dead_die(self, card: int) -> int | None:
+        """Return the physical id of the card's dead die. It may ask a die, and so hang with it."""
+        return self.physical_id(card, 0) if self._first_die_is_absent(card) else self.dead_in_the_table(card)
+
+    def dead_dies(self, described: Sequence[Device]) -> set[int]:
+        """A first die that could not be described may hang, so it is not asked."""
+        answering = {each.card_id for each in described if each.series == "910C" and each.chip_id == 0}
+        found = (
+            self.dead_die(card) if card in answering else self.dead_in_the_table(card) for card in self.ids()
+        )
+        return {each for each in found if each is not None}
+
+    def dead_in_the_table(self, card: int) -> int | None:
         dead = dies.dead_die(self.slots(card))
         return dead if dead is not None and self._has_dies() else None
 
     def chip(self, device: Device) -> Chip:
         if device.series != "910C":
             return Chip(self._library, device.card_id, device.chip_id)
+        self._check_first_die(device)
         return Chip(self._library, device.card_id, dies.slot(device, self.slots(device.card_id)))
 
-    def first_die_is_absent(self, card: int) -> bool:
+    def slot(self, address: Address) -> int:
+        """Return the chip id that reaches this address, whatever its series."""
+        self._check_first_die(address)
+        if self.dead_in_the_table(address.card_id) is None:
+            return address.chip_id
+        return dies.slot(address, self.slots(address.card_id))
+
+    def _check_first_die(self, die: Address | Device) -> None:
+        if die.chip_id == 0 and self._first_die_is_absent(die.card_id):
+            raise dies.DeadDieError(die.name)
+
+    def _first_die_is_absent(self, card: int) -> bool:
         """Tell whether the die with logic id 0 is dead, which the table cannot show."""
         logic_ids = [optional(self._logic_id, card, chip) for chip in (0, 1)]
         if logic_ids != [0, 1] or not self._has_dies():

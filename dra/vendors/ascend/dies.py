@@ -2,7 +2,8 @@
 
 libdcmi builds that table once for each process, and npu-smi on every run. A dead die keeps its slot, but
 with logic id 0, and the slots of its card are then sorted by logic id. So the first slot leads to another
-chip of the node, and the living die is always in the second.
+chip of the node, and the living die is always in the second. If the die with logic id 0 is the dead one, the
+table looks healthy, and the backend has to ask that die.
 """
 
 from collections.abc import Sequence
@@ -64,10 +65,10 @@ def slot(place: Address | Device, slots: Sequence[int | None]) -> int:
     return slots.index(place.physical_id)
 
 
-def check_whole_card(slots: Sequence[int | None], action: str) -> None:
-    """Refuse a change that the driver applies to both slots of a card, if one leads to another chip."""
-    if (dead := dead_die(slots)) is not None:
+def check_whole_card(dead: int | None, action: str) -> None:
+    """Refuse a change that the driver applies to both slots of a card, if the card has a dead die."""
+    if dead is not None:
         raise NotAttemptedError(
-            f"{chips.name(dead)} is dead, so the driver would {action} another chip in its place; "
+            f"{chips.name(dead)} is dead, so the driver cannot safely {action} its card; "
             "reboot the node, or have the card repaired"
         )

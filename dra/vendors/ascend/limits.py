@@ -39,6 +39,15 @@ def with_limits(device: Device, setup: Setup) -> Device:
     for modes, cause, message, fix in _limits(device, setup):
         for mode in modes:
             limits.setdefault(mode, ModeLimit(mode, cause, message, fix))
+    device = replace(device, unusable=tuple(limits[mode] for mode in Mode if mode in limits))
+    return on_a_card_with_a_dead_die(device) if setup.has_dead_sibling else device
+
+
+def on_a_card_with_a_dead_die(device: Device) -> Device:
+    """Rule soft mode out, unless it is already."""
+    message = "a die of the card is dead, so the driver cannot safely set the card's share flag"
+    dead = ModeLimit(Mode.SOFT, LimitCause.CHIP, message, "use mode full until the card is repaired")
+    limits = {Mode.SOFT: dead} | {limit.mode: limit for limit in device.unusable}
     return replace(device, unusable=tuple(limits[mode] for mode in Mode if mode in limits))
 
 
@@ -64,9 +73,6 @@ def _limits(device: Device, setup: Setup) -> Iterator[tuple[list[Mode], LimitCau
     if chips.driver_is_older(device, (major, minor)):
         message = f"driver {driver} is too old for soft slices{' on a 300I Duo' if is_duo else ''}"
         yield [Mode.SOFT], LimitCause.DRIVER_VERSION, message, f"install {major}.{minor}.0 or later"
-    if setup.has_dead_sibling:
-        message = "the card's other die is dead, so setting the share flag would change another card's"
-        yield [Mode.SOFT], LimitCause.CHIP, message, "use mode full until the card is repaired"
     if setup.vnpus_for_vms:
         message = "vNPUs are set up for virtual machines"
         yield [Mode.HARD], LimitCause.VNPU_MODE, message, "run `npu-smi set -t vnpu-mode -d 0`"

@@ -9,6 +9,7 @@ from time import monotonic
 
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
+from dra.hardware.host.commands import ToolError
 from dra.hardware.partial_reads import PartialRead, before_the_chip, optional
 from dra.model.devices import Address, Device, Partitioning, Template
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
@@ -59,10 +60,10 @@ class SmiBackend(Backend):
     def _first_listing(self) -> tuple[smi_text.Mapped, ...]:
         return smi_ids.listing(self._tool)
 
-    @cached_property
-    def _dead_dies(self) -> set[int]:
-        found = map(dies.dead_die, smi_ids.die_slots(self._first_listing).values())
-        return {each for each in found if each is not None}
+    def _dead_dies(self, listed: Sequence[smi_text.Mapped], *places: Address | Device) -> set[int]:
+        """Of all the chips, only these are asked, so that another that hangs does not matter."""
+        cards = {each.card_id for each in places if each.chip_id == 0}
+        return set(smi_ids.dead_dies(self._tool, listed, cards).values())
 
     def _die_slots(self) -> dict[int, list[int | None]]:
         """Every run of the tool numbers a card's dies anew, so they are listed before each command."""
@@ -104,7 +105,7 @@ class SmiBackend(Backend):
     def describe(self, address: Address) -> Device:
         if not chips.has_physical_id(address):
             raise HardwareError("neither `npu-smi info -t phyid-remap` nor /dev tells the chip's physical id")
-        if address.physical_id in self._dead_dies:
+        if address.physical_id in self._dead_dies(self._first_listing, address):
             return dies.describe_dead(address, self.describe(dies.sibling_address(address)))
         table = self._first_table
         rows = {(row.card_id, row.chip_id): row for row in (table.rows if table else ())}
@@ -148,7 +149,7 @@ class SmiBackend(Backend):
             in_vm=pci.in_virtual_machine,
             single_dies=self._allows_single_dies if series == "910C" else None,
             chips_on_card=sum(place.card_id == address.card_id for place in self._addresses),
-            has_dead_sibling=dies.sibling(address.physical_id) in self._dead_dies,
+            has_dead_sibling=dies.sibling(address.physical_id) in self._dead_dies(self._first_listing),
             shows_vnpu_support=bool(listing.templates),
             tool_refuses_vnpus=listing.refused_here,
         )
@@ -188,14 +189,18 @@ class SmiBackend(Backend):
                 return matrix.links.get((one.physical_id, other.physical_id))
             return matrix.links.get((one.card_id, other.card_id))
 
+        dead = self._dead_dies(self._first_listing, *devices)
         # Unlike the library, the tool resets every 910C of the node.
-        return topology.connect(devices, self._addresses, link, lambda _: None, self._dead_dies)
+        return topology.connect(devices, self._addresses, link, lambda _: None, dead)
 
     def read(self, device: Device) -> Reading:
         attempt = PartialRead()
         row = attempt("info", self._fresh_row, device)
         if row is None:
             return self._read_alone(device, attempt)
+        may_be_dead = row.health is Health.UNKNOWN and device.series == "910C"
+        if may_be_dead and self._is_dead(device):
+            return Reading(health=Health.CRITICAL)
         return Reading(
             health=row.health,
             fault_codes=None
@@ -210,6 +215,9 @@ class SmiBackend(Backend):
             partitions=attempt("vnpus", self._sampled_partitions, device),
             failed_calls=tuple(attempt.failures),
         )
+
+    def _is_dead(self, die: Device) -> bool:
+        return die.physical_id in self._dead_dies(smi_ids.listing(self._tool), die)
 
     def _fresh_row(self, device: Device) -> smi_info.InfoRow:
         """One run serves a round of readings: each chip gets its row once, and only while it is new."""
@@ -230,6 +238,10 @@ class SmiBackend(Backend):
             output = self._query("health", device)
         except dies.DeadDieError:
             return Reading(health=Health.CRITICAL)
+        except ToolError:
+            if device.series == "910C" and self._is_dead(device):
+                return Reading(health=Health.CRITICAL)
+            raise
         health = smi_info.health(smi_text.field(output, "Health Status"))
         percent = self._fields("usages", device).get("Aicore Usage Rate(%)", "")
         return Reading(
@@ -312,7 +324,8 @@ class SmiBackend(Backend):
 
         read_first_die = None
         if device.series == "910C":
-            dies.check_whole_card(self._die_slots().get(device.card_id, []), "set the share flag of")
+            dead = smi_ids.dead_dies(self._tool, smi_ids.listing(self._tool), [device.card_id])
+            dies.check_whole_card(dead.get(device.card_id), "set the share flag of")
             read_first_die = partial(self._share_flag, device.card_id, 0)
         flag_change.change(write, shared, self._options.host_root, read_first_die)
 
@@ -324,8 +337,9 @@ class SmiBackend(Backend):
     def reset(self, device: Device) -> None:
         with before_the_chip():
             chips.check_reset_group(device)
-            for slots in self._die_slots().values() if device.series == "910C" else ():
-                dies.check_whole_card(slots, "reset")
+            if device.series == "910C":
+                dead = self._dead_dies(smi_ids.listing(self._tool), *self._addresses)
+                dies.check_whole_card(min(dead, default=None), "reset")
         self._unread = {}
         smi_reset.reset(self._tool, device, self._addresses, self._options.host_root)
         self._hung_at = -math.inf

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from dra.hardware.host import paths
+from dra.hardware.host.commands import ToolError
+from dra.hardware.partial_reads import optional
 from dra.model.devices import Address
 from dra.util.errors import HardwareError, NoAnswerError
 from dra.vendors.ascend import chips, dies, smi_text
 from dra.vendors.ascend.smi_tool import NpuSmi
 
 _MAX_CHIPS = 64
+_NO_SUCH_DEVICE = 208  # as an exit status
 
 
 def listing(tool: NpuSmi) -> tuple[smi_text.Mapped, ...]:
@@ -25,6 +28,29 @@ def die_slots(listed: Sequence[smi_text.Mapped]) -> dict[int, list[int | None]]:
         if each.physical_id is not None:
             slots.setdefault(each.card_id, []).append(each.physical_id)
     return slots
+
+
+def dead_dies(tool: NpuSmi, listed: Sequence[smi_text.Mapped], ask: Collection[int]) -> dict[int, int]:
+    """Return each card's dead die. A die can hang, so only the cards in `ask` are asked."""
+    found = {}
+    for card, slots in die_slots(listed).items():
+        logic_ids = sorted(each.logic_id for each in listed if each.card_id == card)
+        is_absent = card in ask and logic_ids == [0, 1] and _first_die_is_absent(tool, card)
+        if (dead := slots[0] if is_absent else dies.dead_die(slots)) is not None:
+            found[card] = dead
+    return found
+
+
+def _first_die_is_absent(tool: NpuSmi, card: int) -> bool:
+    try:
+        tool.query("health", card, 0)
+    except NoAnswerError:
+        raise
+    except HardwareError as error:
+        is_absent = isinstance(error, ToolError) and error.status == _NO_SUCH_DEVICE
+        # While the driver restarts, or the card is reset, both dies are absent.
+        return is_absent and optional(tool.query, "health", card, 1) is not None
+    return False
 
 
 def addresses(tool: NpuSmi, listed: Sequence[smi_text.Mapped], host_root: Path) -> tuple[Address, ...]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from dra.model.devices import Address, Device
-from dra.vendors.ascend import chips
+from dra.vendors.ascend import chips, dies, limits
 
 HCCS = "HCCS"
 SIO = "SIO"
@@ -28,7 +28,13 @@ def connect(
     """`everyone` includes the chips that could not be described: a reset hits those too.
 
     `partner_cards` gives the other cards that a 910C's reset hits, or None for all of them.
+    A card with one of the `dead_dies` loses every reset that would hit it. It loses soft mode here too,
+    because describing a die never asks its sibling, and so misses a dead first die.
     """
+    damaged = {*dead_dies, *map(dies.sibling, dead_dies)}
+    devices = [
+        limits.on_a_card_with_a_dead_die(each) if each.physical_id in damaged else each for each in devices
+    ]
     ordered = sorted(devices, key=lambda device: device.physical_id)
     links = {
         (one.name, other.name): link(one, other)
@@ -47,7 +53,7 @@ def connect(
         if not all(map(chips.has_physical_id, hit)):
             return ()  # nobody could check that the nameless chip is idle
         if any(place.physical_id in dead_dies for place in hit):
-            return ()  # the driver would reset another chip in the dead die's place
+            return ()  # the driver may reset another chip in the dead die's place
         return tuple(place.name for place in sorted(hit, key=lambda place: place.physical_id))
 
     return tuple(

@@ -15,7 +15,7 @@ from dra.model.devices import Address, Device, Mode, Partitioning
 from dra.model.health import FaultEvent
 from dra.model.readings import Health, Links, Partitions, Reading, Vnpu
 from dra.util.errors import BusyError, HardwareError, InputError, NotAttemptedError, UnsupportedError
-from dra.vendors.ascend.dies import DeadDieError
+from dra.vendors.ascend.dies import DeadDieError, check_whole_card
 from dra.vendors.ascend.limits import Setup, with_limits
 from dra.vendors.simulated import fake_files, fault_events, network, presets, readings, statistics
 from dra.vendors.simulated.containers import Containers
@@ -239,22 +239,17 @@ class SimulatedBackend(Backend):
         setup = Setup(
             single_dies=scenario.single_die,
             chips_on_card=scenario.preset.chips_per_card,
-            has_dead_sibling=self._dead_die_on_card(number) is not None,
+            has_dead_sibling=any(map(self._is_dead, self._card(number))),
             shows_vnpu_support=scenario.vnpu_support,
         )
         return with_limits(device, setup)
-
-    def _dead_die_on_card(self, number: int) -> int | None:
-        return next((each for each in self._card(number) if self._is_dead(each)), None)
 
     def _is_dead(self, number: int) -> bool:
         return self._scenario.behaviour(number, self._elapsed).dead
 
     def _refuse_if_a_die_is_dead(self, numbers: Sequence[int]) -> None:
         for number in filter(self._is_dead, numbers):
-            raise NotAttemptedError(
-                f"npu-{number} is dead, so the driver would change another chip in its place"
-            )
+            check_whole_card(number, "change")
 
     def _limits(self, number: int) -> Partitioning:
         limits = self._device(number).partitioning

@@ -2,10 +2,12 @@
 
 import pytest
 
+from dra.hardware.backend import HardwareOptions
 from dra.model.devices import LimitCause, Mode
 from dra.util.errors import HardwareError, NotAttemptedError
 from dra.vendors.ascend.dcmi import DcmiBackend
 from dra.vendors.ascend.smi import SmiBackend
+from dra.vendors.simulated.backend import SimulatedBackend
 from tests.support import dcmi, npu_smi
 from tests.vendors.ascend import test_npu_smi
 from tests.vendors.ascend.test_dcmi import discover
@@ -60,6 +62,68 @@ def test_a_dead_die_never_passes_on_a_flag_or_a_reset(host):
     assert backend.is_shared(before[4]) is False
     with pytest.raises(HardwareError, match="npu-5 is dead"):
         backend.is_shared(before[5])
+
+
+def with_dcmi(tmp_path):
+    host = dcmi.Host(tmp_path, "910C", 16)
+    return lambda die: host.set(die, dead=1), lambda: discover(host)
+
+
+def with_npu_smi(tmp_path):
+    host = npu_smi.Host(tmp_path, "910C", range(4))
+    return lambda die: host.set(die, dead=True), lambda: test_npu_smi.discover(host)
+
+
+def simulated(tmp_path):
+    path = tmp_path / "scenario.yaml"
+    path.write_text("{model: 910C, count: 8}")
+
+    def find():
+        backend = SimulatedBackend(HardwareOptions(simulate=str(path), state_dir=tmp_path))
+        return backend, backend.connect([backend.describe(each) for each in backend.addresses()])
+
+    return lambda die: path.write_text(f"{{model: 910C, count: 8, chips: {{{die}: {{dead: true}}}}}}"), find
+
+
+@pytest.mark.parametrize(
+    ("node", "dead"),
+    [
+        (node, die)
+        for node, count in ((with_dcmi, 16), (with_npu_smi, 4), (simulated, 8))
+        for die in range(count)
+    ],
+)
+def test_the_same_rules_hold_wherever_the_dead_die_is(tmp_path, node, dead):
+    kill, find = node(tmp_path)
+    before = find()[1]
+    kill(dead)
+    backend, after = find()
+    card, hit = sorted((dead, dead ^ 1)), before[dead].reset_group
+    assert identities(after) == identities(before)
+    assert [each.hccs_group for each in after] == [each.hccs_group for each in before]
+    assert [backend.read(after[die]).health for die in (dead, dead ^ 1)] == ["critical", "ok"]
+    assert [each.physical_id for each in after if each.limit(Mode.SOFT)] == card
+    assert not any(each.limit(Mode.FULL) for each in after)
+    assert [each.reset_group for each in after] == [
+        () if each.name in hit else each.reset_group for each in before
+    ]
+    with pytest.raises(NotAttemptedError, match=f"npu-{dead} is dead"):
+        backend.set_shared(before[dead ^ 1], True)
+    for each in before:
+        if each.name in hit:
+            with pytest.raises(NotAttemptedError, match=f"npu-{dead} is dead"):
+                backend.reset(each)
+
+
+def test_npu_smi_finds_the_first_die_dead_without_its_table_unless_both_dies_are_absent(tmp_path):
+    host = npu_smi.Host(tmp_path, "910C", range(2))
+    backend, devices = test_npu_smi.discover(host)
+    host.set(0, dead=True)
+    host.reply("npu-smi info$", "", 1)
+    assert backend.read(devices[0]).health == "critical"
+    host.reply("npu-smi info -t health", "", 208)
+    with pytest.raises(HardwareError):
+        backend.read(devices[0])
 
 
 def test_dies_that_vanish_together_are_not_called_dead(host):
