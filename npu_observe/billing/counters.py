@@ -23,7 +23,7 @@ _FALLBACK_RATIO = 0.9
 class Growth:
     """Says how much one series grew in a period."""
 
-    total: float
+    total: float  # negative if the counter fell back by more than it grew, which repays an earlier period
     across_start: float  # the part of it that grew in a gap over the period's start
     fell_back: bool
 
@@ -43,7 +43,7 @@ async def growth(prometheus: Prometheus, metric: str, matcher: str, period: Peri
         # What a series had counted before Prometheus first saw it may belong to any earlier time.
         pairs = list(itertools.pairwise([recent.get(series, earlier.get(series, own[0])), *own]))
         steps = [new if new <= _FALLBACK_RATIO * old else new - old for old, new in pairs]
-        result[series] = Growth(max(sum(steps), 0), 0 if series in recent else steps[0], min(steps) < 0)
+        result[series] = Growth(sum(steps), 0 if series in recent else steps[0], min(steps) < 0)
     return result
 
 

@@ -48,6 +48,7 @@ async def build_report(prometheus: Prometheus, period: Period, namespace: str | 
         for kind in ("allocated", "used", "unmeasured")
     ]
     notes += await _check_gaps(prometheus, period, allocated)
+    notes += _check_falls(allocated, used, unmeasured)
     notes += await _check_unseen_nodes(prometheus, period, matcher)
     report = Report(period, _namespaces(allocated, used, unmeasured), notes)
     try:
@@ -112,9 +113,17 @@ async def _check_gaps(
             f"Prometheus has no data from {_nodes(silent)} at the period's end; "
             "time since the last scrape counts in the period of the next one"
         )
-    if fallen := [series for series, each in allocated.items() if each.fell_back]:
-        notes.append(f"a counter of {_nodes(fallen)} fell by a little, which was not taken for a reset")
     return notes
+
+
+def _check_falls(*counters: Mapping[Labels, Growth]) -> list[str]:
+    fallen = [series for counter in counters for series, each in counter.items() if each.fell_back]
+    if not fallen:
+        return []
+    return [
+        f"a counter of {_nodes(fallen)} fell by a little, which was not taken for a reset; "
+        "the fall is subtracted in this period, so hours can be negative"
+    ]
 
 
 async def _check_unseen_nodes(prometheus: Prometheus, period: Period, matcher: str) -> list[str]:
@@ -148,10 +157,10 @@ def _nodes(series: Iterable[Labels]) -> str:
 
 def _hours(seconds: Mapping[Labels, float]) -> dict[tuple[str, str], float]:
     """Sum by namespace and model. An account that is scraped twice counts once."""
-    accounts: defaultdict[tuple[str, ...], float] = defaultdict(float)
+    accounts: dict[tuple[str, ...], float] = {}
     for series, value in seconds.items():
         account = tuple(dict(series).get(name, "") for name in _ACCOUNT)
-        accounts[account] = max(accounts[account], value)
+        accounts[account] = max(accounts.get(account, value), value)
     hours: defaultdict[tuple[str, str], float] = defaultdict(float)
     for (_, namespace, _, model), value in accounts.items():
         hours[namespace, model] += value / _HOUR
@@ -165,5 +174,5 @@ def _namespaces(*counters: Mapping[Labels, Growth]) -> list[Row]:
     return [
         Row(*key, Hours(total, used.get(key, 0), unmeasured.get(key, 0)))
         for key, total in sorted(allocated.items())
-        if total
+        if total or used.get(key) or unmeasured.get(key)
     ]

@@ -19,11 +19,12 @@ class Hours:
 
     @property
     def idle(self) -> float:
-        return max(self.measured - self.used, 0) if self.summed_idle is None else self.summed_idle
+        return max(self.measured - max(self.used, 0), 0) if self.summed_idle is None else self.summed_idle
 
     @property
     def utilization(self) -> float | None:
-        return self.used / self.measured if self.measured > 1e-6 * self.allocated else None
+        is_known = self.used >= 0 and self.measured > 1e-6 * abs(self.allocated)  # a fall is negative
+        return self.used / self.measured if is_known else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,6 +123,22 @@ def test_a_counter_that_fell_back_a_little_is_not_billed_again(report):
     assert any("fell by a little" in note for note in found["notes"])
 
 
+@pytest.mark.parametrize("cuts", [(90, 150), (90,), (150,), (60, 120, 180)])
+def test_periods_add_up_around_a_counter_that_fell_back(report, cuts):
+    edges = [FIRST, *(MIDNIGHT + each for each in cuts), LAST]
+    reports = [report(*part, "-n", "old") for part in itertools.pairwise(edges)]
+    for kind, part in KINDS.items():
+        summed = sum(hours(each, kind).get("old", 0) for each in reports)
+        assert summed == pytest.approx(240 * part / HOUR, abs=1e-5)
+
+
+def test_a_period_in_which_a_counter_only_fell_is_a_credit_and_says_so(report):
+    found = report(MIDNIGHT + 90, MIDNIGHT + 150, "-n", "old", "--price", "3600")
+    (row,) = found["namespaces"]
+    assert (row["cost"], row["idle_hours"], row["utilization_ratio"]) == (-12, 0, None)
+    assert any("old-node fell by a little" in note and "negative" in note for note in found["notes"])
+
+
 def test_a_young_prometheus_gives_the_idlest_claims_of_a_long_period(report):
     (row,) = report(LAST - 30 * DAY, LAST, "-n", "young")["idlest"]
     assert row["idle_hours"] == pytest.approx(0.75 * 120 / HOUR, rel=0.1)
