@@ -213,7 +213,7 @@ async def test_evictions_and_cordons_wait_until_the_scheduler_sees_fewer_chips(
     if kubelet_writes:
         allocatable("1")
     else:
-        monkeypatch.setattr(node_allocatable, "LONGEST_SECONDS", 0)
+        core.clock.skip(3601)
     await eventually(lambda: core.operations("evict") and applied() == "True")
 
 

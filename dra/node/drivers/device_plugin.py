@@ -39,7 +39,9 @@ class DevicePluginDriver(AllocatingDriver):
         self._calls = RpcRunner(node.tasks, node.report)
         self._plugins: dict[str, DevicePlugin] = {}
         self._withheld: set[str] = set()
-        self._counts = NodeAllocatable(client, node.options.node_name, node.changed) if client else None
+        self._counts = (
+            NodeAllocatable(client, node.options.node_name, node.changed, node.clock) if client else None
+        )
         # Trace ids by claim UID. An init container can take a claim's devices, and the claim then returns.
         self._traces: dict[str, str] = {}
         self._renamed: set[str] = set()

@@ -88,7 +88,9 @@ class DraDriver(AllocatingDriver):
             self.informers.client, self._own_node, vendor, options.placeholders, node.report, node.clock
         )
         self._config_nodes = ConfigNodesController(node, self.informers.client)
-        self._rules = TaintRules(self.informers.client, vendor.driver_name, options.node_name, node.changed)
+        self._rules = TaintRules(
+            self.informers.client, vendor.driver_name, options.node_name, node.changed, node.clock
+        )
         self._node_problem = "the node has not been read yet"
 
     def socket_directory(self) -> Path:

@@ -1,11 +1,11 @@
 """Follows the Node's allocatable counts, which are all that the scheduler knows of a device plugin."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping, Set
 
 from dra.kube.client import CORE_API, ApiError, Client, object_path
 from dra.kube.quantity import quantity
+from dra.util.clock import Clock
 from dra.util.tasks import Signal
 
 POLL_SECONDS = 1.0
@@ -15,7 +15,8 @@ LONGEST_SECONDS = 20.0  # kubelet writes the counts every 10 s
 class NodeAllocatable:
     """Until the counts drop, the scheduler sends pods here, and kubelet fails them for good."""
 
-    def __init__(self, client: Client, node: str, on_change: Callable[[], None]) -> None:
+    def __init__(self, client: Client, node: str, on_change: Callable[[], None], clock: Clock) -> None:
+        self._clock = clock
         self._client = client
         self._path = object_path(CORE_API, "nodes", node)
         self._on_change = on_change
@@ -28,7 +29,8 @@ class NodeAllocatable:
         """`offered` is the number of healthy devices that kubelet was given, by resource."""
         self._offered = offered
         self.left_out &= withheld
-        self._waiting = {name: self._waiting.get(name, time.monotonic()) for name in withheld - self.left_out}
+        now = self._clock.monotonic()
+        self._waiting = {name: self._waiting.get(name, now) for name in withheld - self.left_out}
         if self._waiting:
             self._wake()
 
@@ -36,7 +38,7 @@ class NodeAllocatable:
         while True:
             await self._wake.wait()
             while self._waiting:
-                has_dropped, now = await self._has_dropped(), time.monotonic()
+                has_dropped, now = await self._has_dropped(), self._clock.monotonic()
                 for name, since in list(self._waiting.items()):
                     if has_dropped or now - since > LONGEST_SECONDS:
                         del self._waiting[name]

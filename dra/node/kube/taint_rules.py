@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -11,27 +10,31 @@ from dra.kube.client import ApiError, Client
 from dra.kube.informer import Informer
 from dra.kube.objects import devicetaintrule
 from dra.kube.objects.devicetaintrule import DeviceTaintRule
+from dra.util.clock import Clock
 
 log = logging.getLogger(__name__)
 LOOK_AGAIN_SECONDS = 600.0  # where no version is served, which only a restart of the API server changes
 RIGHTS_SECONDS = 10.0  # a server that has just started refuses everything until it has loaded its roles
 
 
-async def _follow(watch: Informer[DeviceTaintRule]) -> ApiError:
+async def _follow(watch: Informer[DeviceTaintRule], clock: Clock) -> ApiError:
     """Keep the known rules through a refusal, unless it is repeated."""
     refused_at = -math.inf
     while True:
         error = await watch.run_while_served()
-        if error.status != 403 or not watch.cache or time.monotonic() - refused_at < 3 * RIGHTS_SECONDS:
+        if error.status != 403 or not watch.cache or clock.monotonic() - refused_at < 3 * RIGHTS_SECONDS:
             return error
-        refused_at = time.monotonic()
+        refused_at = clock.monotonic()
         await asyncio.sleep(RIGHTS_SECONDS)
 
 
 class TaintRules:
     """Watches the newest version that the server has. It cannot select by node, but rules are few."""
 
-    def __init__(self, client: Client, driver: str, node: str, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, driver: str, node: str, on_change: Callable[[], None], clock: Clock
+    ) -> None:
+        self._clock = clock
         self._driver = driver
         self._node = node
         self._watches = [
@@ -44,7 +47,7 @@ class TaintRules:
         while True:
             seconds = LOOK_AGAIN_SECONDS
             for watch in self._watches:
-                error = await _follow(watch)
+                error = await _follow(watch, self._clock)
                 if error.status == 403:
                     watch.cache.clear()
                     if not has_warned:

@@ -45,7 +45,7 @@ def test_a_rule_with_no_selector_blocks_every_chip_under_the_alpha_api():
 
 async def test_known_rules_outlast_one_refusal_but_not_two(monkeypatch):
     monkeypatch.setattr(taint_rules, "RIGHTS_SECONDS", 0.05)
-    monkeypatch.setattr(taint_rules, "time", SimpleNamespace(monotonic=lambda: watch.now))
+    clock = SimpleNamespace(monotonic=lambda: watch.now)
     watch = SimpleNamespace(cache={"uid": "a rule"}, now=0, refusals=[1000, 2000, 2000.05, 9000])
 
     async def run_while_served():
@@ -53,4 +53,4 @@ async def test_known_rules_outlast_one_refusal_but_not_two(monkeypatch):
         return ApiError("forbidden", 403)
 
     watch.run_while_served = run_while_served
-    assert ((await taint_rules._follow(watch)).status, watch.refusals) == (403, [9000])
+    assert ((await taint_rules._follow(watch, clock)).status, watch.refusals) == (403, [9000])
