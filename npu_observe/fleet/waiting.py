@@ -36,6 +36,8 @@ _UNSUITED = (
 
 @dataclass(frozen=True, slots=True)
 class _Answer:
+    """Why a pod waits, and what would let it start."""
+
     verdict: Verdict
     message: str
     cause: Cause | None = None

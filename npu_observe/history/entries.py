@@ -32,6 +32,8 @@ _Value = TypeVar("_Value")
 
 @dataclass(frozen=True, slots=True, order=True)
 class RecordedPod:
+    """A pod that held the chip when an entry was made."""
+
     namespace: str
     name: str
     uid: str = ""
@@ -40,6 +42,8 @@ class RecordedPod:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class HistoryEntry:
+    """One thing that happened to a chip or to the node."""
+
     time: float  # Unix seconds
     device: str | None  # None for the whole node
     kind: str

@@ -23,6 +23,8 @@ _MOST_COPIES = 256
 
 @dataclass(frozen=True, slots=True)
 class _Copy:
+    """A read of a claim that was started early for one pod, and may still be under way."""
+
     pod_uid: str
     asked_at: float
     claim: asyncio.Task[Json | None]
