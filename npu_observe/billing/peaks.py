@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from dra.vendors.names import vendor_names
 from npu_observe.billing.claims import HOLDING, ClaimKey, at_each_step, by_claim, label_by_claim, own_workload
 from npu_observe.billing.period import Period
-from npu_observe.billing.prometheus import Prometheus
+from npu_observe.billing.prometheus import Prometheus, any_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,13 +34,14 @@ class ClaimPeaks:
 
 
 async def _whole_only(prometheus: Prometheus, period: Period, matcher: str) -> set[ClaimKey]:
-    """Soft shares exist only for pods, and only on Ascend chips."""
+    """Soft shares exist only for pods, and only on some vendors' chips."""
 
     def seen(selector: str) -> str:
         return f"last_over_time({selector}[{period.seconds}s])"
 
     containers, claims = (seen(f"npu_{kind}_info{{{matcher}}}") for kind in ("container", "claim"))
-    other_chips = seen('npu_device_info{vendor!="huawei"}')
+    sharing = any_of(each.metric_label for each in vendor_names() if each.has_soft_shares)
+    other_chips = seen(f"npu_device_info{{vendor!~{sharing}}}")
     either = f"{containers} or ({claims} and on (node, device) {other_chips})"
     return set(await by_claim(prometheus, period, "group", either))
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from dra.util.errors import InputError
 from dra.util.wording import some
+from dra.vendors.names import vendor_names
 from npu_observe.billing.report import Report
 
 _ANY_MODEL = ""
@@ -14,7 +15,10 @@ _PRICE = re.compile(r"(?:([^=]*[^=\s])\s*=\s*)?([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]
 
 def _key(model: str) -> str:
     """Chips report both `910B4` and `Ascend910C`, and people write either."""
-    return re.sub(r"[\s_-]", "", model.lower()).removeprefix("ascend") or model
+    key = re.sub(r"[\s_-]", "", model.lower())
+    for vendor in vendor_names():
+        key = key.removeprefix(vendor.model_prefix.lower())
+    return key or model
 
 
 def parse_prices(texts: Iterable[str]) -> dict[str, float]:

@@ -8,7 +8,16 @@ from dra.model.container_edits import ContainerEdits
 from dra.model.devices import Address, Device
 from dra.model.health import FaultTable, KnownFault
 from dra.model.readings import FaultLevel, Health, Reading
+from dra.vendors.names import VendorNames
 from dra.vendors.spec import Flag, VendorSpec
+
+NAMES = VendorNames(
+    driver="npu.tiny.example",
+    resource_domain="tiny.example",
+    model_attribute="model",
+    metric_label="tiny",
+    model_prefix="Tiny",
+)
 
 
 class TinyBackend(Backend):
@@ -33,8 +42,8 @@ class TinyBackend(Backend):
 
 
 class Tiny(Vendor):
-    driver_name = "npu.tiny.example"
-    resource_domain = "tiny.example"
+    driver_name = NAMES.driver
+    resource_domain = NAMES.resource_domain
 
     def attributes(self, device):
         return {"model": device.model}

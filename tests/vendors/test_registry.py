@@ -1,14 +1,19 @@
+import asyncio
 import dataclasses
 import json
+import sys
 
 import pytest
 
+import dra.vendors
 from dra.hardware.backend import HardwareOptions
+from dra.util.errors import InputError
 from dra.vendors import registry
 from dra.vendors.names import vendor_names
+from npu_observe.billing.prices import parse_prices
 from npu_observe.cli.main import main
 from npu_observe.demo import objects
-from tests.support import snapshots
+from tests.support import hosts, snapshots
 from tests.support.node_harness import Core, eventually
 from tests.support.tiny_vendor import TINY
 
@@ -21,12 +26,26 @@ def chips(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture
+def folder(chips, tmp_path_factory, monkeypatch):
+    """As if dra/vendors/tiny/names.py existed."""
+    parent = tmp_path_factory.mktemp("vendors")
+    hosts.write(parent, "tiny/__init__.py", "")
+    hosts.write(parent, "tiny/names.py", "from tests.support.tiny_vendor import NAMES\n")
+    monkeypatch.setattr(dra.vendors, "__path__", [*dra.vendors.__path__, str(parent)])
+    vendor_names.cache_clear()
+    yield
+    vendor_names.cache_clear()
+    for name in ("dra.vendors.tiny", "dra.vendors.tiny.names"):
+        sys.modules.pop(name, None)
+
+
 @pytest.mark.parametrize("name", ["gpu-0", "npu-x", "rbln0a", "tiny0", ""])
 def test_an_unknown_device_is_nobodys(name):
     assert registry.for_device(name) is None
 
 
-def test_every_vendor_is_found_by_its_names():
+def test_every_vendor_is_found_by_its_names(folder):
     found = {each.driver: each for each in vendor_names()}
     vendors = [each.conventions(registry.host(HardwareOptions())) for each in registry.VENDORS]
     assert found.keys() == {each.driver_name for each in vendors}
@@ -36,7 +55,12 @@ def test_every_vendor_is_found_by_its_names():
         assert vendor.attributes(chip)[names.model_attribute] == "M"
 
 
-async def test_a_new_vendors_chips_are_offered_prepared_and_judged(chips, monkeypatch):
+def test_a_new_vendors_models_are_priced_with_or_without_its_brand(folder):
+    with pytest.raises(InputError, match="given twice"):
+        parse_prices(["T1=1", "Tiny-T1=2"])
+
+
+async def test_a_new_vendors_chips_are_offered_prepared_and_judged(chips, folder, monkeypatch, capsys):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("tests.support.node_harness.DRIVER", "npu.tiny.example")
     monkeypatch.setattr(objects, "DRIVER", "npu.tiny.example")
@@ -53,6 +77,10 @@ async def test_a_new_vendors_chips_are_offered_prepared_and_judged(chips, monkey
         await eventually(lambda: core.published()["tiny0"].get("taints"))
         core.configure({1: "soft"})
         await eventually(lambda: "handed out whole" in core.chip(1).withheld_reason)
+        await core.stop()
+        core.api.objects["npunodes"].clear()  # so that `status` has only the slice to go by
+        await asyncio.to_thread(main, ["status", "--json", f"--kubeconfig={core.kubeconfig}"])
+        assert [each["model"] for each in json.loads(capsys.readouterr().out)["models"]] == ["T1"]
     finally:
         await core.stop()
         await core.api.stop()
