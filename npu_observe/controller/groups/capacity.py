@@ -64,7 +64,8 @@ class Capacity:
             elif claim.node_selector and not pod.node:
                 selectors.add(claim.node_selector)
         requests, rules = ((), "{}") if pod.node else (pod.load.requests, pod.node_rules)
-        key = requests, rules, tuple(specs.values()), frozenset(selectors)
+        # What a pod calls its claims does not change where it fits.
+        key = requests, rules, tuple(spec for _, spec in specs.values()), frozenset(selectors)
         if key not in self._shapes:
             needs = Needs()
             for label, spec in specs.values():

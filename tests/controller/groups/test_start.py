@@ -6,6 +6,7 @@ from dra.kube.objects import npugroup
 from dra.model.groups import GROUP_LABEL, JOB_INDEX_LABEL, JOBSET_JOB_LABEL, LWS_REPLICA_LABEL, PLACEMENT_GATE
 from dra.policy.rank_table import rank_table
 from npu_observe.controller.cached import pods as cached_pods
+from npu_observe.controller.groups.capacity import Capacity
 from npu_observe.tracing.ids import root_span_id
 from tests.support import fake_api
 from tests.support.fleet import claim_spec
@@ -113,6 +114,17 @@ async def test_a_claims_constraint_and_selector_are_kept(fleet):
     await fleet.skip()
     assert fleet.nodes_of("ring") == ["b"]
     assert "a selector reads colour" in fleet.status("odd")["message"]
+
+
+async def test_pods_share_a_shape_if_only_the_names_of_their_claims_differ(fleet):
+    for name, chips in {"a": 8, "b": 8, "c": 4}.items():
+        own = {"resourceClaims": [{"name": f"chips-of-{name}", "resourceClaimName": name}]}
+        fleet.add_pod(name, group="train", chips=chips, spec=own)
+    await fleet.settle()
+    caches = fleet.controller.caches
+    capacity = Capacity(caches, {})
+    shapes = {pod.name: capacity.shape(pod) for pod in caches.group_pods.values()}
+    assert shapes["a"] is shapes["b"] is not shapes["c"]
 
 
 SHUN = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {GROUP_LABEL: "train"}}}
