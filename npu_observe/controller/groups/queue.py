@@ -25,6 +25,8 @@ def admit_waiting(
             )
             if decision.status.recovery:  # its claims are made a moment after its pods
                 applicants.append(_applicant(key, Decision(decision.status), capacity, options, now))
+    if not any(each.gang.shapes for each in applicants):
+        return answers  # each new claim of a starting group comes here, and counting the rooms is slow
     return answers | admit(applicants, capacity.rooms(), capacity.eventual)
 
 

@@ -127,6 +127,21 @@ async def test_pods_share_a_shape_if_only_the_names_of_their_claims_differ(fleet
     assert shapes["a"] is shapes["b"] is not shapes["c"]
 
 
+async def test_a_group_waits_for_its_claims_and_no_room_is_counted_meanwhile(fleet, monkeypatch):
+    fleet.add_nodes("a")
+    counted, rooms = [], Capacity.rooms
+    monkeypatch.setattr(Capacity, "rooms", lambda *given, **more: counted.append(1) or rooms(*given, **more))
+    fleet.add_job(
+        "train", 1, chips=0, spec={"resourceClaims": [{"name": "npu", "resourceClaimName": "late"}]}
+    )
+    await fleet.skip()
+    assert (fleet.status("train")["reason"], counted) == ("WaitingForClaims", [])
+    about = {"name": "late", "namespace": "default"}
+    fleet.api.put("resourceclaims", {"metadata": about, "spec": claim_spec(8)})
+    await fleet.skip()
+    assert (fleet.nodes_of("train"), bool(counted)) == (["a"], True)
+
+
 SHUN = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {GROUP_LABEL: "train"}}}
 PORT = {"name": "main", "resources": {"requests": {}}, "ports": [{"hostPort": 29500}]}
 
