@@ -55,11 +55,12 @@ def refusal(
     status: GroupStatus, trouble: Trouble, completed: int, at: Circumstances
 ) -> tuple[GroupReason, str] | None:
     is_fault, budget = trouble.cause in FAULTS, status.max_restarts or 0
+    is_restart = trouble.cause is not GroupReason.PLACEMENT_LOST
     if not status.workload:
         reason, why = GroupReason.NO_OWNER, "nothing would make its pods again"
     elif completed:
         reason, why = GroupReason.RANK_COMPLETED, "a rank has ended with success, and would not run again"
-    elif not budget or (is_fault and status.restarts >= budget):
+    elif (is_restart and not budget) or (is_fault and status.restarts >= budget):
         reason = GroupReason.RESTARTS_EXHAUSTED
         why = f"it has had {status.restarts} of the {budget} restarts that {MAX_RESTARTS_ANNOTATION} allows"
     elif is_fault and at.breaker:
