@@ -4,6 +4,7 @@ from dashboards.alert_rule import CHIP_NAME, Alert
 from dashboards.group_queries import GROUP, STRAGGLER
 from dashboards.queries import one
 from dra.model.group_status import GroupReason
+from dra.policy.rank_table import LASTING_CAUSES
 
 _GROUP_NAME = "{{ $labels.namespace }}/{{ $labels.group }}"
 _LEFT_AS_IT_IS = (GroupReason.RESTARTS_EXHAUSTED, GroupReason.NO_OWNER, GroupReason.RANK_COMPLETED)
@@ -33,6 +34,14 @@ ALERTS = (
         one(f"{GROUP}, reason", "npu_group_reason", f'reason=~"{"|".join(_LEFT_AS_IT_IS)}"'),
         "A group is not restarted.",
         f"Group {_GROUP_NAME} is in trouble, and is not restarted: {{{{ $labels.reason }}}}.",
+    ),
+    Alert(
+        "NpuGroupNoRankTable",
+        "warning",
+        "10m",  # the daemon needs up to 5 minutes to see a corrected address
+        one(f"{GROUP}, reason", "npu_group_reason", f'reason=~"{"|".join(LASTING_CAUSES)}"'),
+        "A group holds chips, but has no rank table.",
+        f"Group {_GROUP_NAME} has no rank table: {{{{ $labels.reason }}}}.",
     ),
     Alert(
         "NpuGroupBreakerOpen",

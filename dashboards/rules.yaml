@@ -519,6 +519,15 @@ groups:
       description: 'Group {{ $labels.namespace }}/{{ $labels.group }} is in trouble, and is not restarted: {{ $labels.reason
         }}.'
       runbook: docs/runbook.md#npugroupnotrestarted
+  - alert: NpuGroupNoRankTable
+    expr: max by (namespace, group, reason) (npu_group_reason{reason=~"UnexpectedRank|DuplicateRank|InvalidAddress|InvalidID|DuplicateDevice|NoDeviceIP|DuplicateDeviceIP|MixedIPFamilies|NoSuperPod|NoSuperDeviceID|DuplicateSuperDeviceID"})
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: A group holds chips, but has no rank table.
+      description: 'Group {{ $labels.namespace }}/{{ $labels.group }} has no rank table: {{ $labels.reason }}.'
+      runbook: docs/runbook.md#npugroupnoranktable
   - alert: NpuGroupBreakerOpen
     expr: max(npu_group_breaker_open) == 1
     for: 2m

@@ -38,6 +38,9 @@ class RankTableCause(StrEnum):
         return self in (RankTableCause.MISSING_RANK, RankTableCause.NO_DEVICES, RankTableCause.NO_POD_IP)
 
 
+LASTING_CAUSES = tuple(each for each in RankTableCause if not each.transient)  # a person must remove these
+
+
 class RankTableError(UserError):
     """The members break a rule. Code reads `cause` and `rank`; the message is for people."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dra.model.group_status import GroupPhase, GroupReason
 from dra.model.node_status import Availability, StatusConditionType
 from dra.model.upgrades import UpgradeState
+from dra.policy.rank_table import LASTING_CAUSES
 from dra.util.wording import counted
 from npu_observe.fleet.model import GroupView, NodeView, Problem, ProblemKind, Severity
 from npu_observe.fleet.nodes import NODE_CORDONED, NodeObjects
@@ -21,6 +22,8 @@ _CHECKS: dict[str, tuple[Severity, str]] = {
     StatusConditionType.CONFIG_VALID: (Severity.WARNING, "the configuration is not valid"),
     StatusConditionType.HOLDERS_KNOWN: (Severity.WARNING, "some holders of its chips are unknown"),
     StatusConditionType.CORDONS_APPLIED: (Severity.WARNING, "cordoned chips are still offered"),
+    StatusConditionType.CDI_ENABLED: (Severity.ERROR, "the CDI check fails"),
+    StatusConditionType.SOFT_SHARE_RUNTIME: (Severity.ERROR, "soft shares cannot run"),
 }
 # A group with one of these reasons waits for a person.
 _STUCK = (
@@ -29,7 +32,9 @@ _STUCK = (
     GroupReason.RESTARTS_EXHAUSTED,
     GroupReason.BREAKER_OPEN,
     GroupReason.NO_OWNER,
+    GroupReason.RANK_COMPLETED,
     GroupReason.REQUEST_REFUSED,
+    *LASTING_CAUSES,
 )
 
 

@@ -77,6 +77,13 @@ CASES = {
         series("npu_group_reason", GROUP, 1, reason="RestartsExhausted"),
         [series("npu_group_reason", GROUP, 1, reason="NoRoom")],
     ),
+    "NpuGroupNoRankTable": Case(
+        10,
+        GROUP | {"reason": "DuplicateDeviceIP"},
+        "Group lab/train has no rank table: DuplicateDeviceIP.",
+        series("npu_group_reason", GROUP, 1, reason="DuplicateDeviceIP"),
+        [series("npu_group_reason", GROUP, 1, reason="NoPodIP")],
+    ),
     "NpuGroupBreakerOpen": Case(
         2,
         {},

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from dra.kube.objects.meta import time_text
-from dra.model.node_status import Availability
+from dra.model.node_status import Availability, StatusConditionType
 from npu_observe.cli.main import main
 from npu_observe.demo.made_up_node import MadeUpNode
 from tests.support import fake_api
@@ -150,6 +150,23 @@ async def test_versions_checks_upgrades_and_cordoned_nodes_stand_out(rig):
         ("910B4", 16),
         ("310P3", 8),
     ]
+
+
+@pytest.mark.parametrize("kind", [each.value for each in StatusConditionType if each != "DevicesHealthy"])
+async def test_every_check_that_fails_needs_attention(rig, kind):
+    """An unhealthy chip has a line of its own."""
+    failed = {"type": kind, "status": "False", "message": "the cause"}
+    rig.patch("npunodes", "a", {"status": {"conditions": [failed]}}, "")
+    ((where, message),) = attention(await rig.view())
+    assert (where, message.endswith(": the cause")) == ("a", True)
+
+
+async def test_a_group_that_waits_for_a_person_needs_attention(rig):
+    for reason in ("DuplicateDeviceIP", "NoPodIP", "RankCompleted"):
+        metadata = {"name": reason.lower(), "namespace": "default"}
+        rig.api.put("npugroups", {"metadata": metadata, "status": {"phase": "Starting", "reason": reason}})
+    listed = [each["group"] for each in (await rig.view())["attention"]]
+    assert listed == ["default/duplicatedeviceip", "default/rankcompleted"]
 
 
 async def test_each_waiting_npu_pod_has_its_cause_and_other_pods_are_left_out(rig):

@@ -1,6 +1,7 @@
 """The fake API server with a record of its requests, and with faults that a test can queue."""
 
 import contextlib
+import inspect
 
 from aiohttp import web
 
@@ -18,6 +19,8 @@ class Server(FakeApiServer):
     async def _intercept(self, request, handler):
         self.requests.append(request)
         answer = self.intercept(request)
+        if inspect.isawaitable(answer):
+            answer = await answer
         return await handler(request) if answer is None else answer
 
     def refuse(self, status, retry_after=None, times=1, when=lambda request: True):

@@ -251,7 +251,6 @@ class _Step:
             return
         problem = ranks.table_problem(members, spec.size, pods)
         self._set_membership(complete=problem is None)
-        is_waiting = problem and problem.transient
         unbound = next((pod for pod in present.values() if not pod.node), None)
         pending = next((pod for pod in present.values() if pod.phase == "Pending"), None)
         if unbound and set(unbound.gates) - {PLACEMENT_GATE}:
@@ -265,7 +264,7 @@ class _Step:
             self._say(GroupReason.WAITING_FOR_CONTAINERS, f"pod {pending.name} has not started yet")
         else:
             self._say("", "")
-        if self._status.phase is GroupPhase.STARTING and not (unbound or pending or is_waiting):
+        if self._status.phase is GroupPhase.STARTING and not (unbound or pending or problem):
             waited = round(max(0, self._now - (self._status.waiting_since or self._now)), 3)
             self._end_wait()
             self._set(phase=GroupPhase.RUNNING, running_since=self._now, last_wait_seconds=waited)

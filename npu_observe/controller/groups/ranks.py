@@ -17,7 +17,6 @@ class TableProblem(NamedTuple):
 
     reason: str
     message: str
-    transient: bool = False  # it passes by itself while the pods start
 
 
 def by_rank(workload: Workload, size: int, active: Iterable[GroupPod]) -> dict[int, GroupPod]:
@@ -54,6 +53,7 @@ def table_problem(members: Sequence[Member], size: int, pods: Mapping[str, Group
         extended = ("/" in name and not name.startswith(EXCLUSIVE) for name, _ in pod.load.requests)
         if not pod.claims and not any(extended):
             message = f"rank {error.rank} (pod {pod.name}) asks for no chip, so there is no rank table"
-            return TableProblem(error.cause, message)
-        return TableProblem(error.cause, str(error), error.cause.transient)
+            fix = "give it one, or take the group's label off its template"
+            return TableProblem(GroupReason.INVALID_WORKLOAD, f"{message}; {fix}")
+        return TableProblem(error.cause, str(error))
     return None

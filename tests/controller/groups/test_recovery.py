@@ -93,6 +93,37 @@ async def test_the_restart_budget_holds(fleet, budget):
     assert f"{budget} of the {budget} restarts" in dict(fleet.events("Job"))["RestartsExhausted"]
 
 
+async def test_past_the_budget_a_pod_that_the_daemon_evicts_is_replaced_beside_its_peers(fleet):
+    await train(fleet, max_restarts="0")
+    fleet.fail_chip("a")
+    evicted, peer = fleet.pods("train")
+    status = {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}
+    change = {"metadata": {"deletionTimestamp": fleet.stamp(30)}, "status": status}
+    fleet.patch("pods", evicted["metadata"]["name"], change)
+    await fleet.replace_evicted("train")
+    assert (fleet.nodes_of("train"), fleet.pods("train")[1]) == (["c", "b"], peer)
+    assert fields(fleet, "train", "phase", "restarts", "rankTableComplete") == ("Running", 0, True)
+
+
+async def test_an_evicted_group_has_its_whole_grace_period_to_save(fleet):
+    await train(fleet, spec={"terminationGracePeriodSeconds": 300})
+    plain, options = fleet.api.intercept, []
+
+    async def noted(request):
+        options.append(list((await request.json())["deleteOptions"]))
+        return plain(request)
+
+    fleet.api.intercept = lambda request: (noted if request.path.endswith("/eviction") else plain)(request)
+    fleet.fail_chip("a")
+    await fleet.skip(100)
+    await fleet.restart()
+    await fleet.skip(199)
+    sent = [each for each in fleet.writes() if "/pods/" in each.path][2:]  # after the two releases
+    assert [each.path.rpartition("/")[2] for each in sent] == ["eviction"] * 2
+    assert options == [["preconditions"]] * 2
+    assert (len(fleet.terminating("train")), fleet.status("train")["phase"]) == (2, "Recovering")
+
+
 @pytest.mark.parametrize("fleet", [{"breaker_restarts": 2}], indirect=True)
 async def test_the_breaker_stops_groups_that_fail_together_and_closes_by_itself(fleet):
     fleet.add_nodes("a")
@@ -194,9 +225,10 @@ async def test_a_recovering_group_keeps_its_nodes_from_a_later_group_for_a_while
     assert fleet.nodes_of("later") == ["b"]
 
 
-async def test_a_group_that_lost_its_chips_to_another_pod_is_placed_again(fleet, spans):
+@pytest.mark.parametrize("budget", [{}, {"max_restarts": "0"}])
+async def test_a_group_that_lost_its_chips_to_another_pod_is_placed_again(fleet, spans, budget):
     fleet.add_nodes("a", "b", "c")
-    fleet.add_job("train", 2)
+    fleet.add_job("train", 2, **budget)
     await fleet.settle()
     fleet.bind(fleet.add_pod("quicker", chips=1), "b")
     await fleet.run("train")

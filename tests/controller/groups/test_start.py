@@ -266,9 +266,21 @@ async def test_a_table_that_hccl_would_refuse_is_not_complete_and_has_an_event(f
     await fleet.run("train")
     assert not fleet.status("train")["rankTableComplete"]
     assert "npu-0 on a has too" in dict(fleet.events())["DuplicateDeviceIP"]
+    assert (fleet.status("train")["phase"], "GroupRunning" in dict(fleet.events())) == ("Starting", False)
+    assert "npu_group_waiting_seconds{" in fleet.page()
     fleet.change_chip("b", "npu-0", deviceIP="10.0.2.1")
     await fleet.settle()
     assert fleet.status("train")["rankTableComplete"]
+    assert fleet.status("train")["phase"] == "Running"
+
+
+async def test_a_rank_that_asks_for_no_chip_is_told_the_fix(fleet):
+    fleet.add_nodes("a")
+    fleet.add_job("train", 1, chips=0, gated=False)
+    fleet.bind(fleet.pods("train")[0], "a")
+    await fleet.skip()
+    assert fleet.status("train")["phase"] == "Starting"
+    assert "asks for no chip" in dict(fleet.events())["InvalidWorkload"]
 
 
 async def test_namespaces_share_nothing(fleet):
