@@ -17,6 +17,8 @@ _STATE_LEVELS = {
 _WORST_FIRST = (FaultLevel.FAIL, FaultLevel.CORDON, None, FaultLevel.IGNORE)
 BAD_LEVELS = (FaultLevel.FAIL, FaultLevel.CORDON)
 _MOST_CODES_NAMED = 5
+# A fault that may end by itself gets a minute to do so, as it does from Huawei's Container Manager.
+_RESET_DELAYS = {ResetAdvice.NEEDED: 0.0, ResetAdvice.MAY_HELP: 60.0}
 
 
 def _state_level(reading: Reading) -> FaultLevel | None:
@@ -47,8 +49,22 @@ def reset_advice(reading: Reading, rules: HealthRules, table: FaultTable) -> Res
     codes = harmful_codes(reading, rules, table)
     if not codes and level_of(reading, rules, table) is not FaultLevel.FAIL:
         return None
+    return advice_for(codes, table)
+
+
+def advice_for(codes: Iterable[int], table: FaultTable) -> ResetAdvice:
     advice = {table.known[code].reset for code in codes if code in table.known}
     return next((each for each in ResetAdvice if each in advice), ResetAdvice.MAY_HELP)
+
+
+def reset_delay(reading: Reading, rules: HealthRules, table: FaultTable) -> float | None:
+    """Say how long the reading's `cordon` codes must last before a reset. None means that none asks for one.
+
+    A person who sets a code to `cordon` wants the chip withheld, and no more.
+    """
+    known = (table.known.get(code) for code in reading.fault_codes or () if code not in rules.fault_levels)
+    advice = {each.reset for each in known if each and each.level is FaultLevel.CORDON}
+    return min((seconds for each, seconds in _RESET_DELAYS.items() if each in advice), default=None)
 
 
 def named_codes(codes: Iterable[int], table: FaultTable) -> str:

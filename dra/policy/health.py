@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from dra.model.health import FaultChange, FaultEvent, FaultTable, HealthCause, ResetAdvice
 from dra.model.readings import FaultLevel, Health, Links, Reading
 from dra.policy.config import HealthRules
-from dra.policy.faults import BAD_LEVELS, fault_reason, harmful_codes, level_of, reset_advice
-from dra.policy.health_history import DoubleBitErrors, FaultCounts, RoceLink
+from dra.policy.faults import BAD_LEVELS, fault_reason, harmful_codes, level_of, reset_advice, reset_delay
+from dra.policy.health_history import CurableFault, DoubleBitErrors, FaultCounts, RoceLink
 
 SILENCE_SECONDS = 60.0
 CONFIRM_SECONDS = 0.5  # between the first sign of a fault and the second look
@@ -45,6 +45,7 @@ class HealthTracker:
     failure_confirmed: bool = False  # like `failed`, but extra samples count: may restart a group
     reset: ResetAdvice | None = None  # for the faults of the last reading
     named: set[Code] = field(default_factory=set)  # in `fault`, since the chip was last well
+    _curable: CurableFault = field(default_factory=CurableFault)
     _contrary: int = 0  # samples in a row that disagree with `fault`
     _failures: int = 0  # samples in a row at the worst level
     _failing_since: float | None = None  # monotonic; the first of such samples, extra ones included
@@ -78,8 +79,8 @@ class HealthTracker:
 
     @property
     def wants_reset(self) -> bool:
-        """Tell whether the chip has failed in a way that a reset can cure."""
-        return self.failed and self.reset is not ResetAdvice.USELESS
+        """Tell whether the chip has a lasting fault that a reset can cure."""
+        return (self.failed or self._curable.is_due) and self.reset is not ResetAdvice.USELESS
 
     @property
     def awaits_second_sample(self) -> bool:
@@ -110,8 +111,12 @@ class HealthTracker:
         if reading and level:
             self._follow_faults(reading, context, is_bad=level in BAD_LEVELS, extra=extra)
             passed = self._passed(reading, context, extra=extra)
-        elif self.fault:  # silence interrupts a recovery, but does not excuse a bad sample
-            self._contrary = 0
+            delay = reset_delay(reading, rules, self.table)
+            self._curable.see(delay, context.now, least_samples=rules.unhealthy_after, extra=extra)
+        else:
+            self._curable.miss()
+            if self.fault:  # silence interrupts a recovery, but does not excuse a bad sample
+                self._contrary = 0
         self._settle(before, context, passed)
         return passed
 

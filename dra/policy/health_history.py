@@ -1,4 +1,4 @@
-"""The health rules that depend on a chip's past. Each has a `reason`, which is empty while it is met."""
+"""The health rules that depend on a chip's past. A rule's `reason` is empty while it is met."""
 
 from dataclasses import dataclass, field
 
@@ -84,6 +84,27 @@ class RoceLink:
         self.was_up = self.was_up and bool(self._up)
         if self._up is not False or not self.has_address:
             self.reason = ""
+
+
+@dataclass(slots=True)
+class CurableFault:
+    """Follows a fault that is below the level `fail`, but that a reset can cure. Times are monotonic."""
+
+    is_due: bool = False  # for its reset
+    _since: float | None = None
+    _samples: int = 0  # regular ones in a row
+
+    def see(self, delay: float | None, now: float, *, least_samples: int, extra: bool) -> None:
+        """`delay` is how long the fault must last, or None if the chip has no such fault."""
+        if delay is None:
+            self.is_due, self._since, self._samples = False, None, 0
+        elif not extra:
+            self._since, self._samples = now if self._since is None else self._since, self._samples + 1
+            self.is_due = self._samples >= least_samples and now - self._since >= delay
+
+    def miss(self) -> None:
+        """The chip's health is unknown, as during a reset. A fault that is seen again keeps its age."""
+        self.is_due, self._samples = False, 0
 
 
 @dataclass(slots=True)

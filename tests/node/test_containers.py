@@ -112,6 +112,7 @@ async def test_nothing_is_stopped_by_default(core):
     ("fault", "second", "cause"),
     [
         (INCURABLE, {}, "no reset cures its fault"),
+        ({"faultCodes": ["8118043C"]}, {}, "no reset cures its fault"),  # of level `cordon`
         (CURABLE, {"labels": {"npu-observe.io/recover": "False"}}, "it has the label"),
         (CURABLE, {"AutoRemove": True}, "--rm"),
         (CURABLE, {"labels": {"com.docker.swarm.task.id": "a"}}, "a task of Swarm"),
@@ -127,6 +128,27 @@ async def test_no_container_is_stopped_unless_all_can_be_and_a_reset_can_follow(
     assert cause in await told(core, "ContainerRecoveryBlocked")
     await core.sampled(5)
     assert (core.docker.calls, len(core.notices("ContainerRecoveryBlocked"))) == ([], 1)
+
+
+@pytest.mark.parametrize(("code", "waits"), [("8C084E00", False), ("80CB8009", True)])
+async def test_a_curable_fault_of_level_cordon_is_recovered_too(core, code, waits):
+    core.docker.run("chat", 0)
+    core.simulate(chips={"0": CURABLE | {"faultCodes": [code]}})
+    await serve(core, **RECOVER)
+    if waits:
+        await core.sampled(10)
+        assert core.docker.calls == []
+        core.clock.skip(60)
+    await told(core, "ContainerStarted")
+    assert core.docker.calls == ["stop chat", "start chat"]
+    assert simulation.resets(core.state_dir) == {"npu-0": 1, "npu-1": 1}
+
+
+async def test_an_incurable_chip_does_not_hold_up_its_neighbours_recovery(core):
+    core.docker.run("chat", 1)
+    core.simulate(chips={"0": INCURABLE, "1": CURABLE})
+    await serve(core, **RECOVER)
+    await told(core, "ContainerStarted")
 
 
 @pytest.mark.parametrize("mode", ["NetworkMode", "PidMode", "IpcMode"])

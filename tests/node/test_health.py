@@ -108,6 +108,19 @@ async def test_a_reset_waits_for_its_whole_group_and_withdraws_it_first(start, m
     assert set(simulation.resets(core.state_dir)) == {"npu-0", "npu-1"}
 
 
+async def test_a_chip_that_needs_a_reset_when_idle_keeps_its_pod_and_is_reset_after_it(start, monkeypatch):
+    monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.1)
+    core = await start(evict_from_failed=True, reset_failed=True, scenario=INFERENCE_CARDS)
+    core.run(claim := await core.hold("tenant", 0))
+    core.simulate(chips={"0": {"faultCodes": ["8C084E00"], "resetCures": True}})
+    await eventually(lambda: core.taint(0))
+    await core.sampled(5)
+    assert (core.operations("evict"), simulation.resets(core.state_dir)) == ([], {})
+    core.end(claim)
+    await core.unprepare(claim)
+    await eventually(lambda: core.operations("reset") and core.chip(0).healthy)
+
+
 async def test_resets_are_bounded_also_across_restarts(start, monkeypatch):
     monkeypatch.setattr(reset, "LEAST_NOTICE_SECONDS", 0.1)
     scenario = {"model": "310P3", "chips": {"0": RESETTABLE}}

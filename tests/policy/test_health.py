@@ -1,7 +1,7 @@
 import pytest
 
 from dra.model.health import FaultChange, FaultEvent
-from dra.model.readings import Ecc, Health, Links, Reading
+from dra.model.readings import Ecc, FaultLevel, Health, Links, Reading
 from dra.policy.config import DoubleBitRule, FlappingRule, HealthRules, LinkRule
 from dra.policy.health import HealthContext, HealthTracker
 from dra.policy.health_history import RoceLink
@@ -287,3 +287,31 @@ def test_a_release_waits_until_the_link_has_been_read(unseen, states, address, a
     assert (chip.tracker.cause, chip.tracker.link.in_doubt) == ("link-down", True)
     chip.show()
     assert chip.link(states, address=address) == after
+
+
+def test_every_code_that_a_reset_can_cure_asks_for_one_and_no_other_does():
+    for code, known in FAULTS.known.items():
+        (chip := Chip()).show(code, times=13)
+        assert chip.tracker.wants_reset == (known.level != "ignore" and known.reset != "useless"), hex(code)
+
+
+@pytest.mark.parametrize(("code", "samples"), [(0x8C084E00, 2), (BUS_ERROR, 13)])
+def test_a_reset_for_a_cordon_code_waits_and_needs_a_known_fault(code, samples):
+    (chip := Chip()).show(code, times=samples - 1)
+    chip.sample(Reading(health=Health.OK, fault_codes=(code,)), extra=True)
+    assert not chip.tracker.wants_reset
+    chip.show(code)
+    assert (chip.tracker.wants_reset, chip.tracker.failed) == (True, False)
+    chip.sample(None)
+    assert not chip.tracker.wants_reset
+    chip.show(code, times=2)
+    assert chip.tracker.wants_reset
+    chip.show()
+    chip.show(code, times=samples - 1)
+    assert not chip.tracker.wants_reset
+
+
+@pytest.mark.parametrize("code", [0x40F84E00, 0x8C084E00, 0x81078605])
+def test_a_code_that_a_person_has_set_to_cordon_asks_for_no_reset(code):
+    (chip := Chip(fault_levels={code: FaultLevel.CORDON})).show(code, times=20)
+    assert (chip.tracker.unhealthy, chip.tracker.wants_reset) == (True, False)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from dra.model.containers import ContainerRef, StoppedContainer, StopPhase
 from dra.model.devices import Device
+from dra.model.health import ResetAdvice
 from dra.model.holders import UnknownCause
 from dra.model.reports import Event, Operation, OperationKind, Step
 from dra.node.context import NodeContext
@@ -124,19 +125,17 @@ class ContainerRecovery:
             key, health = reset.group_key(device.reset_group), self._node.health.of(name)
             if self._works(name):
                 self._told.pop(name, None)
-            if (health.failed or health.wants_reset) and self._node.clock.monotonic() >= self._not_before.get(
-                key, 0
-            ):
-                if health.wants_reset and self._is_exhausted(key):
+            if health.fault and health.reset is ResetAdvice.USELESS:
+                self._tell_blocked(name, "no reset cures its fault")
+            elif health.wants_reset and self._node.clock.monotonic() >= self._not_before.get(key, 0):
+                if self._is_exhausted(key):
                     self._tell(name, "ResetsExhausted", reset.exhausted_message(name))
                     continue
                 try:
                     return await self._begin(device)
                 except UserError as error:
                     self._not_before[key] = self._node.clock.monotonic() + self._node.options.interval
-                    self._tell(
-                        name, "ContainerRecoveryBlocked", f"nothing is stopped or reset for {name}: {error}"
-                    )
+                    self._tell_blocked(name, str(error))
         return None
 
     def _is_exhausted(self, key: str) -> bool:
@@ -148,11 +147,12 @@ class ContainerRecovery:
             self._told[name] = message
             self._node.report(Event(reason, message, device=name))
 
+    def _tell_blocked(self, name: str, cause: str) -> None:
+        self._tell(name, "ContainerRecoveryBlocked", f"nothing is stopped or reset for {name}: {cause}")
+
     async def _begin(self, device: Device) -> Recovery:
         """Raises UserError unless the reset can follow once the chosen containers have stopped."""
         options, names = self._node.options, device.reset_group
-        if not self._node.health.of(device.name).wants_reset:
-            raise UserError("no reset cures its fault")
         if not names:
             raise UserError("it cannot be reset from this machine")
         await self._holders.look()
