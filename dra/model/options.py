@@ -1,5 +1,6 @@
 """The options of the node agent."""
 
+import shlex
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -58,3 +59,12 @@ class NodeOptions:
     def runtime_vnpus(self) -> bool:
         """Whether the container runtime makes hard vNPUs instead of the driver."""
         return self.vnpu_creator == "runtime" and self.driver == DriverMode.DRA
+
+    def release_file(self, device: str) -> Path:
+        return self.state_dir / f"release-{device}"
+
+    def release_command(self, device: str) -> str:
+        """Return how a person releases a chip that is kept out for its past faults."""
+        if self.driver == DriverMode.CONTAINERS:
+            return f"touch {shlex.quote(str(self.release_file(device)))}"
+        return "npu-observe uncordon"

@@ -68,6 +68,7 @@ class NodeAgent:
             conditions=conditions,
             on_event=self._health_changed,
             on_failure=changed,
+            release_command=options.release_command,
         )
         self.context = NodeContext(
             options=options,

@@ -37,6 +37,7 @@ class HealthMonitor:
         conditions: Conditions,
         on_event: Callable[[Event], None],
         on_failure: Callable[[], None],
+        release_command: Callable[[str], str],
     ) -> None:
         self._config = config
         self._saved = saved
@@ -46,6 +47,7 @@ class HealthMonitor:
         self._conditions = conditions
         self._on_event = on_event
         self._on_failure = on_failure  # a chip that is already unhealthy has no Event for it
+        self._release_command = release_command
         self._looks: dict[str, int] = {}  # extra samples that are still due, by chip
         self.trackers: dict[str, HealthTracker] = {}
 
@@ -130,7 +132,8 @@ class HealthMonitor:
         if HealthCause.FLAPPING in new:
             seconds = self._config.current.config.health.flapping.release_seconds
             by_time = f", or until it has had no new fault for {duration(seconds)}" if seconds else ""
-            message = f"{name} is kept out until `npu-observe uncordon`{by_time}; {tracker.counts.reason}"
+            command = self._release_command(name)
+            message = f"{name} is kept out until `{command}`{by_time}; {tracker.counts.reason}"
             self._on_event(Event("DeviceFlapping", message, device=name))
         if before and not tracker.unhealthy:
             self._on_event(Event("DeviceRecovered", f"{name} is healthy again", warning=False, device=name))

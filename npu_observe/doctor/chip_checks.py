@@ -11,9 +11,7 @@ from dra.model.options import DriverMode
 from dra.model.readings import Health, Reading
 from dra.policy.allocatable import configuration_mistakes
 from dra.policy.chip_warnings import heat_warning
-from dra.policy.config import HealthRules
 from dra.policy.faults import BAD_LEVELS, level_of, named_codes
-from dra.policy.health import HealthTracker
 from dra.util.errors import HardwareError
 from dra.util.wording import some
 from npu_observe.doctor.context import CheckContext
@@ -25,9 +23,9 @@ _RESET_FIXES = {
     None: "look the fault up in the vendor's manual; reset or replace the chip if it stays",
 }
 _RULE_FIXES = {
-    HealthCause.DOUBLE_BIT_ERRORS: "reset the chip, or accept the errors with `npu-observe uncordon`",
+    HealthCause.DOUBLE_BIT_ERRORS: "reset the chip, or accept the errors with `{release}`",
     HealthCause.LINK_DOWN: "check the cable, the optical module and the switch port",
-    HealthCause.FLAPPING: "find the cause with `npu-observe history`, then run `npu-observe uncordon`",
+    HealthCause.FLAPPING: "find the cause with `npu-observe history`, then run `{release}`",
 }
 
 
@@ -74,11 +72,12 @@ def _health(context: CheckContext) -> Iterator[Check]:
                 fail("health", f"cannot read {name}: {reading}", "reset the chip, or reboot the node")
             )
         else:
-            problems += _chip_health(name, reading, context.health[name], context.configuration.config.health)
+            problems += _chip_health(name, reading, context)
     yield from problems or [ok("health", "every chip answers and reports no fault")]
 
 
-def _chip_health(name: str, reading: Reading, health: HealthTracker, rules: HealthRules) -> Iterator[Check]:
+def _chip_health(name: str, reading: Reading, context: CheckContext) -> Iterator[Check]:
+    health, rules = context.health[name], context.configuration.config.health
     codes = named_codes(reading.fault_codes or (), health.table)
     state = "" if codes and reading.health is Health.OK else reading.health
     report = f"{name} reports " + ", ".join(filter(None, (state, codes and f"fault {codes}")))
@@ -93,7 +92,8 @@ def _chip_health(name: str, reading: Reading, health: HealthTracker, rules: Heal
         yield warn("health", f"{name} runs hot: {heat}", "check the server's fans and airflow")
     for cause, reason in health.reasons.items():
         if cause in _RULE_FIXES:
-            yield fail("health", f"{name} is unhealthy: {reason}", _RULE_FIXES[cause])
+            fix = _RULE_FIXES[cause].format(release=context.options.release_command(name))
+            yield fail("health", f"{name} is unhealthy: {reason}", fix)
 
 
 def _device_nodes(context: CheckContext) -> Iterator[Check]:

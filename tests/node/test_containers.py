@@ -99,6 +99,25 @@ async def test_a_runtime_that_starts_later_is_found(core):
     await eventually(lambda: holders(core) == {"late": ["npu-0"]} and not core.node.state().not_ready)
 
 
+async def test_the_command_that_the_event_names_releases_a_flapping_chip(core):
+    core.configure({}, health={"flapping": {"faults": 1}})
+    core.simulate(chips={"0": CURABLE, "1": CURABLE})
+    await serve(core)
+    await eventually(lambda: len(core.notices("DeviceFlapping")) == 2)
+    core.simulate(chips={})
+    await eventually(lambda: [core.chip(n).health_cause for n in (0, 1)] == ["flapping"] * 2)
+    (core.state_dir / "release-npu-1").mkdir()  # it cannot be removed
+    assert f"`touch {core.state_dir}/release-npu-0`" in min(core.notices("DeviceFlapping"))
+    (request := core.state_dir / "release-npu-0").touch()
+    await eventually(lambda: core.chip(0).healthy)
+    await core.sampled(10)
+    assert (request.exists(), len(core.notices("DeviceUncordoned")), core.chip(1).flapping) == (
+        False,
+        1,
+        True,
+    )
+
+
 async def test_nothing_is_stopped_by_default(core):
     core.docker.run("chat", 0)
     core.simulate(chips={"0": CURABLE})

@@ -11,6 +11,7 @@ from dra.model.holders import UnknownHolder
 from dra.node.context import NodeContext
 from dra.node.controllers.container_holders import ContainerHolders
 from dra.node.controllers.container_recovery import ContainerRecovery
+from dra.node.controllers.local_release import LocalRelease
 from dra.node.drivers.base import Driver
 from dra.runtimes.discovery import Runtimes
 from dra.util.errors import InputError
@@ -35,6 +36,7 @@ class ContainersDriver(Driver):
         self._write_spec()
         seconds = max(self.node.options.interval, _LEAST_SECONDS)
         self.node.tasks.repeat("following containers", self._holders.look, seconds)
+        self.node.tasks.repeat("releasing chips", LocalRelease(self.node).sweep, seconds)
         self.node.tasks.keep_running("recovering containers", self._recovery.run())
 
     def refresh(self) -> None:
