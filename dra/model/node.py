@@ -7,7 +7,7 @@ from pathlib import Path
 from dra.model.claims import Claim
 from dra.model.containers import StoppedContainer
 from dra.model.devices import Device, Mode, Policy
-from dra.model.health import HealthCause
+from dra.model.health import HealthCause, ResetAdvice
 from dra.model.holders import UnknownHolder
 from dra.model.maintenance import Action
 from dra.model.options import DriverMode
@@ -33,6 +33,7 @@ class DeviceState:
     failed: bool = False  # bad enough, for long enough, that its pods should leave
     health_reason: str = ""
     health_cause: HealthCause | None = None  # None unless it is unhealthy
+    reset_advice: ResetAdvice | None = None  # None unless it has a fault
     unhealthy_since: float | None = None  # Unix seconds; it lasts across restarts
     flapping: bool = False  # it is kept out for failing again and again
     fault_count: int = 0  # faults so far, also those that came and went; it lasts across restarts

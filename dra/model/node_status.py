@@ -70,6 +70,7 @@ class DeviceStatus:
     healthy: bool | None = None
     failed: bool = False  # withheld, and bad enough that its pods should leave
     health_cause: str = ""
+    reset_advice: str = ""
     fault_codes: tuple[str, ...] = ()
     schedulable: bool | None = None
     cordoned: bool = False

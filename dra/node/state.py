@@ -65,6 +65,7 @@ def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> D
         failed=health.failure_confirmed and reading is not None,
         health_reason=health.reason,
         health_cause=health.cause,
+        reset_advice=health.advice,
         unhealthy_since=health.since,
         flapping=bool(health.counts.reason),
         fault_count=health.counts.total,

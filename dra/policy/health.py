@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from dra.model.health import FaultChange, FaultEvent, FaultTable, HealthCause, ResetAdvice
 from dra.model.readings import FaultLevel, Health, Links, Reading
 from dra.policy.config import HealthRules
-from dra.policy.faults import BAD_LEVELS, fault_reason, harmful_codes, level_of, reset_advice, reset_delay
+from dra.policy.faults import (
+    BAD_LEVELS,
+    advice_for,
+    fault_reason,
+    harmful_codes,
+    level_of,
+    reset_advice,
+    reset_delay,
+)
 from dra.policy.health_history import CurableFault, DoubleBitErrors, FaultCounts, RoceLink
 
 SILENCE_SECONDS = 60.0
@@ -81,6 +89,15 @@ class HealthTracker:
     def wants_reset(self) -> bool:
         """Tell whether the chip has a lasting fault that a reset can cure."""
         return (self.failed or self._curable.is_due) and self.reset is not ResetAdvice.USELESS
+
+    @property
+    def advice(self) -> ResetAdvice | None:
+        """Say what a reset would do for the verdict, also while the chip does not answer."""
+        if self.fault and self.fault_cause is not HealthCause.NOT_READY:
+            return self.reset or advice_for(filter(None, self.named), self.table)
+        if self.memory.reason:
+            return ResetAdvice.MAY_HELP
+        return ResetAdvice.USELESS if self.link.reason else None
 
     @property
     def awaits_second_sample(self) -> bool:

@@ -101,6 +101,7 @@ def _device(
         healthy=chip.healthy,
         failed=(chip.failed and not chip.schedulable) or has_failed,
         health_cause=chip.health_cause.value if chip.health_cause else "",
+        reset_advice=chip.reset_advice.value if chip.reset_advice else "",
         fault_codes=tuple(f"{code:08X}" for code in sorted(codes or ())),
         schedulable=chip.schedulable,
         cordoned=chip.cordon is not None,

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from dra.kube.client import ApiError
 from dra.kube.objects.npunode import NpuNode
+from dra.model.health import ResetAdvice
 from dra.model.maintenance import Action, NpuNodeSpec, ResetPhase, ResetRequest, ResetStatus
 from dra.policy.maintenance import RESET_EXPIRY_SECONDS, reset_groups
 from dra.util.errors import UserError
@@ -19,6 +20,9 @@ async def reset(target: MaintenanceTarget, given: Sequence[str], action: Action,
     found = await target.read()
     devices = chosen_devices(found, given) or [each.name for each in found.status.devices]
     hit = _chips_hit(found, devices)
+    for chip in found.status.devices:
+        if chip.name in devices and chip.reset_advice == ResetAdvice.USELESS:
+            target.say(f"warning: a reset is not expected to cure {chip.name}: {chip.reason}")
     if others := [name for name in hit if name not in devices]:
         target.say(f"a reset of {', '.join(devices)} also hits {', '.join(others)}")
     request = ResetRequest(id=uuid.uuid4().hex, devices=tuple(devices), action=action, force=force)

@@ -107,4 +107,13 @@ def test_the_steps_for_a_failed_chip_work_also_when_the_daemon_keeps_crashing(ba
     assert page.value("npu_pod_evicted_timestamp_seconds", namespace="default", pod=victim, owner="Job/train")
     assert page.value("npu_device_last_reset_timestamp_seconds", device=chip, outcome="success")
     assert any(event.startswith("PodEvicted") for event in cluster.events("train"))
+
+    successor = running_pod(cluster)
+    [idle] = set(cluster.published()) - set(cluster.devices_of(successor))
+    simulate(HEALTHY | {"chips": {idle: {"health": "critical", "faultCodes": ["80E18402"]}}})
+    until(lambda: "useless" in json.dumps(cluster.list("NpuNode")), "the fault that no reset cures", period=1)
+    before = len(history(idle))
+    assert f"A reset will not help {idle}" in paste(cluster, idle, look, *repair)
+    assert [reason for reason, _ in history(idle)[before:]] == ["DeviceCordoned"]
+    assert running_pod(cluster) == successor
     cluster.delete("Job", "train")

@@ -129,3 +129,13 @@ async def test_a_request_whose_answer_was_lost_is_not_taken_for_another(start, a
     monkeypatch.setattr(Client, "request", twice)
     assert (await ask(core, reset, force=False))[-1] == "node-1: npu-0 was reset"
     assert simulation.resets(core.state_dir) == {"npu-0": 1}
+
+
+async def test_it_warns_of_a_chip_that_no_reset_cures(start, ask):
+    chips = {"0": {"faultCodes": ["80E18402"]}, "2": {"faultCodes": ["40F84E00"]}}
+    core = await start(scenario=CARDS | {"chips": chips})
+    devices = await eventually(lambda: core.npu_node().get("status", {}).get("devices"))
+    assert [each.get("resetAdvice") for each in devices] == ["useless", None, "needed", None]
+    (warning,) = (line for line in await ask(core, reset, force=False, dry_run=True) if "warning" in line)
+    assert warning.startswith("warning: a reset is not expected to cure npu-0: ")
+    assert "warning" not in str(await ask(core, reset, "npu-2", force=False, dry_run=True))

@@ -315,3 +315,15 @@ def test_a_reset_for_a_cordon_code_waits_and_needs_a_known_fault(code, samples):
 def test_a_code_that_a_person_has_set_to_cordon_asks_for_no_reset(code):
     (chip := Chip(fault_levels={code: FaultLevel.CORDON})).show(code, times=20)
     assert (chip.tracker.unhealthy, chip.tracker.wants_reset) == (True, False)
+
+
+def test_the_advice_on_a_reset_lasts_as_long_as_the_verdict():
+    (chip := Chip()).show(0x80E18402, times=2)
+    chip.sample(None)
+    assert chip.tracker.advice == "useless"
+    chip.show(times=3)
+    assert chip.tracker.advice is None
+    chip.link("uddd")
+    assert chip.tracker.advice == "useless"
+    chip.errors(1, 1)
+    assert chip.tracker.advice == "may-help"

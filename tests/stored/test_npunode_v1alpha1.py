@@ -39,3 +39,13 @@ def test_the_nodes_copy_opens_and_a_damaged_section_costs_only_itself():
     saved.set("npunode_reset", {"phase": 7})
     requests = SavedRequests(saved, lambda: None)
     assert (requests.spec.cordons, requests.reset) == ({"npu-0": CORDON}, None)
+
+
+def test_a_chips_reset_advice_is_read_written_and_defined():
+    device = json.loads((STORED.with_name("npunode-v1alpha1.1") / "device.json").read_text())
+    status = OBJECT["status"] | {"devices": [device]}
+    found = npunode.parse(OBJECT | {"status": status}).status
+    assert (found.devices[0].reset_advice, npunode.status_json(found)["devices"]) == ("useless", [device])
+    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")["npunodes.npu-observe.io"]
+    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert list(chart.undefined({"status": status}, schema)) == []

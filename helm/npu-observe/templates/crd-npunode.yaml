@@ -155,6 +155,7 @@ spec:
                       healthy: {type: boolean, description: Absent while it is unknown.}
                       failed: {type: boolean, description: Its fault is bad enough that its pods should leave. Absent otherwise.}
                       healthCause: {type: string, description: The rule by which the chip is unhealthy.}
+                      resetAdvice: {type: string, description: 'What a reset does for its fault: needed, may-help or useless. Absent without a fault.'}
                       faultCodes: {type: array, items: {type: string}}
                       schedulable: {type: boolean, description: Absent while it is unknown.}
                       cordoned: {type: boolean}
