@@ -1,6 +1,6 @@
 """Decides whether a pod's claims can be allocated on one node, and says why not."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from dra.kube.features import has_scheduler_bugs, repeats_shared_devices
 from dra.kube.objects.resourceslice import SliceDevice
@@ -10,21 +10,20 @@ from npu_observe.cluster.scheduling.needs import Demand
 from npu_observe.cluster.scheduling.requests import Constraint, DeviceRequest, Refusal, consumption, judge
 from npu_observe.explain import shortage
 from npu_observe.explain.result import NodeVerdict, Verdict
+from npu_observe.explain.shortage import NodeFacts
 
 Outcome = tuple[Verdict, list[Finding]]
 
 
-def fit(
-    node: str, demand: Demand, devices: Sequence[SliceDevice], drivers: Collection[str], minor: int
-) -> NodeVerdict:
+def fit(node: NodeFacts, demand: Demand, devices: Sequence[SliceDevice], minor: int) -> NodeVerdict:
     judged = {
         request: _judge_all(request, devices) for alternatives in demand.requests for request in alternatives
     }
     try:
-        verdict, findings = _decide(demand, judged, drivers, minor)
+        verdict, findings = _decide(demand, judged, node, minor)
     except TooHardError:
         verdict, findings = _unknown("there are too many combinations of devices to try")
-    result = NodeVerdict(node, verdict, findings + _stripped(judged))
+    result = NodeVerdict(node.name, verdict, findings + _stripped(judged))
     result.usable_devices = len(
         {device for request in judged for device in usable(request, judged) if not device.is_placeholder}
     )
@@ -70,7 +69,7 @@ def _may_repeat(judged: Judged, minor: int) -> bool:
     )
 
 
-def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
+def _decide(demand: Demand, judged: Judged, node: NodeFacts, minor: int) -> Outcome:
     picks = allocate(demand.requests, judged, demand.constraints, repeat=False)
     if picks is None and _may_repeat(judged, minor):
         picks = allocate(demand.requests, judged, demand.constraints, repeat=True)
@@ -92,10 +91,10 @@ def _decide(demand: Demand, judged: Judged, drivers: Collection[str], minor: int
             return verdict, [Finding(Cause.SELECTOR_ERROR, message, fix, request.label)]
     if unknown := _refusals(judged, Cause.UNKNOWN):
         return _unknown(unknown[0][2])
-    return _obstacles(demand, judged, drivers, minor) if picks is None else _flaws(picks, judged, minor)
+    return _obstacles(demand, judged, node, minor) if picks is None else _flaws(picks, judged, minor)
 
 
-def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: int) -> Outcome:
+def _obstacles(demand: Demand, judged: Judged, node: NodeFacts, minor: int) -> Outcome:
     repeat = _may_repeat(judged, minor)
 
     def fits(requests: Sequence[Sequence[DeviceRequest]], constraints: Sequence[Constraint] = ()) -> bool:
@@ -106,12 +105,12 @@ def _obstacles(demand: Demand, judged: Judged, drivers: Collection[str], minor: 
         for alternatives in demand.requests
         if not fits([alternatives])
         for request in alternatives
-        for each in shortage.explain_shortage(request, judged, drivers)
+        for each in shortage.explain_shortage(request, judged, node)
     ]
     if findings:
         return Verdict.BLOCKED, findings
     held = shortage.holders({device: None for each in judged.values() for device in each})
-    tainted = _only_for_taints(demand, judged, repeat)
+    tainted = _only_for_taints(demand, judged, node, repeat)
     if not fits(demand.requests):
         if repeats_shared_devices(minor) and any(_is_all_shares(request, judged) for request in judged):
             return _unknown("the requests do not fit together, but before 1.36 `All` can over-commit a chip")
@@ -141,7 +140,7 @@ def _is_all_shares(request: DeviceRequest, judged: Judged) -> bool:
     return request.count is None and any(device.shareable for device in usable(request, judged))
 
 
-def _only_for_taints(demand: Demand, judged: Judged, repeat: bool) -> list[Finding]:
+def _only_for_taints(demand: Demand, judged: Judged, node: NodeFacts, repeat: bool) -> list[Finding]:
     """Names the tainted devices with which the pod would fit, if it would."""
     lifted = {request: dict(usable(request, judged)) for request in judged}
     idle = [(request, device) for request, device, _ in _refusals(judged, Cause.TAINT) if not device.taken]
@@ -150,7 +149,7 @@ def _only_for_taints(demand: Demand, judged: Judged, repeat: bool) -> list[Findi
             lifted[request][device] = taken
     is_counted = all(request.count for request in judged)
     picks = idle and is_counted and allocate(demand.requests, lifted, demand.constraints, repeat=repeat)
-    return shortage.tainted(picks or (), judged)
+    return shortage.tainted(picks or (), judged, node)
 
 
 def _flaws(picks: Sequence[Pick], judged: Judged, minor: int) -> Outcome:

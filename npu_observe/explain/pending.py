@@ -18,6 +18,7 @@ from npu_observe.cluster.scheduling.needs import Demand, Needs, add_claim, on_no
 from npu_observe.cluster.scheduling.requests import Refusal, judge
 from npu_observe.explain import fit, resource_names
 from npu_observe.explain.result import Explanation, NodeVerdict, Verdict, about
+from npu_observe.explain.shortage import NodeFacts
 
 _NPU_PREFIXES = (*(f"{each.resource_domain}/" for each in vendor_names()), extended_resources.CLASS_PREFIX)
 
@@ -139,7 +140,7 @@ def judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSnap
 
 def _judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSnapshot) -> NodeVerdict:
     node = cluster.nodes[name]
-    if node and (obstacle := node_filters.node_obstacle(pod, node) or tied_elsewhere(node, needs)):
+    if node and (obstacle := node_filters.node_obstacle(pod, node, name) or tied_elsewhere(node, needs)):
         return NodeVerdict(name, Verdict.BLOCKED, [obstacle])
     demand, by_plugin = on_node(needs, node, cluster.classes)
     short: list[Finding] = []
@@ -151,9 +152,8 @@ def _judge_node(name: str, pod: Json, needs: Needs, cluster: snapshot.ClusterSna
         offered += free
         largest |= {resource: str(free or "nothing")} if findings else {}
     devices = cluster.devices
-    result = fit.fit(
-        name, demand, devices.by_node.get(name, ()), devices.drivers.get(name, ()), cluster.minor
-    )
+    facts = NodeFacts(name, devices.drivers.get(name, ()), cluster.withheld.get(name, {}))
+    result = fit.fit(facts, demand, devices.by_node.get(name, ()), cluster.minor)
     result.usable_devices += offered
     if short:
         findings, largest = short + result.findings, largest | result.largest_fit

@@ -1,11 +1,13 @@
 """Puts into words why one request cannot be served on one node, and what could be."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from dra.kube.objects.resourceslice import SliceDevice
 from dra.model import allocations as names
 from dra.model.devices import Policy
+from dra.model.node_status import DeviceStatus
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling import cel
 from npu_observe.cluster.scheduling.allocator import Judged, Pick, needed, usable
@@ -21,6 +23,14 @@ _FIXES = {
     Cause.TEMPLATE: "ask for a template's size, or for a whole chip",
     Cause.IN_USE: "wait for a holder to end",
 }
+
+
+class NodeFacts(NamedTuple):
+    """What a finding needs to know of a node, besides its devices."""
+
+    name: str
+    drivers: Collection[str]
+    withheld: Mapping[str, DeviceStatus]
 
 
 def _setting(mode: str | None, policy: str | None) -> str:
@@ -85,7 +95,9 @@ def _nothing_in_class(
     return Finding(Cause.MISSING_SLICE, "the node has no ResourceSlice", fix, request.label)
 
 
-def _refused(request: DeviceRequest, refusal: Refusal, devices: Sequence[SliceDevice]) -> Finding:
+def _refused(
+    request: DeviceRequest, refusal: Refusal, devices: Sequence[SliceDevice], node: NodeFacts
+) -> Finding:
     held: tuple[str, ...] = ()
     if capacity := refusal.capacity:
         best = max(devices, key=lambda device: device.free(capacity))
@@ -95,7 +107,11 @@ def _refused(request: DeviceRequest, refusal: Refusal, devices: Sequence[SliceDe
         message, held = f"{counted(len(devices), 'matching device')} in use", holders(devices)
     elif refusal.cause is Cause.TAINT:
         message = f"{_listed(devices)}: tainted {refusal.detail}"
-        advice = taint_advice.for_rule(refusal.rule) if refusal.rule else taint_advice.advice(refusal.detail)
+        if refusal.rule:
+            advice = taint_advice.for_rule(refusal.rule)
+        else:
+            chips = dict.fromkeys(device.name for device in devices)
+            advice = taint_advice.for_chips(refusal.detail, node.name, chips, node.withheld)
         return Finding(Cause.TAINT, message, advice, request.label)
     elif refusal.cause is Cause.SELECTOR:
         message = f"`{refusal.detail}` is false for {_listed(devices)}"
@@ -105,16 +121,16 @@ def _refused(request: DeviceRequest, refusal: Refusal, devices: Sequence[SliceDe
     return Finding(refusal.cause, message, fix, request.label, held)
 
 
-def tainted(picks: Iterable[Pick], judged: Judged) -> list[Finding]:
+def tainted(picks: Iterable[Pick], judged: Judged, node: NodeFacts) -> list[Finding]:
     """Names those of the picked devices that are refused."""
     refused: dict[tuple[DeviceRequest, Refusal], list[SliceDevice]] = defaultdict(list)
     for request, device in picks:
         if isinstance(refusal := judged[request][device], Refusal):
             refused[request, refusal].append(device)
-    return [_refused(request, refusal, devices) for (request, refusal), devices in refused.items()]
+    return [_refused(request, refusal, devices, node) for (request, refusal), devices in refused.items()]
 
 
-def explain_shortage(request: DeviceRequest, judged: Judged, drivers: Collection[str]) -> list[Finding]:
+def explain_shortage(request: DeviceRequest, judged: Judged, node: NodeFacts) -> list[Finding]:
     real = {device: each for device, each in judged[request].items() if not device.is_placeholder}
     by_refusal: dict[Refusal, list[SliceDevice]] = defaultdict(list)
     for device, refusal in real.items():
@@ -122,13 +138,13 @@ def explain_shortage(request: DeviceRequest, judged: Judged, drivers: Collection
             by_refusal[refusal].append(device)
     free = [device for device in usable(request, judged) if device in real]
     if not by_refusal and not free:
-        return [_nothing_in_class(request, list(real), drivers)]
+        return [_nothing_in_class(request, list(real), node.drivers)]
     selected = {
         refusal: devices for refusal, devices in by_refusal.items() if refusal.cause is not Cause.SELECTOR
     }
     matching, count = len(free) + sum(map(len, selected.values())), needed(request, judged)
     too_few = matching < count and not any(device.shareable for device in free)
-    findings = [_refused(request, *each) for each in (by_refusal if too_few else selected).items()]
+    findings = [_refused(request, *each, node) for each in (by_refusal if too_few else selected).items()]
     if matching and (too_few or not findings):
         message = (
             f"needs {counted(count, 'device')}; the node has {matching} of this kind, {len(free)} with room"

@@ -95,7 +95,7 @@ def _step(change: Change, cluster: ClusterSnapshot) -> Step:
     status = cluster.withheld.get(node, {}).get(chips)
     if change.obstacle is Obstacle.TAINT:
         why = f" ({status.reason})" if status and status.reason and taint_advice.is_ours(subject) else ""
-        fix = taint_advice.advice(subject, node, chips)
+        fix = taint_advice.for_chips(subject, node, change.chips, cluster.withheld.get(node, {}))
         return Step(node, Cause.TAINT, f"{chips} is tainted {subject}{why}", fix)
     if status is None:
         fix = f"`kubectl describe node {node}` may name the fault; else check that the device plugin runs"

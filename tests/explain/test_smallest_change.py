@@ -150,3 +150,43 @@ async def test_a_near_miss_within_one_ring_is_decided_without_trying_every_order
     ]
     explanation = await api.explain(whole(count=9), constraints=[{"matchAttribute": "npu.huawei.com/ring"}])
     assert causes(explanation) == {"a": ["topology"]}
+
+
+@pytest.mark.parametrize("by_plugin", [False, True])
+@pytest.mark.parametrize(
+    ("cause", "reset", "advice"),
+    [
+        ("fault-code", "useless", "repaired or replaced"),
+        ("fault-code", "needed", "run `npu-observe reset a npu-0`"),
+        ("chip-state", "may-help", "if it stays, run `npu-observe reset a npu-0`"),
+        ("double-bit-errors", "may-help", "`npu-observe reset a npu-0`, or accept"),
+        ("flapping", "", "`npu-observe uncordon a npu-0`"),
+        ("link-down", "useless", "check the cable"),
+        ("not-ready", "", "wait for the chip"),
+        ("from-a-newer-daemon", "", "`kubectl describe node a`"),
+    ],
+)
+async def test_an_unhealthy_chips_fix_follows_its_cause(api, by_plugin, cause, reset, advice):
+    if by_plugin:
+        api.node("a", capacity={CHIPS: "1"}, allocatable={CHIPS: "0"})
+    else:
+        api.node("a", SharingMode())
+    api.withhold("a", "npu-0", healthCause=cause, resetAdvice=reset)
+    limits = {"resources": {"limits": {CHIPS: 1}}}
+    explanation = await (api.explain(container=limits) if by_plugin else api.explain(whole()))
+    (step,) = explanation.smallest_change
+    assert advice in step.fix
+    assert ("npu-observe reset" in render.as_text(explanation)) == ("npu-observe reset" in advice)
+    assert by_plugin or explanation.nodes[0].findings[0].fix == step.fix
+
+
+async def test_a_nodes_own_fix_names_the_node_and_each_chip(api):
+    api.node("a", *EIGHT[:3])
+    api.withhold("a", "npu-0", healthCause="fault-code", resetAdvice="useless")
+    for chip in ("npu-1", "npu-2"):
+        api.withhold("a", chip, healthCause="fault-code", resetAdvice="needed")
+    api.node("b", SharingMode(), spec={"unschedulable": True})
+    first, second = (node.findings[0].fix for node in (await api.explain(whole())).nodes)
+    assert first.startswith("for npu-0: a reset will not help")
+    assert first.endswith("for npu-1, npu-2: run `npu-observe reset a npu-1 npu-2`")
+    assert "`kubectl uncordon b`" in second

@@ -54,12 +54,14 @@ class Api(Client):
         self.objects["resourceslices"].append({"spec": spec})
         return spec
 
-    def withhold(self, node, device, state="unhealthy", reason="fault 80E01801"):
+    def withhold(self, node, device, state="unhealthy", reason="fault 80E01801", **codes):
         """Taints the chip if it is in a slice, and reports it in the NpuNode."""
         specs = (each["spec"] for each in self.objects["resourceslices"] if each["spec"]["nodeName"] == node)
         for entry in (entry for spec in specs for entry in spec["devices"] if entry["name"] == device):
             entry["taints"] = [{"key": "npu.huawei.com/unavailable", "value": state, "effect": "NoSchedule"}]
         chip = {"name": device, "physicalID": int(device[4:]), "schedulable": False}
+        if state == "unhealthy":
+            chip |= codes or {"healthCause": "fault-code", "resetAdvice": "may-help"}
         listed = self.objects.setdefault("npunodes", [])
         if not (found := next((each for each in listed if each["metadata"]["name"] == node), None)):
             listed.append(found := {"metadata": {"name": node}, "status": {"devices": []}})

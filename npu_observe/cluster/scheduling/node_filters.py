@@ -75,7 +75,7 @@ def blocking_taints(pod: Json, node: Json) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def taint_obstacle(taint: str, node: str = "NODE") -> Finding:
+def taint_obstacle(taint: str, node: str) -> Finding:
     key, effect = taint.rpartition(":")[0].partition("=")[0], taint.rpartition(":")[2]
     if key == _CORDON["key"]:
         fix = f"run `kubectl uncordon {node}` once it is fit for work"
@@ -86,5 +86,8 @@ def taint_obstacle(taint: str, node: str = "NODE") -> Finding:
     return Finding(Cause.TAINT, f"the node has the taint {taint}", fix)
 
 
-def node_obstacle(pod: Json, node: Json) -> Finding | None:
-    return label_obstacle(pod, node) or next(map(taint_obstacle, blocking_taints(pod, node)), None)
+def node_obstacle(pod: Json, node: Json, name: str = "NODE") -> Finding | None:
+    """The fix calls the node `name`. Without one, nodes with the same obstacle give equal findings."""
+    return label_obstacle(pod, node) or next(
+        (taint_obstacle(each, name) for each in blocking_taints(pod, node)), None
+    )
