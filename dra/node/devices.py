@@ -134,7 +134,7 @@ class NodeDevices:
             maintenance=node.requests.spec.maintenance,
             lost=node.sampler.is_lost(name),
             unhealthy=health.reason,
-            silent=health.silence(node.health.trackers.values(), node.options.interval),
+            silent=health.silence,
         )
 
     def _unmanaged_vnpus(self, name: str) -> tuple[Vnpu, ...]:

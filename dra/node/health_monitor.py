@@ -67,6 +67,7 @@ class HealthMonitor:
                 codes = named_codes((code for code in passed if code is not None), tracker.table)
                 message = f"{name} had a fault that came and went: {codes or 'a bad state, with no code'}"
                 self._on_event(Event("DeviceFaultPassed", message, device=name))
+            tracker.note_silence(self.trackers.values(), self._sampler.interval)
         if tracker.awaits_confirmation or (not extra and reading and tracker.awaits_second_sample):
             self._look_again(name, at_once=False)
         if not extra and tracker.link.in_doubt:

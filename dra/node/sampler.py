@@ -51,7 +51,7 @@ class Sampler:
         self._hardware = hardware
         self._tasks = tasks
         self._clock = clock
-        self._interval = interval
+        self.interval = interval
         self._link_interval = link_interval
         self._links: dict[str, tuple[Links, float]] = {}
         self._busy: set[str] = set()
@@ -78,7 +78,7 @@ class Sampler:
 
     def reading(self, name: str) -> Reading | None:
         sample = self.samples.get(name)
-        lifetime = max(_MISSES * self._interval, _LEAST_LIFETIME)
+        lifetime = max(_MISSES * self.interval, _LEAST_LIFETIME)
         return (
             sample.reading
             if sample and self._clock.monotonic() - sample.began - sample.seconds < lifetime
@@ -150,7 +150,7 @@ class Sampler:
             self._tasks.spawn(f"sampling {device.name}", self._read(device, on_sample)) for device in due
         ]
         if tasks:
-            await asyncio.wait(tasks, timeout=seconds or min(max(self._interval / 2, 0.5), 3.0))
+            await asyncio.wait(tasks, timeout=seconds or min(max(self.interval / 2, 0.5), 3.0))
 
     def sample_one(self, name: str, on_sample: Callable[[str, Reading | None], None]) -> None:
         """Start to read one chip out of turn, unless it is being read."""
@@ -195,7 +195,7 @@ class Sampler:
             began = self._clock.monotonic()
             for name in list(self.devices):
                 await self._read_links(name, on_links)
-            period = self._link_interval if self.samples else min(self._link_interval, self._interval)
+            period = self._link_interval if self.samples else min(self._link_interval, self.interval)
             due = max(began + period, self._clock.monotonic() + period / 10)
             while (left := due - self._clock.monotonic()) > 0:
                 await self._links_now.wait(left)

@@ -3,7 +3,6 @@
 from typing import Any
 
 from dra.model.health import FaultTable, HealthCause
-from dra.policy.faults import codes_in
 from dra.policy.health import HealthTracker
 from dra.policy.health_history import DoubleBitErrors, FaultCounts, RoceLink
 from dra.util.saved_state import SavedState
@@ -18,6 +17,8 @@ def save_tracker(name: str, tracker: HealthTracker, saved: SavedState) -> None:
     history = {
         "since": tracker.since,
         "fault_cause": tracker.fault and tracker.fault_cause.value,
+        "fault_codes": sorted(code for code in tracker.named if code is not None),
+        "long_unknown": tracker.long_unknown,
         "double_bit_accepted": memory.accepted,
         "double_bit_lifetime": memory.lifetime,
         "double_bit_reason": memory.reason,
@@ -46,8 +47,8 @@ def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
     def number(key: str) -> float:
         return _number(history.get(key))
 
-    def times(key: str) -> list[float]:
-        return [at for at in map(_number, value) if at] if isinstance(value := history.get(key), list) else []
+    def numbers(key: str) -> list[float]:
+        return [n for n in map(_number, value) if n] if isinstance(value := history.get(key), list) else []
 
     causes = (HealthCause.CHIP_STATE, HealthCause.NOT_READY)
     tracker = HealthTracker(
@@ -55,19 +56,20 @@ def restored_tracker(name: str, saved: SavedState, now: float) -> HealthTracker:
         now,
         fault=str(saved.get(_FAULTS).get(name) or ""),
         fault_cause=next((each for each in causes if each == text("fault_cause")), HealthCause.FAULT_CODE),
+        long_unknown=history.get("long_unknown") is True,
         memory=DoubleBitErrors(
             int(number("double_bit_accepted")), int(number("double_bit_lifetime")), text("double_bit_reason")
         ),
         link=RoceLink(history.get("link_was_up") is True, text("link_reason")),
         counts=FaultCounts(
             int(number("fault_total")),
-            times("faults_at"),
-            times("link_faults_at"),
+            numbers("faults_at"),
+            numbers("link_faults_at"),
             number("last_fault_at"),
             text("flapping_reason"),
         ),
     )
-    tracker.named.update(codes_in(tracker.fault))
+    tracker.named.update(map(int, numbers("fault_codes")) if tracker.fault else ())
     tracker.since = (number("since") or None) if tracker.unhealthy else None
     return tracker
 

@@ -1,6 +1,5 @@
 """Judges one report of a chip's state and fault codes."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 from dra.model.health import FaultTable, ResetAdvice
@@ -72,11 +71,6 @@ def named_codes(codes: Iterable[int], table: FaultTable) -> str:
     meanings = {code: table.meaning(code) for code in codes}
     names = [f"{code:08X} ({text})" if text else f"{code:08X}" for code, text in meanings.items()]
     return some(names, _MOST_CODES_NAMED)
-
-
-def codes_in(reason: str) -> set[int]:
-    """Return the codes that `named_codes` has written into a text."""
-    return {int(word, 16) for word in re.findall(r"\b[0-9A-F]{8}\b", reason)}
 
 
 def reported_state(reading: Reading, codes: Sequence[int], table: FaultTable) -> str:

@@ -49,6 +49,7 @@ class HealthTracker:
     answered: bool = False  # whether the chip has given any reading
     known: bool = False  # whether the last reading told anything
     known_at: float | None = None  # monotonic time of the last reading that did
+    long_unknown: bool = False  # until a reading tells something, also across a restart
     failed: bool = False  # bad enough, for long enough, and known to be so now: may evict or reset
     failure_confirmed: bool = False  # like `failed`, but extra samples count: may restart a group
     reset: ResetAdvice | None = None  # for the faults of the last reading
@@ -190,7 +191,7 @@ class HealthTracker:
 
     def _follow_faults(self, reading: Reading, context: HealthContext, *, is_bad: bool, extra: bool) -> None:
         rules = context.rules
-        is_first, self.known_at = self.known_at is None, context.now
+        is_first, self.known_at, self.long_unknown = self.known_at is None, context.now, False
         if is_bad == bool(self.fault):
             self._contrary = 0
         elif is_bad or not extra:
@@ -249,11 +250,14 @@ class HealthTracker:
             return False
         return True if fresh and self.known else None
 
-    def silence(self, others: Iterable["HealthTracker"], interval: float) -> str:
-        """Say why the chip counts as silent. If no chip knows its health, the fault is likely ours."""
+    def note_silence(self, others: Iterable["HealthTracker"], interval: float) -> None:
+        """Call this after each sample. If no chip knows its health, the fault is likely ours."""
+        since, longest = self.known_at or self.created_at, max(SILENCE_SECONDS, 3 * interval)
+        self.long_unknown |= any((other.known_at or 0) - since > longest for other in others)
+
+    @property
+    def silence(self) -> str:
+        """Say why the chip counts as silent."""
         if not self.answered:
             return "it has not answered since the daemon started"
-        since = self.known_at or self.created_at
-        if any((other.known_at or 0) - since > max(SILENCE_SECONDS, 3 * interval) for other in others):
-            return "its health has long been unknown, while other chips answer"
-        return ""
+        return "its health has long been unknown, while other chips answer" if self.long_unknown else ""

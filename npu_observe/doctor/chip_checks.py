@@ -12,6 +12,7 @@ from dra.model.readings import Health, Reading
 from dra.policy.allocatable import configuration_mistakes
 from dra.policy.chip_warnings import heat_warning
 from dra.policy.faults import BAD_LEVELS, level_of, named_codes
+from dra.policy.health import SILENCE_SECONDS
 from dra.util.errors import HardwareError
 from dra.util.wording import some
 from npu_observe.doctor.context import CheckContext
@@ -22,6 +23,7 @@ _RESET_FIXES = {
     ResetAdvice.MAY_HELP: "if the fault stays, drain the chip and reset it",
     None: "look the fault up in the vendor's manual; reset or replace the chip if it stays",
 }
+_SILENCE_FIX = "reset the chip, or reboot the node"
 _RULE_FIXES = {
     HealthCause.DOUBLE_BIT_ERRORS: "reset the chip, or accept the errors with `{release}`",
     HealthCause.LINK_DOWN: "check the cable, the optical module and the switch port",
@@ -68,9 +70,7 @@ def _health(context: CheckContext) -> Iterator[Check]:
     for name, chip in context.chips.items():
         reading = chip.reading
         if isinstance(reading, HardwareError):
-            problems.append(
-                fail("health", f"cannot read {name}: {reading}", "reset the chip, or reboot the node")
-            )
+            problems.append(fail("health", f"cannot read {name}: {reading}", _SILENCE_FIX))
         else:
             problems += _chip_health(name, reading, context)
     yield from problems or [ok("health", "every chip answers and reports no fault")]
@@ -81,11 +81,17 @@ def _chip_health(name: str, reading: Reading, context: CheckContext) -> Iterator
     codes = named_codes(reading.fault_codes or (), health.table)
     state = "" if codes and reading.health is Health.OK else reading.health
     report = f"{name} reports " + ", ".join(filter(None, (state, codes and f"fault {codes}")))
-    if level_of(reading, rules, health.table) in BAD_LEVELS:
+    level = level_of(reading, rules, health.table)
+    if level in BAD_LEVELS:
         yield fail("health", report, _RESET_FIXES[health.reset])
+    elif health.silence:
+        yield fail("health", f"{name} is withheld because {health.silence}", _SILENCE_FIX)
     elif health.fault:
         message = f"{name} reports no fault now, but is withheld because {health.fault}"
         yield warn("health", message, "wait for a few good samples")
+    elif level is None:
+        effect = f"which withholds it after {SILENCE_SECONDS:g} s if other chips know their health"
+        yield warn("health", f"{report}, {effect}", _SILENCE_FIX)
     elif reading.health is not Health.OK or codes:
         yield warn("health", f"{report}, which does not withhold it", _RESET_FIXES[None])
     if heat := heat_warning(reading):

@@ -120,6 +120,16 @@ def test_the_fix_for_a_running_claims_lost_files_works(monkeypatch, capsys):
         assert fixes() == {}
 
 
+def test_unknown_health_is_told_as_the_daemon_treats_it(doctor, tmp_path):
+    chips = {1: {"health": "unknown"}}
+    assert doctor(chips=chips)[1]["health"] == (
+        "warn: npu-1 reports unknown, which withholds it after 60 s if other chips know their health"
+    )
+    (tmp_path / "devices.json").write_text(json.dumps({"health.v1": {"npu-1": {"long_unknown": True}}}))
+    assert doctor(chips=chips)[1]["health"].startswith("fail: npu-1 is withheld because its health has long")
+    assert "health" not in doctor()[1]
+
+
 def test_dual_die_mode_and_a_silent_chip_are_named(doctor):
     _, problems = doctor(model="910C", count=2, dieMode="dual", chips={1: {"calls": {"read": "error"}}})
     assert "dual-die mode is on" in problems["die-mode"]

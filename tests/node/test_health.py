@@ -164,14 +164,38 @@ async def test_a_chip_that_stays_silent_is_withheld_unless_all_are(start):
 
 async def test_a_chip_whose_health_is_unknown_from_the_start_is_withheld_too(start):
     core = await start(scenario={"chips": {"0": {"health": "unknown"}}})
-    for _ in range(3):  # one leap in the middle of a round would silence the chips that are read after it
-        core.clock.skip(21)
-        await core.sampled(3)
+    core.clock.skip(61)
     await eventually(lambda: core.taint(0) == "silent")
     assert "npu-0: its health has long been unknown" in core.notices("DeviceNotOffered")[0]
     assert [each.device for each in core.reports if getattr(each, "reason", "") == "DeviceNotOffered"] == [
         "npu-0"
     ]
+
+
+async def test_a_restart_remembers_a_silent_chip_until_its_health_is_known(start):
+    core = await start(scenario={"count": 2, "chips": {"0": {"health": "unknown"}}})
+    core.clock.skip(61)
+    await eventually(lambda: core.taint(0) == "silent")
+    await core.stop()
+    await core.start()
+    await core.sampled(2)
+    assert [core.taint(0), core.taint(1)] == ["silent", None]
+    assert "long been unknown" in await core.refusal("a", 0)
+    core.simulate(chips={})
+    await eventually(lambda: core.taint(0) is None)
+    await core.stop()
+    core.simulate(chips={"0": {"health": "unknown"}})
+    await core.start()
+    assert core.taint(0) is None
+
+
+async def test_a_restart_does_not_announce_codes_again_that_the_reason_had_no_room_for(start):
+    codes = [f"ABCD000{n}" for n in range(7)]
+    core = await start(scenario={"count": 1, "chips": {"0": {"health": "critical", "faultCodes": codes}}})
+    await core.stop()
+    await core.start()
+    await core.sampled(2)
+    assert (core.taint(0), core.notices("DeviceUnhealthy")) == ("unhealthy", [])
 
 
 async def test_a_pod_that_reached_a_chip_as_it_failed_is_evicted_too(start):
