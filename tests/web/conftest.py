@@ -1,5 +1,7 @@
 import pytest
 
+from tests.node.conftest import site  # noqa: F401
+from tests.node.test_containers import core  # noqa: F401
 from tests.support.browser import Browser
 from tests.support.served_node import node  # noqa: F401
 

@@ -7,8 +7,10 @@ const NEAR_QUOTA = 0.9;
 const OVER_CORES = 1.2; // as in the alert: the margin is for estimates
 const TROUBLES = { "over quota": "bad", "near quota": "warn", "over cores": "warn" }; // worst first
 const TONES = ["bad", "warn", "good"]; // worst first
-const UNSEEN = "Claims are not visible";
 const NOT_REPORTED = "The chip’s readings do not tell this tenant’s part";
+
+const holderNoun = (driver) => (driver === "containers" ? "container" : "claim");
+const unseen = (driver) => `${driver === "containers" ? "Containers" : "Claims"} are not visible`;
 
 // A sum that leaves out a chip would pass for the node's.
 const sum = (chips, key) =>
@@ -18,13 +20,13 @@ function total(label, value, note, tone = "") {
   return el("div.card", null, el("dt", null, label), el(`dd.${tone}`, null, value, " ", el("small", null, note)));
 }
 
-export function totals({ chips, claim_count }) {
+export function totals({ chips, claim_count, driver }) {
   const healthy = chips.filter((chip) => chip.healthy).length;
   const allocated = sum(chips, "core_allocated_ratio");
   const busy = chips.filter((chip) => chip.utilization_ratio != null);
   const read = chips.filter((chip) => chip.memory_used_bytes != null);
   const over = (some) => (some.length < chips.length ? `on ${some.length} of ${chips.length} chips` : "");
-  const holders = claim_count == null ? UNSEEN : `to ${counted(claim_count, "claim")}`;
+  const holders = claim_count == null ? unseen(driver) : `to ${counted(claim_count, holderNoun(driver))}`;
   const unsized = claim_count && allocated == null ? ", not all with a known core quota" : "";
   const mean = (value, some) => percent(value == null ? null : value / some.length);
   return [
@@ -115,6 +117,7 @@ function verdict(chip) {
   if (!chip.fresh) return ["no readings", "warn"];
   if (chip.cordon) return ["cordoned", "warn"];
   if (chip.schedulable === false) return ["withheld", "warn"];
+  if (chip.withheld_reason) return ["may be withheld", "warn"]; // by a rule that the daemon cannot evaluate
   if (chip.warnings.length) return ["warning", "warn"];
   return chip.healthy ? ["healthy", "good"] : ["health unknown", "warn"];
 }
@@ -127,12 +130,12 @@ function cardTone(chip) {
 
 const chipRank = (chip) => TONES.indexOf(verdict(chip)[1]) + TONES.indexOf(cardTone(chip));
 
-function card(chip, tenants, history, now, filter) {
+function card(chip, tenants, history, { time: now, driver }, filter) {
   const [word, tone] = verdict(chip);
   const stale = !chip.fresh && chip.sampled_at && `last read ${age(now - chip.sampled_at)}`;
   const cordon = chip.cordon && `cordoned by ${chip.cordon.by || "an unknown user"}: ${chip.cordon.reason || "no reason was given"}`;
   const reasons = new Set([chip.health_reason, chip.withheld_reason, cordon, ...chip.warnings, stale].filter((text) => text && text !== word));
-  const vacant = chip.tenants.length ? "No tenant matches" : chip.core_allocated_ratio == null ? UNSEEN : "No claims";
+  const vacant = chip.tenants.length ? "No tenant matches" : chip.core_allocated_ratio == null ? unseen(driver) : `No ${holderNoun(driver)}s`;
   const facts = [
     chip.model,
     chip.mode === "soft" && chip.policy ? `shared, ${chip.policy}` : MODES[chip.mode],
@@ -169,14 +172,15 @@ function card(chip, tenants, history, now, filter) {
   );
 }
 
-export function chipCards({ chips, time }, history, filter) {
+export function chipCards(node, history, filter) {
+  const { chips } = node;
   const cards = chips.toSorted((a, b) => chipRank(a) - chipRank(b)).flatMap((chip) => {
     const past = historyOf(history, chip.name);
     const own = { chips: [chip.name], states: [verdict(chip)[0]] };
     const tenants = chip.tenants.filter((held) =>
       filter.matches({ ...own, states: [...own.states, ...troublesOf(held)], names: namesOf(held), ids: idsOf(held) }),
     );
-    return tenants.length || filter.matches({ ...own, names: pastPods(past) }) ? [card(chip, tenants, past, time, filter)] : [];
+    return tenants.length || filter.matches({ ...own, names: pastPods(past) }) ? [card(chip, tenants, past, node, filter)] : [];
   });
   return cards.length ? cards : [el("p.empty", null, chips.length ? "No chip or tenant matches." : "No chips were found.")];
 }

@@ -52,6 +52,7 @@ function render() {
   const { node, past, allocations } = loaded;
   const filter = currentFilter();
   document.title = `${node.node} · npu-observe`;
+  if (node.driver === "containers") byId("filter").placeholder = "Filter by name, chip, state or id";
   show(byId("identity"), [
     el("h1", null, node.node),
     tag(node.driver === "none" ? "observing only" : node.driver),
