@@ -85,6 +85,15 @@ class ComponentStatus:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class RolloutRecord:
+    """What must outlast a deleted Node or NpuNode, so that a bad package goes no further."""
+
+    revision: str = ""
+    failed: tuple[str, ...] = ()
+    unverified: tuple[str, ...] = ()  # an installer has started on these nodes
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class PolicyStatus:
     """The controller's summary of the fleet."""
 
@@ -94,3 +103,4 @@ class PolicyStatus:
     conditions: tuple[StatusCondition, ...] = ()
     components: tuple[ComponentStatus, ...] = ()
     nodes: Mapping[str, int] = field(default_factory=dict)  # by the state of their upgrade
+    rollout: RolloutRecord = RolloutRecord()

@@ -1,6 +1,7 @@
 """The vendor's software on a node, and how far its install or upgrade has come."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -82,6 +83,7 @@ class UpgradeStatus:
     before: Installation = Installation()
     target: Installation = Installation()
     remaining: tuple[Component, ...] = ()  # in the order of their install
+    checksums: Mapping[Component, str] = field(default_factory=dict)  # of packages installed to their end
     installer_started: bool = False  # the chips stay withheld until they have been verified
     reboot_from: str = ""  # the id of the boot that has to end
     healthy_devices: tuple[str, ...] = ()  # before the install; they must be healthy after it

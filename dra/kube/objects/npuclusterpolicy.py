@@ -11,6 +11,7 @@ from dra.model.cluster_policy import (
     ComponentStatus,
     PolicySpec,
     PolicyStatus,
+    RolloutRecord,
     UpgradeRules,
 )
 from dra.model.upgrades import Component, Package
@@ -92,6 +93,15 @@ def _parse_status(status: Json) -> PolicyStatus:
             for each in status.get("componentStatuses", ())
         ),
         nodes=status.get("nodes", {}),
+        rollout=_parse_rollout(status.get("rollout", {})),
+    )
+
+
+def _parse_rollout(found: Json) -> RolloutRecord:
+    return RolloutRecord(
+        revision=found.get("revision", ""),
+        failed=tuple(found.get("failed", ())),
+        unverified=tuple(found.get("unverified", ())),
     )
 
 
@@ -121,6 +131,11 @@ def status_json(status: PolicyStatus) -> Json:
             for each in status.components
         ],
         nodes=dict(status.nodes),
+        rollout=present(
+            revision=status.rollout.revision,
+            failed=list(status.rollout.failed),
+            unverified=list(status.rollout.unverified),
+        ),
     )
 
 

@@ -115,6 +115,13 @@ spec:
                 phase: {type: string, description: Ready or NotReady.}
                 namespace: {type: string, description: The controller's.}
                 nodes: {type: object, additionalProperties: {type: integer}, description: 'Nodes by the state of their upgrade, or as UpToDate or Skipped.'}
+                rollout:
+                  description: Keeps the rollout stopped if a failed or unverified node is deleted.
+                  type: object
+                  properties:
+                    revision: {type: string, description: A digest of the policy's packages and `retry`.}
+                    failed: {type: array, items: {type: string}}
+                    unverified: {type: array, items: {type: string}, description: The nodes on which an installer has started.}
                 conditions:
                   description: Ready, Error and Progressing.
                   type: array

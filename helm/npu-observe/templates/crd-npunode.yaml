@@ -196,6 +196,7 @@ spec:
                     from: {type: object, properties: {{ $versions }} }
                     to: {type: object, properties: {{ $versions }} }
                     remaining: {type: array, items: {type: string, enum: [driver, firmware]}, description: What is still to be installed.}
+                    checksums: {type: object, properties: {driver: {type: string}, firmware: {type: string}}, description: The SHA-256 of each package that was installed to its end.}
                     installerStarted: {type: boolean, description: The chips stay withheld until they have been verified.}
                     rebootFrom: {type: string, description: The id of the boot that has to end.}
                     healthyDevices: {type: array, items: {type: string}, description: The chips that must be healthy again afterwards.}

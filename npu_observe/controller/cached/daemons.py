@@ -20,13 +20,21 @@ class CachedDaemon:
     only_watches: bool = False  # it runs with `--driver none`
 
 
+def _meant_node(pod: Json) -> str:
+    """A DaemonSet names the node in the pod's affinity, which is all there is while the pod does not fit."""
+    affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
+    rules = (rule for term in terms for rule in term.get("matchFields", ()) if rule["operator"] == "In")
+    return next((str(name) for rule in rules for name in rule.get("values", ())), "")
+
+
 def parse_daemon(pod: Json) -> CachedDaemon | None:
     """None for a tenant's pod that only copies our label."""
     found, ready = daemons_in(pod) if pod["spec"].get("hostPID") else [], condition(pod, "Ready")
     if not found:
         return None
     return CachedDaemon(
-        node=found[0].node,
+        node=found[0].node or _meant_node(pod),
         namespace=found[0].namespace,
         name=found[0].name,
         down_reason=found[0].down_reason(),

@@ -16,7 +16,14 @@ from dra.model.upgrades import Component, Installation, UpgradeState, UpgradeSta
 from dra.util.wording import some
 from npu_observe.controller.cached.installers import CachedInstaller
 from npu_observe.controller.policy.fleet_node import AUTHOR, FleetNode
-from npu_observe.controller.policy.rollout import PAUSED, Rollout, Wait, other_maintenance
+from npu_observe.controller.policy.rollout import (
+    HALTED,
+    NODE_DELETED,
+    PAUSED,
+    Rollout,
+    Wait,
+    other_maintenance,
+)
 from npu_observe.controller.policy.verification import unverified
 from npu_observe.installer.messages import Outcome, Request, Result, StepKind
 
@@ -123,7 +130,9 @@ def _pending(node: FleetNode, wait: Wait, at: Circumstances) -> UpgradeStatus:
 def _begin(node: FleetNode, at: Circumstances) -> UpgradeStatus:
     """A failed attempt hands on what it knew of the chips, and what it may have left half done."""
     failed = node.upgrade if node.is_broken else None
-    needed = node.outdated(at.policy) | (at.policy.packages.keys() & (failed.remaining if failed else ()))
+    packages, ran = at.policy.packages, failed.checksums if failed else {}
+    needed = node.to_install(at.policy) | (packages.keys() & (failed.remaining if failed else ()))
+    needed |= {name for name, each in packages.items() if ran.get(name, each.sha256) != each.sha256}
     # Firmware is written through a working driver, and a new driver may need the new firmware.
     has_driver = node.npu.status.driver_version and not (failed and Component.DRIVER in failed.remaining)
     order = (Component.FIRMWARE, Component.DRIVER) if has_driver else (Component.DRIVER, Component.FIRMWARE)
@@ -137,6 +146,7 @@ def _begin(node: FleetNode, at: Circumstances) -> UpgradeStatus:
         before=node.installed,
         target=_target(at.policy),
         remaining=tuple(each for each in order if each in needed),
+        checksums={name: each for name, each in ran.items() if name not in needed},
         installer_started=failed is not None,
         reboot_from=node.node.boot_id if is_inactive else failed.reboot_from if failed else "",
         healthy_devices=failed.healthy_devices if failed else (),
@@ -237,8 +247,8 @@ class _Step:
 
     def _last_blocker(self) -> Wait | None:
         """A blocker stays in the status while the next pod looks at it again."""
-        passing = ("", _NOT_STARTED.reason, "RequestRefused", PAUSED.reason, "Halted", "RebootNeeded")
-        if self._upgrade.reason in (*passing, "OtherMaintenance"):
+        passing = ("", _NOT_STARTED.reason, "RequestRefused", PAUSED.reason, HALTED, NODE_DELETED)
+        if self._upgrade.reason in (*passing, "RebootNeeded", "OtherMaintenance"):
             return None
         return Wait(self._upgrade.reason, self._upgrade.message)
 
@@ -325,6 +335,9 @@ class _Step:
         elif result:
             if result.outcome is Outcome.NEEDS_REBOOT:
                 self._set(reboot_from=self._node.node.boot_id)
+            if not self._is_superseded:  # else the policy no longer tells which package has run
+                name = self._upgrade.remaining[0]
+                self._set(checksums={**self._upgrade.checksums, name: self._at.policy.packages[name].sha256})
             self._set(remaining=self._upgrade.remaining[1:])
             self._go_on()
 

@@ -3,20 +3,22 @@
 import asyncio
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dra.kube.client import ApiError
 from dra.kube.objects import npuclusterpolicy
 from dra.kube.objects.npuclusterpolicy import NpuClusterPolicy
 from dra.kube.objects.npunode import NpuNode
-from dra.model.cluster_policy import PolicySpec, PolicyStatus
+from dra.model.cluster_policy import PolicySpec, PolicyStatus, RolloutRecord
+from dra.model.maintenance import NpuNodeSpec
+from dra.model.node_status import NpuNodeStatus
 from dra.util.tasks import Signal
 from npu_observe.controller.cached.daemons import CachedDaemon
 from npu_observe.controller.cached.installers import CachedInstaller
 from npu_observe.controller.cached.nodes import CachedNode
 from npu_observe.controller.leader import NotLeaderError
-from npu_observe.controller.policy import metrics, rollout, summary
-from npu_observe.controller.policy.fleet_node import FleetNode
+from npu_observe.controller.policy import failures, metrics, rollout, summary
+from npu_observe.controller.policy.fleet_node import FleetNode, has_skip_label
 from npu_observe.controller.policy.node_sync import AGAIN_SECONDS, NodeSync, PolicyContext
 from npu_observe.controller.policy.node_upgrade import Circumstances
 from npu_observe.controller.policy.rollout import Rollout
@@ -24,6 +26,8 @@ from npu_observe.metrics.exposition import LabelScope
 
 log = logging.getLogger(__name__)
 _REST_SECONDS_PER_NODE = 0.001  # after each look, as the NpuNodes of a large fleet change all the time
+
+_NO_STATUS = NpuNodeStatus()
 
 
 class PolicyReconciler:
@@ -37,6 +41,7 @@ class PolicyReconciler:
         self._syncs: dict[str, NodeSync] = {}
         self._leading_since = 0.0
         self._replaced_version = ""  # of the policy whose status we have written
+        self._written_record = RolloutRecord()  # in that status, which the cache shows only later
         self.changed = Signal()
         self.errors = 0
         context.caches.subscribe(self._note)
@@ -56,6 +61,7 @@ class PolicyReconciler:
         running = {pod.node for pod in caches.daemons.values() if pod and not pod.down_reason}
         watched = {pod.node for pod in caches.daemons.values() if pod and pod.only_watches}
         installing = {pod.node for pod in caches.installers.values() if pod.is_installing}
+        silent = {each.name: each for each in self._never_reported()}
         nodes = [
             FleetNode(
                 node,
@@ -65,12 +71,33 @@ class PolicyReconciler:
                 installer_runs=npu.name in installing,
             )
             for npu in sorted(caches.npu_nodes.values(), key=lambda each: each.name)
-            if (node := caches.node.one(npu.name))
+            if npu.name not in silent and (node := caches.node.one(npu.name))
             for sync in [self._syncs.get(npu.name)]
         ]
+        nodes += (silent[name] for name in sorted(silent))
         spec = policy.spec if policy else PolicySpec()
         enabled = self._context.installers is not None
-        return nodes, spec, rollout.plan(nodes, spec, now, enabled=enabled, installing=installing)
+        record = policy.status.rollout if policy else RolloutRecord()
+        if policy and policy.resource_version == self._replaced_version:
+            record = self._written_record
+        record = failures.remember(record, nodes, spec, caches.node.one)
+        return nodes, spec, rollout.plan(nodes, spec, record, now, enabled=enabled, installing=installing)
+
+    def _never_reported(self) -> Iterator[FleetNode]:
+        """Only a daemon that works can tell that its node has no chips, so the others count as NPU nodes."""
+        pods = [pod for pod in self._caches.daemons.values() if pod]
+        if not (unready := [pod for pod in pods if pod.down_reason or not pod.ready]):
+            return
+        known = {each.name for each in self._caches.npu_nodes.values() if each.status != _NO_STATUS}
+        known |= {pod.node for pod in pods if pod.only_watches or (pod.ready and not pod.down_reason)}
+        for pod in unready:
+            node = None if pod.node in known else self._caches.node.one(pod.node)
+            # Every pod of a lost node is not ready.
+            if node and not has_skip_label(node) and (pod.down_reason or node.not_ready_since is None):
+                empty = NpuNode(
+                    name=node.name, resource_version="", generation=0, spec=NpuNodeSpec(), status=_NO_STATUS
+                )
+                yield FleetNode(node, empty, never_reported=pod.down_reason or "its pod is not ready")
 
     async def reconcile(self) -> float | None:
         now = round(self._context.clock.time(), 3)
@@ -94,6 +121,7 @@ class PolicyReconciler:
             concerned = (
                 each
                 for each in nodes
+                if not each.never_reported
                 if each.upgrade
                 or each.name in plan.starting
                 or each.name in plan.waiting
@@ -129,7 +157,7 @@ class PolicyReconciler:
         if status != policy.status:
             body = npuclusterpolicy.status_update(policy, status)
             await self._context.client.write("PUT", f"{npuclusterpolicy.PATH}/status", body)
-            self._replaced_version = policy.resource_version
+            self._replaced_version, self._written_record = policy.resource_version, status.rollout
 
     def write_metrics(self, writer: LabelScope) -> None:
         now = self._context.clock.time()

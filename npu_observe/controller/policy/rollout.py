@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dra.kube.objects.meta import time_text
-from dra.model.cluster_policy import PolicySpec
+from dra.model.cluster_policy import PolicySpec, RolloutRecord
 from dra.model.upgrades import Component, UpgradeState
 from dra.util.wording import counted, some
 from npu_observe.cluster.scheduling.node_filters import selects_labels
@@ -22,6 +22,8 @@ class Wait(NamedTuple):
 PAUSED = Wait("Paused", "the policy has upgrade.paused")
 DISABLED = Wait("UpgradesDisabled", "the policy names a package, but the chart's upgrades.enabled is false")
 HALTED = "Halted"
+NODE_DELETED = "FailedNodeDeleted"
+_FIRST_ALONE = Wait("Canary", "the first node goes alone")
 
 
 @dataclass(slots=True)
@@ -33,10 +35,21 @@ class Rollout:
     starting: set[str] = field(default_factory=set)
     waiting: dict[str, Wait] = field(default_factory=dict)  # in the order in which they will go
     recheck_at: float | None = None
+    record: RolloutRecord = field(default_factory=RolloutRecord)
+    deleted: list[str] = field(default_factory=list)  # failed nodes that only the record knows of
+
+    def recheck(self, at: float | None) -> None:
+        self.recheck_at = min(filter(None, (self.recheck_at, at)), default=None)
 
 
 def plan(
-    nodes: Sequence[FleetNode], policy: PolicySpec, now: float, *, enabled: bool, installing: Set[str]
+    nodes: Sequence[FleetNode],
+    policy: PolicySpec,
+    record: RolloutRecord,
+    now: float,
+    *,
+    enabled: bool,
+    installing: Set[str],
 ) -> Rollout:
     """`installing` names the nodes on which an installer runs, also those that have lost their NpuNode."""
     if not policy.packages:
@@ -49,7 +62,8 @@ def plan(
         if each.state is UpgradeState.FAILED and not each.is_skipped
         if each.upgrade and each.upgrade.revision == revision
     ]
-    halt = Wait(HALTED, f"the upgrade of {some(failed, 3)} has failed") if failed else None
+    rollout.record, rollout.deleted = record, [name for name in record.failed if name not in failed]
+    halt = _halt(failed, rollout.deleted)
     rollout.stop = DISABLED if not enabled else halt or (PAUSED if rules.paused else None)
     unfinished = [each for each in rollout.selected if each.is_active or each.needs_upgrade(policy)]
     selector = rules.canary_selector
@@ -57,8 +71,8 @@ def plan(
     busy = {each.name for each in nodes if each.is_active or each.in_our_maintenance or each.is_broken}
     # A lost node cannot end its step, since its installer may still run. Skipping it frees its place.
     busy = (busy | set(installing)) - {each.name for each in nodes if each.is_skipped and each.absence}
-    budget = rules.budget(len(rollout.selected))
-    gate = _canary_gate(rollout, policy, canaries, {each.name for each in unfinished}, now)
+    budget = rules.budget(sum(not each.never_reported for each in rollout.selected))
+    gate = _CanaryGate(rollout.selected, policy, canaries, {each.name for each in unfinished})
     queue = [each for each in unfinished if not each.is_active and each.name not in failed]
     queue.sort(
         key=lambda e: (not e.is_broken, e.state is not UpgradeState.FAILED, e.name not in canaries, _load(e))
@@ -66,8 +80,12 @@ def plan(
     for each in queue:
         wait = rollout.stop or _obstacle(each, policy)
         if not wait and not each.is_broken:  # a broken node is out of service already
-            is_first = not canaries and not busy and rollout.recheck_at is None
-            wait = None if each.name in canaries or is_first else gate
+            wait, until = _loading(each, policy, now)
+            if not wait and each.name not in canaries:
+                wait, until = gate.wait(each, now)
+            rollout.recheck(until)
+            if wait is _FIRST_ALONE and not busy:
+                wait = None
             if not wait and len(busy - {each.name}) >= budget:
                 wait = Wait("Budget", f"upgrade.maxUnavailable allows {counted(budget, 'node')} at a time")
         if wait:
@@ -76,6 +94,25 @@ def plan(
             rollout.starting.add(each.name)
             busy.add(each.name)
     return rollout
+
+
+def _halt(failed: list[str], deleted: list[str]) -> Wait | None:
+    if failed:
+        return Wait(HALTED, f"the upgrade of {some(failed, 3)} has failed")
+    if deleted:
+        what = f"{some(deleted, 3)} was deleted after a failed or unverified upgrade"
+        return Wait(NODE_DELETED, f"{what}; change the package or upgrade.retry")
+    return None
+
+
+def _loading(node: FleetNode, policy: PolicySpec, now: float) -> tuple[Wait | None, float | None]:
+    """A node that has just booted may still load its driver, so a repair first waits."""
+    if node.outdated(policy) or not node.driver_not_loaded or node.state is UpgradeState.FAILED:
+        return None, None
+    since = node.upgrade.since if node.upgrade and node.state is UpgradeState.PENDING else now
+    until = since + policy.upgrade.verify_timeout
+    message = f"the driver shows no chip; it is installed again from {time_text(until)}"
+    return (Wait("DriverNotLoaded", message), until) if now < until else (None, None)
 
 
 def _load(node: FleetNode) -> tuple[int, str]:
@@ -88,7 +125,7 @@ def _obstacle(node: FleetNode, policy: PolicySpec) -> Wait | None:
         return Wait("NodeUnavailable", node.absence)
     if node.has_unrecorded_installer:
         return Wait("WaitingForInstaller", "an installer still runs from before the NpuNode was deleted")
-    if Component.DRIVER not in policy.packages and not node.installed.driver:
+    if Component.DRIVER not in policy.packages and (not node.installed.driver or node.driver_not_loaded):
         return Wait(
             "NoDriver", "firmware is written through the driver; install one, or name it in the policy"
         )
@@ -101,22 +138,36 @@ def other_maintenance(node: FleetNode) -> Wait | None:
     return None
 
 
-def _canary_gate(
-    rollout: Rollout, policy: PolicySpec, canaries: set[str], unfinished: set[str], now: float
-) -> Wait | None:
-    """Says what the other nodes wait for. If no node is a canary, the first one to be upgraded is."""
-    done = [
-        each.upgrade.since
-        for each in rollout.selected
-        if each.upgrade and each.state is UpgradeState.DONE and each.name not in unfinished
-        if each.name in canaries or not canaries
-    ]
-    if canaries & unfinished:
-        return Wait("Canary", "the nodes of upgrade.canarySelector go first")
-    if not canaries and not done:
-        return Wait("Canary", "the first node goes alone")
-    until = (max(done, default=0.0) if canaries else min(done)) + policy.upgrade.canary_seconds
-    if now < until:
-        rollout.recheck_at = until
-        return Wait("CanaryPeriod", f"upgrade.canarySeconds ends at {time_text(until)}")
-    return None
+class _CanaryGate:
+    """Says what the nodes that are no canaries wait for. Each package is first run by one node alone."""
+
+    def __init__(
+        self, nodes: Sequence[FleetNode], policy: PolicySpec, canaries: set[str], unfinished: set[str]
+    ) -> None:
+        self._policy = policy
+        self._canaries_remain = bool(canaries & unfinished)
+        done = {
+            each.name: each.upgrade
+            for each in nodes
+            if each.upgrade and each.state is UpgradeState.DONE and each.name not in unfinished
+        }
+        self._canaries_done_at = (
+            max((done[name].since for name in canaries & done.keys()), default=0.0)
+            if canaries
+            else min((each.since for each in done.values()), default=None)
+        )
+        # A node that has the version from another file has not tried this one.
+        self._tried_at = {
+            name: min((e.since for e in done.values() if e.checksums.get(name) == each.sha256), default=None)
+            for name, each in policy.packages.items()
+        }
+
+    def wait(self, node: FleetNode, now: float) -> tuple[Wait | None, float | None]:
+        """Returns the wait, and its end if that is known."""
+        if self._canaries_remain:
+            return Wait("Canary", "the nodes of upgrade.canarySelector go first"), None
+        times = [self._canaries_done_at, *(self._tried_at[each] for each in node.to_install(self._policy))]
+        until = max(each or 0.0 for each in times) + self._policy.upgrade.canary_seconds
+        if now < until:
+            return Wait("CanaryPeriod", f"upgrade.canarySeconds ends at {time_text(until)}"), until
+        return _FIRST_ALONE if None in times else None, None

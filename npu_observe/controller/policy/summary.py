@@ -47,6 +47,7 @@ def summarize(
         conditions=conditions,
         components=components,
         nodes=dict(Counter(filter(None, (rollout_state(each, policy) for each in nodes)))),
+        rollout=rollout.record,
     )
 
 
@@ -175,7 +176,7 @@ def _progress(nodes: Sequence[FleetNode], policy: PolicySpec, rollout: Rollout) 
         for each in nodes
         if each.upgrade and each.is_active
     }
-    if rollout.stop and (rollout.waiting or active or _failures(nodes)):
+    if rollout.stop and (rollout.waiting or active or rollout.deleted or _failures(nodes)):
         wait = rollout.stop
     elif active or rollout.starting:
         return StatusCondition("Progressing", True, "Upgrading", _named(active))
@@ -195,7 +196,8 @@ def _conditions(
     nodes: Sequence[FleetNode], policy: PolicySpec, rollout: Rollout, components: Sequence[ComponentStatus]
 ) -> Iterator[StatusCondition]:
     unwell = [each.name for each in components if each.state.type not in _WELL]
-    failures = _failures(nodes)
+    failures = dict.fromkeys(rollout.deleted, "it was deleted after a failed or unverified upgrade")
+    failures |= _failures(nodes)
     if unwell or failures:
         yield StatusCondition("Ready", False, "ComponentsNotReady", some(unwell) or "an upgrade has failed")
     else:

@@ -3,6 +3,7 @@
 import pytest
 
 from dra.model.upgrades import UpgradeState
+from tests.support import chart
 from tests.support.fake_api import refusal
 from tests.support.upgrading import NEW, OLD
 
@@ -308,3 +309,113 @@ async def test_an_installer_whose_npunode_was_deleted_keeps_its_place_in_the_bud
     rig.end_pod(name, "")
     rig.stuck = set()
     await rig.finish()
+
+
+def delete_node(rig, name, *resources):
+    for resource in resources:
+        rig.api.delete(resource, name)
+    del rig.hosts[name]
+
+
+@pytest.mark.parametrize("state", ["Failed", "WaitingForReboot"])
+async def test_deleting_a_failed_or_unverified_node_keeps_the_rollout_stopped(rig, state):
+    rig.add("a", "b")
+    rig.set_policy(driver=rig.package(behaviour="fail" if state == "Failed" else "reboot"))
+    await rig.until(lambda: rig.states[0] == state)
+    await rig.settle()
+    await rig.fleet.stop()
+    delete_node(rig, "a", "nodes", "npunodes")
+    await rig.fleet.start()
+    await rig.settle(3600)
+    assert (rig.waits("b"), rig.runs) == (("Pending", "FailedNodeDeleted"), [0])
+    assert rig.condition("Error")["message"].startswith("a: it was deleted")
+    assert 'npu_rollout_status{reason="FailedNodeDeleted"} 1' in rig.fleet.page()
+    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")[
+        "npuclusterpolicies.npu-observe.io"
+    ]
+    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert list(chart.undefined({"status": rig.status}, schema)) == []
+
+    rig.set_policy(upgrade={"retry": 1})
+    await rig.until(lambda: rig.runs == [1])
+
+
+async def test_a_failed_node_that_has_lost_its_npunode_stops_the_rollout_until_it_is_skipped(rig):
+    rig.add("a", "b")
+    (rig.hosts["a"].root / "usr/bin/gcc").unlink()
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.waits("b") == ("Pending", "Halted"))
+    delete_node(rig, "a", "npunodes")
+    await rig.settle(3600)
+    assert (rig.waits("b"), rig.runs) == (("Pending", "FailedNodeDeleted"), [0])
+    rig.set_label("a", **{SKIP: "true"})
+    await rig.finish()
+    await rig.until(lambda: "rollout" not in rig.status)
+
+
+@pytest.mark.parametrize("selector", [{}, {"canarySelector": {"matchLabels": {"canary": "yes"}}}])
+async def test_another_file_of_the_same_version_needs_its_own_canary(rig, selector):
+    rig.add("a", labels={"canary": "yes"})
+    rig.add("b", "c")
+    rig.set_policy(driver=rig.package(), upgrade={"maxUnavailable": 2, "canarySeconds": 60, **selector})
+    await rig.until(lambda: rig.waits("b")[1] == "CanaryPeriod")
+    rig.set_policy(upgrade={"retry": 1})  # the same file keeps its canary, and its period
+    await rig.settle()
+    assert rig.waits("b") == ("Pending", "CanaryPeriod")
+
+    rig.set_policy(driver=rig.package(behaviour="fail"))
+    await rig.settle()
+    rig.stuck = {"b", "c"}
+    await rig.settle(61)
+    assert (rig.states, rig.waits("c")[1]) == (["Done", "Checking", "Pending"], "Canary")
+
+
+async def test_a_canary_that_needed_only_the_driver_has_not_tried_the_firmware(rig):
+    rig.add("a", firmware="7.8")
+    rig.add("b", "c", firmware="7.7")
+    rig.stuck = {"b", "c"}
+    firmware = rig.package("7.8", component="firmware")
+    rig.set_policy(driver=rig.package(), firmware=firmware, upgrade={"maxUnavailable": 2})
+    await rig.until(lambda: rig.states[0] == "Done")
+    await rig.settle()
+    assert (rig.states, rig.waits("c")[1]) == (["Done", "Checking", "Pending"], "Canary")
+
+
+async def test_a_node_that_failed_its_verification_gets_another_file_of_the_same_version(rig):
+    rig.add("a")
+    rig.sick = {("a", "npu-0", NEW)}
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.waits("a") == ("Verifying", "DevicesUnhealthy"))
+    await rig.settle(601)
+    rig.sick = set()
+    rig.set_policy(driver=rig.package(behaviour="rebuilt"))
+    await rig.finish()
+    assert rig.runs == [2]
+
+
+async def test_a_driver_that_does_not_load_is_installed_again_and_a_slow_one_is_not(rig):
+    rig.add("a", "slow", driver=NEW)
+    for host in rig.hosts.values():
+        (host.root / "usr/local/stand-in/loaded").write_text("")
+    await rig.play()
+    rig.set_policy(driver=rig.package())
+    await rig.settle()
+    await rig.settle(590)
+    assert (rig.status["nodes"], rig.condition("Progressing")["reason"]) == (
+        {"Pending": 2},
+        "DriverNotLoaded",
+    )
+    rig.boot("slow")
+    await rig.settle()
+    await rig.settle(11)
+    await rig.until(lambda: rig.states == ["Done", None] and rig.status["phase"] == "Ready")
+    assert rig.runs == [1, 0]
+
+
+async def test_firmware_is_not_written_through_a_driver_that_is_not_loaded(rig):
+    rig.add("a")
+    (rig.hosts["a"].root / "usr/local/stand-in/loaded").write_text("")
+    await rig.play()
+    rig.set_policy(firmware=rig.package("7.8", component="firmware"))
+    await rig.settle()
+    assert (rig.waits("a"), rig.runs) == (("Pending", "NoDriver"), [0])

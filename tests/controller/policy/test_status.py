@@ -1,6 +1,21 @@
 """The components' states, and the recovery budget."""
 
+import pytest
+
+from npu_observe.demo.made_up_node import MadeUpNode
 from tests.support.upgrading import OLD
+
+CRASHING = {"containerStatuses": [{"name": "main", "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]}
+ON_Z = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["z"]}]}
+UNSCHEDULED = {
+    "spec": {
+        "nodeName": None,
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [ON_Z]}}
+        },
+    },
+    "status": {"phase": "Pending", "containerStatuses": []},
+}
 
 
 def states(rig):
@@ -44,6 +59,33 @@ async def test_a_node_whose_daemon_is_gone_is_not_believed_and_not_upgraded(rig)
     assert rig.component("daemon")["state"]["message"] == "a: no daemon runs on the node"
     shown = [f'npu_node_version_info{{node="{name}"' in rig.fleet.page() for name in "ab"]
     assert shown == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ({"status": CRASHING}, "CrashLoopBackOff"),
+        ({"status": {"conditions": []}}, "its pod is not ready"),  # between two crashes
+        (UNSCHEDULED, "Pending"),
+    ],
+)
+async def test_a_daemon_that_has_never_reported_keeps_the_policy_from_being_ready(rig, change, why):
+    rig.add("a")
+    for name in ("z", "no-chips", "lost"):
+        MadeUpNode(rig.api, name, 9).join()
+        rig.api.delete("npunodes", name)
+    rig.fleet.set_ready("lost", "Unknown")
+    rig.fleet.patch("pods", "npu-observe-lost", {"status": {"conditions": []}}, "npu-observe")
+    rig.fleet.patch("pods", "npu-observe-z", change, "npu-observe")
+    rig.set_policy(driver=rig.package())
+    await rig.until(lambda: rig.states == ["Done"])
+    await rig.settle()
+    assert (rig.status["phase"], rig.status["nodes"]) == ("NotReady", {"UpToDate": 1, "Pending": 1})
+    assert rig.component("daemon")["state"]["message"] == f"z: its daemon has never reported: {why}"
+    assert rig.condition("Progressing")["reason"] == "NodeUnavailable"
+    assert not [each for each in rig.fleet.writes() if "/npunodes/z" in each.path]
+    rig.set_label("z", **{"npu-observe.io/skip-upgrade": "true"})
+    await rig.finish()
 
 
 async def test_the_recovery_budget_overrides_the_controllers_option(fleet):
