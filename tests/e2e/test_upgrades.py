@@ -269,9 +269,9 @@ def stop_at_a_bad_package_and_go_back(rig, bad, good):
     assert [any("26.1.0" in run for run in rig.runs(each)) for each in NODES] == [
         each == name for each in NODES
     ]
-    assert [bool(rig.cluster.published(each)["npu-0"].get("taints")) for each in NODES] == [
-        each == name for each in NODES
-    ]
+    # The failed node's chip has a taint, and leaves the slice once its daemon finds the driver gone.
+    chips = {each: rig.cluster.published(each).get("npu-0") for each in NODES}
+    assert {each for each, chip in chips.items() if chip and not chip.get("taints")} == set(NODES) - {name}
     assert Endpoint(rig.cluster, "127.0.0.1:9483").value("npu_rollout_nodes", state="Failed") == 1
     assert "Halted" in rig.cluster.kubectl("get", "npupolicy")
 
