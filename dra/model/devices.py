@@ -1,4 +1,7 @@
-"""Defines a chip by the facts that do not change between samples."""
+"""Defines a chip by the facts that do not change between samples.
+
+These classes have no slots, because they are pickled for every call to a worker, and slots make that slow.
+"""
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -39,7 +42,7 @@ class LimitCause(StrEnum):
     NOT_FOUND = "not-found"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ModeLimit:
     """A mode that the hardware or its driver rules out. Code reads `cause`; people read the rest."""
 
@@ -52,7 +55,7 @@ class ModeLimit:
         return f"{self.message}; {self.fix}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Address:
     """Where a chip is. The logic id depends on the caller's view, so it never leaves a backend."""
 
@@ -62,7 +65,7 @@ class Address:
     chip_id: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Template:
     """A size of vNPU that a chip can create."""
 
@@ -72,7 +75,7 @@ class Template:
     memory_bytes: int  # nominal: a real vNPU has somewhat less
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Partitioning:
     """How a chip can be cut. The totals are those of a sliced chip; the first fitting template wins."""
 
@@ -81,7 +84,7 @@ class Partitioning:
     templates: tuple[Template, ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Device:
     """One chip, or one die of a 910C. Unknown is None."""
 
@@ -124,7 +127,7 @@ class Device:
         return replace(self, partitioning=partitioning, unusable=limits)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Inventory:
     """The result of one search for chips."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from dra.model.maintenance import ResetStatus
 from dra.model.upgrades import Installation
@@ -41,8 +42,7 @@ class StatusCondition:
     since: float | None = None
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class DeviceHolder:
+class DeviceHolder(NamedTuple):
     """A claim on a chip, with one of its pods. A name that kubelet has not yet told is empty."""
 
     namespace: str

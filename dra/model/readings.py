@@ -1,4 +1,7 @@
-"""Defines a chip's readings. An unknown value is None or a missing key, never a sentinel."""
+"""Defines a chip's readings. An unknown value is None or a missing key, never a sentinel.
+
+These classes have no slots, because a worker pickles them at every sample, and slots make that slow.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,7 +26,7 @@ class FaultLevel(StrEnum):
     FAIL = "fail"  # also evict and reset, where the operator asked for that
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Process:
     """A process that uses a chip."""
 
@@ -39,7 +42,7 @@ class Process:
         return bool(self.container_id or self.mount_namespace)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Vnpu:
     """A vNPU as its chip lists it."""
 
@@ -53,7 +56,7 @@ class Vnpu:
     utilization_ratio: float | None = None  # of the vNPU's own cores
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Partitions:
     """Every vNPU of a chip, whoever made it, and what is left."""
 
@@ -62,7 +65,7 @@ class Partitions:
     free_ai_cpus: int | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Ecc:
     """A chip's counts of memory errors."""
 
@@ -75,7 +78,7 @@ class Ecc:
     double_bit_isolated_pages: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Reading:
     """The values that one sample got from one chip."""
 
@@ -101,7 +104,7 @@ class Reading:
     failed_calls: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class HccsLink:
     """The counters and bandwidth of one HCCS link."""
 
@@ -113,7 +116,7 @@ class HccsLink:
     rx_bytes_per_second: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Links:
     """The slow readings of a chip's interconnects."""
 

@@ -50,15 +50,21 @@ class NodeDevices:
         options, config = self._node.options, self._node.config.current
         found = self._node.sampler.devices
         switches = self._switches()
-        self.by_name = {name: described(device, config, switches) for name, device in found.items()}
+        devices = {name: described(device, config, switches) for name, device in found.items()}
+        # Equal values keep their identity, which makes later comparisons quick.
+        if devices != self.by_name or list(devices) != list(self.by_name):
+            self.by_name = devices
+            self._node.changed()
         if options.driver == DriverMode.OBSERVE_ONLY:
             return
-        self.host_files = self.vendor.host_files(config.config.soft_mounts, options.runtime_vnpus)
+        host_files = self.vendor.host_files(config.config.soft_mounts, options.runtime_vnpus)
+        if host_files != self.host_files:
+            self.host_files = host_files
+            self._node.changed()
         mistakes = set(policy.configuration_mistakes(list(found.values()), options, config) if found else ())
         for message in sorted(mistakes - self._mistakes):
             self._node.report(Event("ConfigNamesNoChip", message))
         self._mistakes = mistakes
-        self._node.changed()
 
     def resource_name(self, device: Device, template: str | None = None) -> str:
         """Only whole chips can be renamed. A name for the model wins over one for the usual name."""

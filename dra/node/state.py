@@ -39,8 +39,10 @@ def node_state(node: NodeContext, driver: Driver | None) -> NodeState:
 
 
 def _with_current_pods(driver: Driver | None, claim: Claim) -> Claim:
-    pods = tuple(PodRef(pod.name, pod.uid) for pod in driver.pods_of(claim)) if driver else ()
-    return dataclasses.replace(claim, pods=pods) if pods and pods != claim.pods else claim
+    pods = [(pod.name, pod.uid) for pod in driver.pods_of(claim)] if driver else []
+    if not pods or pods == [(pod.name, pod.uid) for pod in claim.pods]:
+        return claim
+    return dataclasses.replace(claim, pods=tuple(PodRef(*pod) for pod in pods))
 
 
 def _device_state(node: NodeContext, driver: Driver | None, device: Device) -> DeviceState:

@@ -23,8 +23,11 @@ def has_started(pod: Pod) -> bool:
 
 def asks_for(pod: Pod, domain: str) -> bool:
     """Tell whether the pod is unfinished, and asks a device plugin for a resource of this domain."""
-    names = (name for container in pod.containers for name, _ in container.resources)
-    return not pod.finished and any(name.partition("/")[0] == domain for name in names)
+    for container in pod.containers:
+        for name, _ in container.resources:
+            if name.partition("/")[0] == domain:
+                return not pod.finished
+    return False
 
 
 def unlisted_pods(

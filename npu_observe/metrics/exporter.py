@@ -68,7 +68,7 @@ class Exporter:
         self._pages: dict[Form, bytes] = {}
         self._rendered_at = 0.0
         self._asked_at: dict[Form, float] = {}
-        self._scrapes: deque[float] = deque(maxlen=5)
+        self._scrapes: deque[float] = deque(maxlen=3)  # enough for the two gaps of a pair of scrapers
 
     async def start(self) -> None:
         """Call before the first report."""

@@ -20,6 +20,7 @@ import atexit
 import ctypes
 import functools
 import mmap
+import os
 import re
 import shutil
 import subprocess
@@ -171,6 +172,7 @@ class Host:
         node.event_chips[slot], node.event_codes[slot] = self.chips[chip].logic, code
         node.event_severities[slot], node.event_assertions[slot] = severity, assertion
         node.event_count += 1
+        os.utime(f"{self.library}.state")  # wakes the library's thread
 
     def set_processes(self, chip, processes):
         """(pid, bytes) pairs, 64 at most."""

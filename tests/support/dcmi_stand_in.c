@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -347,9 +349,19 @@ struct event_filter { uint64_t flags; u32 code; uint8_t severity, part, reserved
 static void (*subscriber)(char *);
 static i64 events_sent;
 
+static void await_change(int changes, int milliseconds) {
+    char notices[256];
+    poll(&(struct pollfd){changes, POLLIN}, 1, milliseconds);
+    while (read(changes, notices, sizeof notices) > 0) continue;
+}
+
 static void *send_events(void *unused) {
     static char event[360] __attribute__((aligned(8)));
-    for (;; usleep(20000)) while (events_sent < __atomic_load_n(&node->event_count, __ATOMIC_ACQUIRE)) {
+    char path[32];
+    int changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK); /* fast polling would count as the daemon's CPU */
+    snprintf(path, sizeof path, "/proc/self/fd/%d", state_file);
+    int pause = inotify_add_watch(changes, path, IN_ATTRIB) < 0 ? 20 : 1000;
+    for (;; await_change(changes, pause)) while (events_sent < __atomic_load_n(&node->event_count, __ATOMIC_ACQUIRE)) {
         int slot = events_sent++ % 256;
         memset(event, 0xEE, sizeof event);
         PUT(int, event, 0, 0); PUT(u32, event, 8, node->event_codes[slot]); PUT(uint16_t, event, 12, node->event_chips[slot]);

@@ -1,10 +1,10 @@
 """Finds the pod and the container that a host process belongs to."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from dra.model.readings import Process
@@ -62,12 +62,25 @@ def attribute(process: Process, proc: Path) -> Process:
     if process.pod_uid or process.container_id:
         return process
     try:
-        with open(f"{proc}/{process.pid}/cgroup", encoding="ascii", errors="replace") as file:
-            pod_uid, container_id = parse_owner(file.read())
+        pod_uid, container_id = _owner(_read(f"{proc}/{process.pid}/cgroup"))
     except OSError:  # it has ended
         return process
     inode = None if pod_uid else mount_namespace(process.pid, proc)
-    return replace(process, pod_uid=pod_uid, container_id=container_id, mount_namespace=inode)
+    return Process(process.pid, process.memory_bytes, pod_uid, container_id, inode)
+
+
+def _read(path: str) -> bytes:
+    """Each sample reads this for every process, and a file object would cost more than the read."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return b"".join(iter(lambda: os.read(descriptor, 4096), b""))
+    finally:
+        os.close(descriptor)
+
+
+@functools.lru_cache(maxsize=512)
+def _owner(data: bytes) -> Owner:
+    return parse_owner(data.decode("ascii", errors="replace"))
 
 
 def container_users(proc: Path, container_ids: Collection[str]) -> dict[str, tuple[int, int]]:

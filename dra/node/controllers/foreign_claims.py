@@ -80,10 +80,10 @@ class ForeignClaims:
             elif chips := {share.device for claim in store.foreign() for share in claim.shares}:
                 yield dataclasses.replace(problem, devices=tuple(sorted(chips)))
         yield from self._not_understood.values()
-        pods = filter(rules.has_started, self._informers.pods.by_uid.values())
-        for name in sorted(
-            {(pod.namespace, claim) for pod in pods for claim in pod.claims} - self._known.keys()
-        ):
+        pods = self._informers.pods
+        for name in sorted(pods.claims() - self._known.keys()):
+            if not any(map(rules.has_started, pods.using(name))):
+                continue
             if name in self._errors:
                 yield UnknownHolder(UnknownCause.CLAIM, self._errors[name])
             elif not store.has_claim_named(*name):

@@ -81,6 +81,8 @@ class MaintenanceController:
 
     def status(self, state: NodeState) -> MaintenanceStatus | None:
         node = self._node
+        if not (node.requests.spec.maintenance or self._is_loading or node.sampler.paused):
+            return None
         holders = tuple(sorted({each for claim in state.claims for each in claim_holders(claim)}))
         if self._is_asked:
             users = [*map(str, holders), *self._processes()]
@@ -88,7 +90,7 @@ class MaintenanceController:
             return MaintenanceStatus(use, some(users, 4), holders)
         if self._is_loading or node.sampler.paused:
             return MaintenanceStatus(DriverUse.LOADING, "", holders)
-        return MaintenanceStatus(DriverUse.LOADED, "", holders) if node.requests.spec.maintenance else None
+        return MaintenanceStatus(DriverUse.LOADED, "", holders)
 
     def _processes(self) -> list[str]:
         if self._users is None or self._is_loading:

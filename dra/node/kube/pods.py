@@ -1,7 +1,7 @@
 """Follows the pods that are bound to this node."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, KeysView
 
 from dra.kube.client import Client, object_path
 from dra.kube.informer import Informer
@@ -26,6 +26,10 @@ class Pods:
     def using(self, claim: ClaimName) -> list[Pod]:
         """Returns the pods that name the claim and have not finished."""
         return list(self._by_claim.get(claim, {}).values())
+
+    def claims(self) -> KeysView[ClaimName]:
+        """Returns the claims that unfinished pods name."""
+        return self._by_claim.keys()
 
     def named(self, namespace: str, name: str) -> Pod | None:
         return next((p for p in self.by_uid.values() if p.name == name and p.namespace == namespace), None)
