@@ -37,6 +37,8 @@ RUN printf '%s\n' vnpu_config_recover:disable '[vnpu-config start]' '[vnpu-confi
     && chmod 755 /usr/sbin/dmidecode
 COPY --from=build /opt/npu-observe /opt/npu-observe
 ENV PATH=/opt/npu-observe/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# Tracebacks keep their lines and lose their columns, which saves memory in each process.
+ENV PYTHONNODEBUGRANGES=1
 EXPOSE 9482
 ENTRYPOINT ["npu-observe"]
 CMD ["serve"]

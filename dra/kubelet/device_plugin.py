@@ -12,14 +12,13 @@ import grpc
 from dra.kubelet import sockets
 from dra.kubelet.protos import device_plugin_pb2 as pb
 from dra.kubelet.rpc import Broadcast, RpcRunner
-from dra.kubelet.sockets import Context, SocketServer
+from dra.kubelet.sockets import PLUGIN_PREFIX, Context, SocketServer
 from dra.model.allocations import PreparedDevice
 from dra.model.claims import ClaimRef
 from dra.model.reports import Operation, OperationKind, RpcCall, Step
 from dra.util.errors import UserError
 
 log = logging.getLogger(__name__)
-SOCKET_PREFIX = "npu-observe-"
 _PLUGIN = pb.DESCRIPTOR.services_by_name["DevicePlugin"]
 _REGISTRATION = pb.DESCRIPTOR.services_by_name["Registration"]
 # Kubelet replays a saved answer after a reboot, so only this hook lets us rebuild what the answer names.
@@ -76,7 +75,7 @@ class DevicePlugin:
             "Allocate": self._allocate,
             "PreStartContainer": self._pre_start,
         }
-        name = f"{SOCKET_PREFIX}{resource.rpartition('/')[2]}.sock"
+        name = f"{PLUGIN_PREFIX}{resource.rpartition('/')[2]}.sock"
         self._listener = SocketServer(self._kubelet.with_name(name), [(_PLUGIN, functions)])
         self.problem = f"kubelet has not registered {resource} yet"
 

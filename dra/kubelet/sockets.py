@@ -15,6 +15,7 @@ from dra.util.errors import InputError, UserError
 
 Service = tuple[ServiceDescriptor, Mapping[str, Any]]  # with its handlers by method name
 Context = grpc.aio.ServicerContext[Any, Any]
+PLUGIN_PREFIX = "npu-observe-"  # of our sockets among kubelet's device plugins
 _LONGEST_PATH = 107
 
 

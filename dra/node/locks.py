@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from dra.kubelet import dra_plugin, sockets
-from dra.kubelet.device_plugin import SOCKET_PREFIX
+from dra.kubelet.sockets import PLUGIN_PREFIX
 from dra.model.claims import Api
 from dra.util.errors import InputError, UserError
 from dra.vendors.spec import VendorSpec
@@ -31,7 +31,7 @@ def lock(directory: Path, option: str) -> int:
 
 def conflicting_driver(kubelet_dir: Path, vendor: VendorSpec, ours: Api | None) -> str:
     """Say which other driver serves these chips, if any. `ours` is the API whose sockets we have made."""
-    prefixes = vendor.plugin_sockets + (() if ours is Api.DEVICE_PLUGIN else (SOCKET_PREFIX,))
+    prefixes = vendor.plugin_sockets + (() if ours is Api.DEVICE_PLUGIN else (PLUGIN_PREFIX,))
     plugins = (kubelet_dir / "device-plugins").glob("*.sock")
     candidates = [path for path in plugins if path.name.lower().startswith(prefixes)]
     own_socket = dra_plugin.socket_path(kubelet_dir, vendor.conventions.driver_name)

@@ -6,6 +6,7 @@ import gc
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _LARGE_BYTES = 128 * 1024
+_TLS_BUFFER_BYTES = 32 * 1024  # two TLS records
 
 
 def tune_allocator() -> None:
@@ -17,6 +18,13 @@ def tune_allocator() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+
+
+def shrink_tls_buffers() -> None:
+    """asyncio gives each TLS connection 256 KiB, and a burst of prepares opens a dozen connections."""
+    from asyncio import sslproto  # workers import this module, and are kept small
+
+    sslproto.SSLProtocol.max_size = _TLS_BUFFER_BYTES
 
 
 def settle() -> None:

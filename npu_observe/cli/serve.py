@@ -17,6 +17,7 @@ def run(args: argparse.Namespace) -> int:
     settings = options.settings(args)
     logging_setup.configure(settings.log_format, settings.log_level)
     memory.tune_allocator()
+    memory.shrink_tls_buffers()
     from npu_observe.daemon import main  # a second of imports that `--help` and a bad option are spared
 
     async def serve(settings: Settings) -> None:

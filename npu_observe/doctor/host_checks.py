@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from dra.hardware.host import containerd
 from dra.kubelet import sockets
-from dra.kubelet.device_plugin import SOCKET_PREFIX
 from dra.kubelet.dra_plugin import socket_path
+from dra.kubelet.sockets import PLUGIN_PREFIX
 from dra.model.checks import Check, fail, ok, skip, warn
 from dra.model.options import DriverMode
 from dra.util.errors import InputError
@@ -36,8 +36,8 @@ def check_kubelet(context: CheckContext) -> Iterator[Check]:
     if options.driver == DriverMode.DRA:
         paths = [socket_path(options.kubelet_dir, driver), directories[1] / f"{driver}-reg.sock"]
     else:
-        paths = list(directories[0].glob(f"{SOCKET_PREFIX}*.sock")) or [
-            directories[0] / f"{SOCKET_PREFIX}*.sock"
+        paths = list(directories[0].glob(f"{PLUGIN_PREFIX}*.sock")) or [
+            directories[0] / f"{PLUGIN_PREFIX}*.sock"
         ]
     if os.geteuid() and not all(os.access(path.parent, os.W_OK) for path in paths):
         yield skip("kubelet", "this user may not try the driver's sockets", "run as root")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,9 @@ from tests.support import otlp, tools
 from tests.support.daemon import clean_environment
 
 _numbers = itertools.count(1)
+_IMAGE_VARIABLES = dict(
+    re.findall(r"^ENV (PYTHON\w+)=(\S+)$", (tools.REPOSITORY / "Dockerfile").read_text(), re.MULTILINE)
+)
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,10 @@ class Lab(contextlib.AsyncExitStack):
         """Run a Python module until `ready` finds something in its output. Returns the process and that."""
         log = self.directory("output") / "log"
         command = [sys.executable, "-m", module, *map(str, arguments)]
+        environment = clean_environment() | _IMAGE_VARIABLES
         with log.open("wb") as output:
             process = subprocess.Popen(
-                command, cwd=tools.REPOSITORY, env=clean_environment(), stdout=output, stderr=output
+                command, cwd=tools.REPOSITORY, env=environment, stdout=output, stderr=output
             )
         self.push_async_callback(_end, process, log)
 

@@ -17,7 +17,6 @@ from dra.util.errors import HardwareError
 
 Answer = tuple[Any, HardwareError | None, list[str]]  # result, error, warnings
 
-_FLAGS = ("-S", "-X", "no_debug_ranges")  # both save memory
 # -S skips site's imports, so the search path is handed over. The arguments also name the process in `ps`.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[4:]; from dra.hardware.workers.main import main; "
@@ -39,7 +38,7 @@ class WorkerProcess:
             theirs.callback(os.close, far_lifeline)
             descriptors = (far_channel.fileno(), far_lifeline)
             self._process = subprocess.Popen(
-                [sys.executable, *_FLAGS, "-c", _PROGRAM, backend, *map(str, descriptors), *search_path],
+                [sys.executable, "-S", "-c", _PROGRAM, backend, *map(str, descriptors), *search_path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,  # vendor libraries print there
                 pass_fds=(*descriptors, *inherited.values()),
