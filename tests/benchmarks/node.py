@@ -159,7 +159,11 @@ class Node(Driver):
         """The first scrape after a change, which cannot be served from memory."""
         before = self.scraper.body
         await self.prepare(self.tenants[0])
-        await asyncio.sleep(SETTLE_SECONDS)
-        elapsed = await self.scraper.scrape()
-        check(self.scraper.body != before, "a prepare left the page as it was")
-        return elapsed
+
+        async def render():
+            """A busy daemon may answer a scrape before it has counted the prepare."""
+            await asyncio.sleep(SETTLE_SECONDS)
+            elapsed = await self.scraper.scrape()
+            return self.scraper.body != before and elapsed
+
+        return await eventually(render, "a prepare to change the page")

@@ -164,7 +164,7 @@ async def test_every_check_that_fails_needs_attention(rig, kind):
 async def test_a_group_that_waits_for_a_person_needs_attention(rig):
     for reason in ("DuplicateDeviceIP", "NoPodIP", "RankCompleted"):
         metadata = {"name": reason.lower(), "namespace": "default"}
-        rig.api.put("npugroups", {"metadata": metadata, "status": {"phase": "Starting", "reason": reason}})
+        rig.api.put("npugroups", {"metadata": metadata, "status": {"phase": "Running", "reason": reason}})
     listed = [each["group"] for each in (await rig.view())["attention"]]
     assert listed == ["default/duplicatedeviceip", "default/rankcompleted"]
 

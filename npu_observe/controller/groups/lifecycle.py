@@ -251,6 +251,8 @@ class _Step:
             return
         problem = ranks.table_problem(members, spec.size, pods)
         self._set_membership(complete=problem is None)
+        # A program that reads no table runs without one, as on chips that have no RoCE port.
+        awaits_table = problem and problem.transient
         unbound = next((pod for pod in present.values() if not pod.node), None)
         pending = next((pod for pod in present.values() if pod.phase == "Pending"), None)
         if unbound and set(unbound.gates) - {PLACEMENT_GATE}:
@@ -264,7 +266,7 @@ class _Step:
             self._say(GroupReason.WAITING_FOR_CONTAINERS, f"pod {pending.name} has not started yet")
         else:
             self._say("", "")
-        if self._status.phase is GroupPhase.STARTING and not (unbound or pending or problem):
+        if self._status.phase is GroupPhase.STARTING and not (unbound or pending or awaits_table):
             waited = round(max(0, self._now - (self._status.waiting_since or self._now)), 3)
             self._end_wait()
             self._set(phase=GroupPhase.RUNNING, running_since=self._now, last_wait_seconds=waited)

@@ -17,6 +17,7 @@ class TableProblem(NamedTuple):
 
     reason: str
     message: str
+    transient: bool = False  # it passes by itself while the pods start
 
 
 def by_rank(workload: Workload, size: int, active: Iterable[GroupPod]) -> dict[int, GroupPod]:
@@ -55,5 +56,5 @@ def table_problem(members: Sequence[Member], size: int, pods: Mapping[str, Group
             message = f"rank {error.rank} (pod {pod.name}) asks for no chip, so there is no rank table"
             fix = "give it one, or take the group's label off its template"
             return TableProblem(GroupReason.INVALID_WORKLOAD, f"{message}; {fix}")
-        return TableProblem(error.cause, str(error))
+        return TableProblem(error.cause, str(error), error.cause.transient)
     return None

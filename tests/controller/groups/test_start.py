@@ -266,12 +266,12 @@ async def test_a_table_that_hccl_would_refuse_is_not_complete_and_has_an_event(f
     await fleet.run("train")
     assert not fleet.status("train")["rankTableComplete"]
     assert "npu-0 on a has too" in dict(fleet.events())["DuplicateDeviceIP"]
-    assert (fleet.status("train")["phase"], "GroupRunning" in dict(fleet.events())) == ("Starting", False)
-    assert "npu_group_waiting_seconds{" in fleet.page()
+    assert fleet.status("train")["phase"] == "Running"  # its program may read no table
+    assert 'npu_group_reason{namespace="default",group="train",reason="DuplicateDeviceIP"} 1' in fleet.page()
     fleet.change_chip("b", "npu-0", deviceIP="10.0.2.1")
     await fleet.settle()
     assert fleet.status("train")["rankTableComplete"]
-    assert fleet.status("train")["phase"] == "Running"
+    assert "npu_group_reason{" not in fleet.page()
 
 
 async def test_a_rank_that_asks_for_no_chip_is_told_the_fix(fleet):
@@ -279,7 +279,7 @@ async def test_a_rank_that_asks_for_no_chip_is_told_the_fix(fleet):
     fleet.add_job("train", 1, chips=0, gated=False)
     fleet.bind(fleet.pods("train")[0], "a")
     await fleet.skip()
-    assert fleet.status("train")["phase"] == "Starting"
+    assert (fleet.status("train")["phase"], fleet.status("train")["reason"]) == ("Running", "InvalidWorkload")
     assert "asks for no chip" in dict(fleet.events())["InvalidWorkload"]
 
 
