@@ -1,7 +1,7 @@
 """Works out what each claim holds and uses of each chip. It does no I/O, and unknown is None."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from dra.model.claims import Api, Claim, Share
@@ -45,10 +45,15 @@ class ClaimUsage:
     core_quota_ratio: float | None
     memory_quota_bytes: int | None
     memory_used_bytes: int | None = None
-    containers: tuple[ContainerUse, ...] = ()
+    pods: Mapping[str, Pod] | None = field(default=None, repr=False)  # the node's, if `processes` are certain
     processes: tuple[Process, ...] = ()
     core_used_ratio: float | None = None
     core_source: UsageSource | None = None
+
+    @property
+    def containers(self) -> tuple[ContainerUse, ...]:
+        """It is worked out when asked for, because most rounds of samples are never shown."""
+        return () if self.pods is None else _containers(self, self.pods)
 
     def charge(self, device: Device) -> float | None:
         """Return how many devices these shares are charged as."""
@@ -124,11 +129,12 @@ def _names(container: Container, usage: ClaimUsage) -> bool:
     claim = usage.claim
     if claim.api is Api.DEVICE_PLUGIN:
         return claim.ref.name.partition("/")[2] == container.name
-    return any(
-        use.claim == claim.ref.name
-        and (use.request is None or any(use.request.partition("/")[0] == s.request for s in usage.shares))
-        for use in container.claims
-    )
+    for use in container.claims:
+        if use.claim == claim.ref.name and (
+            use.request is None or use.request.partition("/")[0] in [each.request for each in usage.shares]
+        ):
+            return True
+    return False
 
 
 def users(usage: ClaimUsage, pods: Mapping[str, Pod]) -> list[tuple[Pod, Container]]:
@@ -182,8 +188,8 @@ def _attribute_memory(usages: Sequence[ClaimUsage], reading: Reading, pods: Mapp
             or (usage.claim.container is not None and all(each.is_placed for each in reading.processes))
         )
         if index not in doubtful and (usage.processes or surely_none):
-            usage.memory_used_bytes = sum(process.memory_bytes for process in usage.processes)
-            usage.containers = _containers(usage, pods)
+            usage.memory_used_bytes = sum([process.memory_bytes for process in usage.processes])
+            usage.pods = pods
 
 
 def _containers(usage: ClaimUsage, pods: Mapping[str, Pod]) -> tuple[ContainerUse, ...]:
@@ -287,4 +293,4 @@ def _forget_earlier_use(usages: Sequence[ClaimUsage], chip: DeviceState, latest:
         # A claim that seems to begin in the future began before the wall clock was set back.
         if began is not None and chip.sampled_at is not None and chip.sampled_at < began <= latest:
             usage.memory_used_bytes = usage.core_used_ratio = usage.core_source = None
-            usage.containers = ()
+            usage.pods = None

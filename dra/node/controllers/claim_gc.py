@@ -33,9 +33,10 @@ def still_runs(claim: Claim, sampler: Sampler) -> bool:
 
 def _has_started_or_known_pod(claim: Claim, informers: NodeInformers) -> bool:
     """A pod that is merely waiting may want a new claim of the same name, which this one is blocking."""
-    known = {pod.uid for pod in claim.pods}
-    pods = informers.pods.using((claim.ref.namespace, claim.ref.name))
-    return any(pod.uid in known or pod.phase == "Running" for pod in pods)
+    for pod in informers.pods.using((claim.ref.namespace, claim.ref.name)):
+        if pod.phase == "Running" or pod.uid in {each.uid for each in claim.pods}:
+            return True
+    return False
 
 
 class ClaimCollector:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from ctypes import byref
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dra.hardware.backend import Backend, HardwareOptions
 from dra.hardware.host import sysfs
@@ -30,7 +30,9 @@ from dra.vendors.ascend import (
 )
 from dra.vendors.ascend.dcmi_cards import Cards
 from dra.vendors.ascend.libdcmi import FILE_FAILED, Chip, DcmiError, Library, blank, text
-from dra.vendors.ascend.smi_tool import NpuSmi
+
+if TYPE_CHECKING:
+    from dra.vendors.ascend.smi_tool import NpuSmi
 
 _T = TypeVar("_T")
 
@@ -54,7 +56,13 @@ class DcmiBackend(Backend):
         self._options = options
         self._library = Library(options)
         self._cards = Cards(self._library)
-        self._npu_smi = optional(NpuSmi, options)  # only it can list a chip's templates
+
+    @cached_property
+    def _npu_smi(self) -> "NpuSmi | None":
+        """Only npu-smi can list a chip's templates. The worker that reads the links is spared its code."""
+        from dra.vendors.ascend.smi_tool import NpuSmi
+
+        return optional(NpuSmi, self._options)
 
     def addresses(self) -> tuple[Address, ...]:
         return self._cards.addresses()
