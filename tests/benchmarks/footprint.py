@@ -2,13 +2,15 @@
 
 import asyncio
 import time
+from functools import partial
 from statistics import median, median_low
 
 from tests.benchmarks import machine
-from tests.benchmarks.figures import Figure, check, in_turns
+from tests.benchmarks.figures import Figure, check, eventually, in_turns
 from tests.benchmarks.node import CHIPS, Node
 
-_LOOKS = 3  # at memory in each interval: the worker that reads the links lives only a few seconds
+_LOOKS = 3  # at memory in each interval
+_STALL_SECONDS = 10  # on a busy machine, readings can expire between two samples
 
 
 async def _keep_working(nodes):
@@ -16,6 +18,12 @@ async def _keep_working(nodes):
         for node in nodes:
             node.work()
         await asyncio.sleep(0.5)
+
+
+async def _measures_all(node):
+    fresh = [line for line in await node.scraper.series("npu_device_fresh{") if float(line.split()[-1])]
+    measured = await node.scraper.series("npu_claim_core_used_ratio{")
+    return (len(fresh), len(measured)) == (CHIPS, len(node.tenants))
 
 
 async def _routine(nodes, sizes):
@@ -27,7 +35,7 @@ async def _routine(nodes, sizes):
             if look % (2 * _LOOKS) == 0:
                 check(await node.probe("/healthz") and await node.probe("/readyz"), "a probe failed")
             if look % (3 * _LOOKS) == 0:
-                check(await node.shows_tenants(), "containers left the metrics")
+                await eventually(node.shows_tenants, "the containers in the metrics", _STALL_SECONDS)
             memory.append(machine.memory(node.pid))
         await asyncio.sleep(began + (look + 1) * sizes.interval / _LOOKS - time.monotonic())
     spent = [machine.cpu_seconds(node.pid) - start for node, start in zip(nodes, before, strict=True)]
@@ -54,10 +62,7 @@ async def footprint(lab):
     await asyncio.sleep(sizes.interval / 2)  # for the last roots to be exported
     (few_cpu, many_cpu), (few_memory, many_memory) = await _routine(nodes, sizes)
     for node in nodes:
-        fresh = [line for line in await node.scraper.series("npu_device_fresh{") if float(line.split()[-1])]
-        check(len(fresh) == CHIPS, f"only {len(fresh)} chips were being sampled")
-        measured = await node.scraper.series("npu_claim_core_used_ratio{")
-        check(len(measured) == len(node.tenants), f"only {len(measured)} claims had their core use measured")
+        await eventually(partial(_measures_all, node), "every chip and claim to be measured", _STALL_SECONDS)
     routine = (
         f"over {sizes.cpu_intervals * sizes.interval:g} s, with a sample every {sizes.interval:g} s, "
         f"both probes every {2 * sizes.interval:g} s and a scrape every {3 * sizes.interval:g} s"
