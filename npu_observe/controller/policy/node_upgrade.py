@@ -23,6 +23,7 @@ from npu_observe.controller.policy.rollout import (
     Rollout,
     Wait,
     other_maintenance,
+    pending_since,
 )
 from npu_observe.controller.policy.verification import unverified
 from npu_observe.installer.messages import Outcome, Request, Result, StepKind
@@ -116,10 +117,9 @@ def _target(policy: PolicySpec) -> Installation:
 
 
 def _pending(node: FleetNode, wait: Wait, at: Circumstances) -> UpgradeStatus:
-    since = node.upgrade.since if node.upgrade and node.state is State.PENDING else at.now
     return UpgradeStatus(
         state=State.PENDING,
-        since=since,
+        since=pending_since(node, at.now),
         reason=wait.reason,
         message=wait.message,
         before=node.installed,
@@ -204,7 +204,11 @@ class _Step:
     def _is_stopped(self) -> bool:
         """A node that no installer has touched is given back. Its other labels count only at the start."""
         stop = self._at.rollout.stop or other_maintenance(self._node)
-        if self._node.is_skipped or (self._is_superseded and not self._upgrade.installer_started):
+        # A driver that was slow to load may have come up since, and its chips may have pods again.
+        is_well = self._node.npu.status.driver_version and not self._node.needs_upgrade(self._at.policy)
+        if self._node.is_skipped or (
+            (self._is_superseded or is_well) and not self._upgrade.installer_started
+        ):
             self.decision.upgrade = None
         elif self._is_superseded:
             self._fail(_SUPERSEDED)

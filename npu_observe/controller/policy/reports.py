@@ -41,7 +41,7 @@ def event_between(before: UpgradeStatus | None, after: UpgradeStatus | None) -> 
         return Event("UpgradeDone", f"the node has {_versions(after)}", warning=False)
     if after and after.state is UpgradeState.FAILED:
         return Event("UpgradeFailed", f"the upgrade to {_versions(after)} has failed: {after.message}")
-    why = after.message if after else "the policy has changed, or the node is skipped"
+    why = after.message if after else "the policy has changed, or the node is skipped or up to date"
     return Event("UpgradeCancelled", f"the upgrade to {_versions(before)} was given up: {why}", warning=False)
 
 

@@ -23,6 +23,7 @@ PAUSED = Wait("Paused", "the policy has upgrade.paused")
 DISABLED = Wait("UpgradesDisabled", "the policy names a package, but the chart's upgrades.enabled is false")
 HALTED = "Halted"
 NODE_DELETED = "FailedNodeDeleted"
+UNAVAILABLE = "NodeUnavailable"
 _FIRST_ALONE = Wait("Canary", "the first node goes alone")
 
 
@@ -105,12 +106,20 @@ def _halt(failed: list[str], deleted: list[str]) -> Wait | None:
     return None
 
 
+def pending_since(node: FleetNode, now: float) -> float:
+    """A node that comes back with no driver loaded may have booted, so its wait begins again."""
+    upgrade = node.upgrade
+    if upgrade is None or upgrade.state is not UpgradeState.PENDING:
+        return now
+    is_back = upgrade.reason == UNAVAILABLE and not node.absence
+    return now if is_back and node.driver_not_loaded else upgrade.since
+
+
 def _loading(node: FleetNode, policy: PolicySpec, now: float) -> tuple[Wait | None, float | None]:
     """A node that has just booted may still load its driver, so a repair first waits."""
     if node.outdated(policy) or not node.driver_not_loaded or node.state is UpgradeState.FAILED:
         return None, None
-    since = node.upgrade.since if node.upgrade and node.state is UpgradeState.PENDING else now
-    until = since + policy.upgrade.verify_timeout
+    until = pending_since(node, now) + policy.upgrade.verify_timeout
     message = f"the driver shows no chip; it is installed again from {time_text(until)}"
     return (Wait("DriverNotLoaded", message), until) if now < until else (None, None)
 
@@ -122,7 +131,7 @@ def _load(node: FleetNode) -> tuple[int, str]:
 
 def _obstacle(node: FleetNode, policy: PolicySpec) -> Wait | None:
     if node.absence:
-        return Wait("NodeUnavailable", node.absence)
+        return Wait(UNAVAILABLE, node.absence)
     if node.has_unrecorded_installer:
         return Wait("WaitingForInstaller", "an installer still runs from before the NpuNode was deleted")
     if Component.DRIVER not in policy.packages and (not node.installed.driver or node.driver_not_loaded):

@@ -419,3 +419,50 @@ async def test_firmware_is_not_written_through_a_driver_that_is_not_loaded(rig):
     rig.set_policy(firmware=rig.package("7.8", component="firmware"))
     await rig.settle()
     assert (rig.waits("a"), rig.runs) == (("Pending", "NoDriver"), [0])
+
+
+async def unloaded_driver(rig):
+    rig.add("a", driver=NEW)
+    (rig.hosts["a"].root / "usr/local/stand-in/loaded").write_text("")
+    await rig.play()
+    rig.set_policy(driver=rig.package(), upgrade={"evictAfterSeconds": 0})
+    await rig.until(lambda: rig.waits("a") == ("Pending", "DriverNotLoaded"))
+
+
+async def test_the_time_of_a_reboot_does_not_count_as_time_to_load_the_driver(rig):
+    await unloaded_driver(rig)
+    rig.fleet.set_ready("a", "Unknown")
+    await rig.until(lambda: rig.waits("a") == ("Pending", "NodeUnavailable"))
+    await rig.settle(900)
+    rig.fleet.set_ready("a", "True")
+    await rig.until(lambda: rig.waits("a") != ("Pending", "NodeUnavailable"))
+    await rig.settle(590)
+    assert (rig.waits("a"), rig.runs) == (("Pending", "DriverNotLoaded"), [0])
+    await rig.settle(11)
+    await rig.finish()
+
+
+async def test_a_driver_that_loads_while_its_package_is_fetched_costs_no_pod(rig):
+    await unloaded_driver(rig)
+    rig.stuck = {"a"}
+    await rig.settle(601)
+    await rig.until(lambda: rig.states == ["Checking"])
+    rig.boot("a")
+    rig.add_holder("serve-1", "a")
+    await rig.settle()
+    rig.stuck = set()
+    await rig.until(lambda: rig.states[0] in (None, "Done"))
+    assert (rig.runs, rig.most_withheld) == ([0], 0)
+    assert "deletionTimestamp" not in rig.fleet.get("pods", "serve-1")["metadata"]
+
+
+async def test_a_rollout_goes_on_after_a_canary_that_recorded_no_checksum(rig):
+    rig.add("a", "b", "c")
+    rig.set_policy(driver=rig.package(), upgrade={"canarySeconds": 60})
+    await rig.until(lambda: rig.waits("b")[1] == "CanaryPeriod")
+    rig.fleet.patch("npunodes", "a", {"status": {"upgrade": {"checksums": None}}}, "")
+    await rig.settle(61)
+    await rig.until(lambda: rig.states == ["Done", "Done", "Pending"])
+    await rig.settle(61)
+    await rig.finish()
+    assert rig.runs == [1, 1, 1]
