@@ -119,7 +119,7 @@ class HealthTracker:
         if not extra:
             self._failures = self._failures + 1 if level is FaultLevel.FAIL else 0
         self.failed = level is FaultLevel.FAIL and self._failures >= rules.unhealthy_after
-        self._follow_failure(level, context)
+        self._follow_failure(reading, level, context)
         self.reset = reset_advice(reading, rules, self.table) if reading else None
         self.memory.update(reading.ecc if reading else None, rules.double_bit)
         passed: list[Code] = []
@@ -172,10 +172,13 @@ class HealthTracker:
         if not self.unhealthy:
             self.since = None
 
-    def _follow_failure(self, level: FaultLevel | None, context: HealthContext) -> None:
+    def _follow_failure(
+        self, reading: Reading | None, level: FaultLevel | None, context: HealthContext
+    ) -> None:
         """An extra sample can fall just beside a regular one, so the time between samples counts too."""
         is_patient = context.resetting or context.rules.unhealthy_after > _EVENT_SAMPLES
-        if level is not FaultLevel.FAIL or is_patient:
+        lacks_codes = reading and "fault_codes" in reading.failed_calls  # they may excuse the chip's state
+        if level is not FaultLevel.FAIL or is_patient or lacks_codes:
             self._failing_since = None
         elif self._failing_since is None:
             self._failing_since = context.now

@@ -327,3 +327,14 @@ def test_the_advice_on_a_reset_lasts_as_long_as_the_verdict():
     assert chip.tracker.advice == "useless"
     chip.errors(1, 1)
     assert chip.tracker.advice == "may-help"
+
+
+def test_a_bad_state_whose_codes_could_not_be_read_is_not_confirmed_early():
+    """The codes may be harmless ones that explain the state."""
+    chip, blind = Chip(), Reading(health=Health.ALARM, failed_calls=("fault_codes",))
+    chip.sample(Reading(health=Health.ALARM, fault_codes=(0x81078605,)))
+    chip.sample(blind)
+    chip.sample(blind, extra=True)
+    assert not chip.tracker.failure_confirmed
+    chip.sample(blind)
+    assert chip.tracker.failure_confirmed
