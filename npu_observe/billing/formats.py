@@ -98,7 +98,9 @@ def _table_cell(column: str, value: Value) -> str | None:
         return value
     if column.endswith("ratio"):
         return f"{value:.0%}"
-    return "<0.01" if 0 < value < 0.005 else f"{value:.2f}"
+    if 0 < abs(value) < 0.005:
+        return "<0.01" if value > 0 else ">-0.01"
+    return f"{value:z.2f}"
 
 
 def _table(report: Report, part: str) -> str:
