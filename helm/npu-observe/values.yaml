@@ -53,7 +53,7 @@ annotatePods: true # with driver=device-plugin, list a pod's chips in its annota
 #   huawei.com/Ascend910: huawei.com/ascend-1980
 resourceNames: {}
 evictFromFailed: false # evict the pods of a failed chip
-resetFailed: false # hot-reset a failed chip once its reset group is idle
+resetFailed: false # hot-reset a chip whose fault a reset can cure, once its reset group is idle
 
 otlpEndpoint: "" # host:port is plaintext gRPC, https://host:port is TLS; empty exports no traces
 compat: "" # npu-exporter also exports that exporter's metric names

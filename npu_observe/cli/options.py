@@ -100,7 +100,7 @@ def add_daemon_options(parser: argparse.ArgumentParser) -> None:
     add_choice(group, "--placeholders", ("auto", "on", "off"), "auto", "work around the 1.34 scheduler")
     add_choice(group, "--vnpu-creator", ("driver", "runtime"), "driver", "who creates hard vNPUs")
     add_switch(group, "--evict-from-failed", "evict pods from a failed chip")
-    add_switch(group, "--reset-failed", "hot-reset a failed chip once its reset group is idle")
+    add_switch(group, "--reset-failed", "hot-reset a chip with a curable fault once its group is idle")
     add_switch(group, "--label-node", "set the node labels that vendor tooling selects on")
     add_switch(group, "--annotate-pods", "as a device plugin, list a pod's chips in the vendor's annotations")
     add_option(
