@@ -1,6 +1,6 @@
 """Decides which modes an Ascend chip's driver and surroundings rule out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from dra.model.devices import Device, LimitCause, Mode, ModeLimit
@@ -35,11 +35,12 @@ class Setup:
 
 def with_limits(device: Device, setup: Setup) -> Device:
     """Fill in `unusable`, with the first reason that applies to each mode."""
-    limits: dict[Mode, ModeLimit] = {}
-    for modes, cause, message, fix in _limits(device, setup):
-        for mode in modes:
-            limits.setdefault(mode, ModeLimit(mode, cause, message, fix))
-    device = replace(device, unusable=tuple(limits[mode] for mode in Mode if mode in limits))
+    found = (
+        ModeLimit(mode, cause, message, fix)
+        for modes, cause, message, fix in _limits(device, setup)
+        for mode in modes
+    )
+    device = _with_first_limits(device, found)
     return on_a_card_with_a_dead_die(device) if setup.has_dead_sibling else device
 
 
@@ -47,8 +48,14 @@ def on_a_card_with_a_dead_die(device: Device) -> Device:
     """Rule soft mode out, unless it is already."""
     message = "a die of the card is dead, so the driver cannot safely set the card's share flag"
     dead = ModeLimit(Mode.SOFT, LimitCause.CHIP, message, "use mode full until the card is repaired")
-    limits = {Mode.SOFT: dead} | {limit.mode: limit for limit in device.unusable}
-    return replace(device, unusable=tuple(limits[mode] for mode in Mode if mode in limits))
+    return _with_first_limits(device, [*device.unusable, dead])
+
+
+def _with_first_limits(device: Device, limits: Iterable[ModeLimit]) -> Device:
+    first: dict[Mode, ModeLimit] = {}
+    for limit in limits:
+        first.setdefault(limit.mode, limit)
+    return replace(device, unusable=tuple(first[mode] for mode in Mode if mode in first))
 
 
 def _limits(device: Device, setup: Setup) -> Iterator[tuple[list[Mode], LimitCause, str, str]]:

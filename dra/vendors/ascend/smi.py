@@ -198,8 +198,7 @@ class SmiBackend(Backend):
         row = attempt("info", self._fresh_row, device)
         if row is None:
             return self._read_alone(device, attempt)
-        may_be_dead = row.health is Health.UNKNOWN and device.series == "910C"
-        if may_be_dead and self._is_dead(device):
+        if row.health is Health.UNKNOWN and self._is_dead_die(device):
             return Reading(health=Health.CRITICAL)
         return Reading(
             health=row.health,
@@ -216,8 +215,10 @@ class SmiBackend(Backend):
             failed_calls=tuple(attempt.failures),
         )
 
-    def _is_dead(self, die: Device) -> bool:
-        return die.physical_id in self._dead_dies(smi_ids.listing(self._tool), die)
+    def _is_dead_die(self, chip: Device) -> bool:
+        return chip.series == "910C" and chip.physical_id in self._dead_dies(
+            smi_ids.listing(self._tool), chip
+        )
 
     def _fresh_row(self, device: Device) -> smi_info.InfoRow:
         """One run serves a round of readings: each chip gets its row once, and only while it is new."""
@@ -239,7 +240,7 @@ class SmiBackend(Backend):
         except dies.DeadDieError:
             return Reading(health=Health.CRITICAL)
         except ToolError:
-            if device.series == "910C" and self._is_dead(device):
+            if self._is_dead_die(device):
                 return Reading(health=Health.CRITICAL)
             raise
         health = smi_info.health(smi_text.field(output, "Health Status"))

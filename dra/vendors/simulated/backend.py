@@ -248,8 +248,7 @@ class SimulatedBackend(Backend):
         return self._scenario.behaviour(number, self._elapsed).dead
 
     def _refuse_if_a_die_is_dead(self, numbers: Sequence[int]) -> None:
-        for number in filter(self._is_dead, numbers):
-            check_whole_card(number, "change")
+        check_whole_card(next(filter(self._is_dead, numbers), None), "change")
 
     def _limits(self, number: int) -> Partitioning:
         limits = self._device(number).partitioning
