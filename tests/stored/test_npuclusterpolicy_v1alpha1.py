@@ -45,10 +45,8 @@ def test_the_node_is_read_and_written_without_loss():
 
 @pytest.mark.parametrize(("name", "found"), [("npuclusterpolicies", POLICY), ("npunodes", NODE)])
 def test_the_charts_definitions_have_every_field(name, found):
-    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")[f"{name}.npu-observe.io"]
-    (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1alpha1")
     parts = {key: found[key] for key in ("spec", "status")}
-    assert list(chart.undefined(parts | {"extra": 1}, version["schema"]["openAPIV3Schema"])) == [".extra"]
+    assert list(chart.undefined(parts | {"extra": 1}, chart.schema_of(name))) == [".extra"]
 
 
 def test_the_journal_and_the_messages_of_an_installer_are_read():

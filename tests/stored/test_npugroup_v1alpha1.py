@@ -16,6 +16,4 @@ def test_the_object_is_read_and_written_without_loss():
 
 
 def test_the_charts_definition_has_every_field():
-    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")["npugroups.npu-observe.io"]
-    (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1alpha1")
-    assert list(chart.undefined({"status": OBJECT["status"]}, version["schema"]["openAPIV3Schema"])) == []
+    assert list(chart.undefined({"status": OBJECT["status"]}, chart.schema_of("npugroups"))) == []

@@ -24,10 +24,8 @@ def test_the_object_is_read_and_written_without_loss():
 
 
 def test_the_charts_definition_has_every_field_and_can_be_left_out():
-    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")["npunodes.npu-observe.io"]
-    (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1alpha1")
     parts = {key: OBJECT[key] for key in ("spec", "status")}
-    assert list(chart.undefined(parts | {"extra": 1}, version["schema"]["openAPIV3Schema"])) == [".extra"]
+    assert list(chart.undefined(parts | {"extra": 1}, chart.schema_of("npunodes"))) == [".extra"]
     assert not chart.of_kind(chart.render({"crds": {"install": False}}), "CustomResourceDefinition")
 
 
@@ -46,6 +44,4 @@ def test_a_chips_reset_advice_is_read_written_and_defined():
     status = OBJECT["status"] | {"devices": [device]}
     found = npunode.parse(OBJECT | {"status": status}).status
     assert (found.devices[0].reset_advice, npunode.status_json(found)["devices"]) == ("useless", [device])
-    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")["npunodes.npu-observe.io"]
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    assert list(chart.undefined({"status": status}, schema)) == []
+    assert list(chart.undefined({"status": status}, chart.schema_of("npunodes"))) == []

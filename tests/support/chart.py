@@ -52,6 +52,12 @@ def of_kind(objects, kind):
     return {found["metadata"]["name"]: found for found in objects if found["kind"] == kind}
 
 
+def schema_of(plural):
+    definition = of_kind(render(), "CustomResourceDefinition")[f"{plural}.npu-observe.io"]
+    (version,) = (each for each in definition["spec"]["versions"] if each["name"] == "v1alpha1")
+    return version["schema"]["openAPIV3Schema"]
+
+
 def undefined(value, schema, path=""):
     """Yield the fields that the API server would drop."""
     if isinstance(value, list):

@@ -330,11 +330,7 @@ async def test_deleting_a_failed_or_unverified_node_keeps_the_rollout_stopped(ri
     assert (rig.waits("b"), rig.runs) == (("Pending", "FailedNodeDeleted"), [0])
     assert rig.condition("Error")["message"].startswith("a: it was deleted")
     assert 'npu_rollout_status{reason="FailedNodeDeleted"} 1' in rig.fleet.page()
-    definition = chart.of_kind(chart.render(), "CustomResourceDefinition")[
-        "npuclusterpolicies.npu-observe.io"
-    ]
-    schema = definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    assert list(chart.undefined({"status": rig.status}, schema)) == []
+    assert list(chart.undefined({"status": rig.status}, chart.schema_of("npuclusterpolicies"))) == []
 
     rig.set_policy(upgrade={"retry": 1})
     await rig.until(lambda: rig.runs == [1])
