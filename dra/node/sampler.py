@@ -68,6 +68,7 @@ class Sampler:
         self.recent = RecentReadings(clock)
         # Each chip's vNPUs and when they were read. They never expire: a silent chip still has them.
         self.last_vnpus: dict[str, tuple[tuple[Vnpu, ...], float]] = {}
+        self.reads: Counter[str] = Counter()  # that have ended, with or without an answer
         self.errors: Counter[tuple[str, str]] = Counter()
 
     def pause(self) -> None:
@@ -184,6 +185,7 @@ class Sampler:
             self.samples[name] = Sample(reading, self._clock.time(), began, self._clock.monotonic() - began)
         finally:
             self._busy.discard(name)
+            self.reads[name] += 1
         on_sample(name, reading)
 
     def read_links_soon(self, name: str) -> None:

@@ -1,9 +1,11 @@
 """`--driver containers` against a stand-in for Docker. Sockets are sought only under the test's own root."""
 
+import asyncio
 import json
 
 import pytest
 
+from dra.hardware.workers.client import HardwareClient
 from dra.model.holders import NamedDevices
 from dra.model.options import DriverMode
 from dra.node import recovery_journal
@@ -281,6 +283,31 @@ async def test_a_task_that_is_slow_to_die_of_our_kill_is_started_again(core, mon
     await serve(core, containerd_socket=core.root / "containerd.sock", **RECOVER)
     await eventually(lambda: core.operations("recover"))
     assert containerd.calls == ["Kill chat", "Kill chat", "Delete chat", "Create chat", "Start chat"]
+
+
+@pytest.mark.parametrize("after", ["ContainerStopped", "DeviceReset"])
+async def test_late_samples_neither_fail_a_recovery_nor_reset_a_cured_chip_again(core, monkeypatch, after):
+    read, may_read = HardwareClient.read, asyncio.Event()
+
+    async def slow_read(client, device):
+        if core.notices(after):
+            await may_read.wait()
+        return await read(client, device)
+
+    monkeypatch.setattr(HardwareClient, "read", slow_read)
+    core.docker.run("chat", 0)
+    process = {"pid": 1, "memory": 1, "containerId": digest("chat")}
+    core.simulate(chips={"0": CURABLE | {"processes": [process]}})
+    await serve(core, **RECOVER)
+    await told(core, "ContainerStopped")
+    core.simulate(chips={"0": CURABLE})
+    await told(core, after)
+    await asyncio.sleep(1.5)  # as long as 30 samples should take
+    may_read.set()
+    (recovery,) = await eventually(lambda: core.operations("recover"))
+    assert recovery.work.error is None
+    assert simulation.resets(core.state_dir) == {"npu-0": 1, "npu-1": 1}
+    assert core.docker.calls == ["stop chat", "start chat"]
 
 
 @pytest.mark.parametrize(("refusals", "reason"), [(2, "ContainerStarted"), (3, "ContainerStartFailed")])

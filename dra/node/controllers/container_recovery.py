@@ -17,6 +17,7 @@ from dra.node.controllers.container_holders import ContainerHolders
 from dra.node.controllers.stopped_containers import StoppedContainers
 from dra.node.devices import NodeDevices
 from dra.node.recovery_journal import Recovery, RecoveryJournal, RecoveryPhase
+from dra.node.sample_deadline import SampleDeadline
 from dra.policy import container_recovery as rules
 from dra.runtimes.base import NotRestartableError
 from dra.runtimes.discovery import Runtimes
@@ -249,18 +250,16 @@ class ContainerRecovery:
         )
         if work.error:
             self._not_before[reset.group_key(recovery.group)] = (
-                node.clock.monotonic() + self._settle_seconds()
+                node.clock.monotonic() + self._settle_samples() * node.options.interval
             )
             left = self._stopped_on(recovery.group)
             rest = f"; still stopped until the chips work: {some(list(map(str, left)))}" if left else ""
             message = f"the recovery of {recovery.device} failed: {work.error}{rest}"
             node.report(Event("ContainerRecoveryFailed", message, device=recovery.device, containers=left))
 
-    def _settle_seconds(self) -> float:
+    def _settle_samples(self) -> int:
         health = self._node.config.current.config.health
-        return (
-            SETTLE_SAMPLES + max(health.healthy_after, health.unhealthy_after)
-        ) * self._node.options.interval
+        return SETTLE_SAMPLES + max(health.healthy_after, health.unhealthy_after)
 
     async def _cure(self, recovery: Recovery) -> None:
         """Return once the chips work. Raises UserError when there is nothing more to try."""
@@ -277,13 +276,12 @@ class ContainerRecovery:
 
     async def _wait_for_health(self, recovery: Recovery) -> None:
         clock, sampler = self._node.clock, self._node.sampler
-        began = booted = clock.monotonic()
+        began, deadline = clock.monotonic(), SampleDeadline(sampler, clock, self._settle_samples())
         while waiting := [name for name in recovery.awaits if not self._works(name)]:
-            now = clock.monotonic()
             is_booting = any(not (each := sampler.reading(name)) or each.not_ready for name in waiting)
-            if is_booting and now - began < BOOT_SECONDS:
-                booted = now
-            if now - booted > self._settle_seconds():
+            if is_booting and clock.monotonic() - began < BOOT_SECONDS:
+                deadline.restart()
+            if deadline.has_passed(waiting):
                 name = waiting[0]
                 raise UserError(f"{name}: {self._node.health.of(name).reason or 'its health is unknown'}")
             await self._containers.pause()
@@ -291,7 +289,7 @@ class ContainerRecovery:
     async def _chip_to_reset(self, recovery: Recovery) -> Device | None:
         """Wait until nothing holds the group. Return None if the fault ends meanwhile."""
         node = self._node
-        deadline = node.clock.monotonic() + self._settle_seconds()
+        deadline = SampleDeadline(node.sampler, node.clock, self._settle_samples())
         is_exhausted = len(self._history.recent(reset.group_key(recovery.group))) >= reset.MAX_RESETS
         while waiting := [name for name in recovery.awaits if not self._works(name)]:
             if not self._may_reset:
@@ -305,7 +303,7 @@ class ContainerRecovery:
             else:
                 reason = node.health.of(waiting[0]).reason or "its health is unknown"
                 obstacle = f"no reset is due for {waiting[0]}: {reason}"
-            if node.clock.monotonic() > deadline:
+            if deadline.has_passed(recovery.group):
                 raise UserError(obstacle)
             await self._containers.pause()
         return None
