@@ -183,6 +183,8 @@ class Sampler:
                 self.last_vnpus[name] = reading.partitions.vnpus, began
             self.recent.add(name, reading)
             self.samples[name] = Sample(reading, self._clock.time(), began, self._clock.monotonic() - began)
+            if name in self._links_wanted:
+                self._links_now()
         finally:
             self._busy.discard(name)
             self.reads[name] += 1
@@ -205,9 +207,10 @@ class Sampler:
                     await self._read_links(name, on_links)
 
     async def _read_links(self, name: str, on_links: Callable[[str, Links], None]) -> None:
-        self._links_wanted.discard(name)
         if not self.reading(name):
+            self._links_wanted.add(name)  # its next turn can be a minute away
             return
+        self._links_wanted.discard(name)
         try:
             links = await self._hardware.read_links(self.devices[name])
         except UnsupportedError:

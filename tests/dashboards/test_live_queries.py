@@ -160,7 +160,7 @@ def eventually(probe, expected):
         assert probe() == expected
         return True
 
-    until(matches, expected, timeout=20)
+    until(matches, expected)
 
 
 def filled(expr):
@@ -192,7 +192,7 @@ def test_every_panel_query_returns_data(fleet, board):
     for each in BOARDS[board]["panels"]:
         for target in each["targets"]:
             expr = filled(target["expr"] if board == "node" else target["expr"].replace("$node", ".*"))
-            until(lambda target=target: has_data(target), f"{each['title']}: {expr}", timeout=20)
+            until(lambda target=target: has_data(target), f"{each['title']}: {expr}")
 
 
 def test_grafana_makes_one_sorted_table_of_each_panels_answers(fleet):
@@ -207,7 +207,7 @@ def test_grafana_makes_one_sorted_table_of_each_panels_answers(fleet):
         return found
 
     panels = [
-        (each, until(functools.partial(answers, board, each), each["title"], timeout=20))
+        (each, until(functools.partial(answers, board, each), each["title"]))
         for board in BOARDS
         for each in BOARDS[board]["panels"]
         if each["type"] == "table"
@@ -313,7 +313,7 @@ def test_chargeback_runs_on_across_the_replacement(fleet):
     counted = sum(
         s.value for each in fleet.daemons for s in each.page().series("npu_allocated_device_seconds_total")
     )
-    until(lambda: seconds() >= counted, "Prometheus to catch up", timeout=20)
+    until(lambda: seconds() >= counted, "Prometheus to catch up")
     # The margin is for Prometheus's extrapolation beyond the last scrape.
     assert seconds() <= sum(RATES.values()) * (time.time() - fleet.began) * 1.1
     assert not fleet.server.query("resets(npu_allocated_device_seconds_total[10m]) > 0")

@@ -68,6 +68,16 @@ async def test_the_switch_label_waits_for_every_link_and_outlasts_a_flap_and_a_r
     await eventually(lambda: labels(core)[SWITCH_LABEL] == "leaf-1")
 
 
+async def test_a_chip_that_missed_its_turn_has_its_links_read_once_it_answers(start):
+    core = await start(
+        scenario={"count": 2, "chips": {"0": {"calls": {"read": "error"}}}}, link_interval=3600
+    )
+    await eventually(lambda: core.chip(1).links)
+    assert core.chip(0).links is None
+    core.simulate(chips={})
+    await eventually(lambda: core.chip(0).links)
+
+
 def test_simulated_chips_of_different_nodes_have_different_addresses(tmp_path):
     addresses = []
     for name in (*(f"node-{n}" for n in range(40)), "kind-worker", "kind-worker2", "ip-10-0-1-7.internal"):
