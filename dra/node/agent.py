@@ -107,7 +107,7 @@ class NodeAgent:
             self._npu_node.start_watching()
         node.hardware.watch_faults(node.health.observe_event)
         await node.sampler.discover()
-        await node.sampler.sample(node.health.observe, _FIRST_SAMPLE_SECONDS)
+        await node.sampler.sample_all(node.health.observe, _FIRST_SAMPLE_SECONDS)
         if self._npu_node:
             await self._npu_node.start()
         self._start_driver()

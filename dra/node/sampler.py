@@ -54,7 +54,7 @@ class Sampler:
         self.interval = interval
         self._link_interval = link_interval
         self._links: dict[str, tuple[Links, float]] = {}
-        self._busy: set[str] = set()
+        self._busy: dict[str, asyncio.Task[None]] = {}  # the read of each chip that is under way
         self._failing: set[str] = set()
         self._search_now = Signal()
         self._links_wanted: set[str] = set()  # out of turn
@@ -143,21 +143,27 @@ class Sampler:
         inventory = self.inventory
         return bool(inventory and inventory.devices and inventory.complete and not self._failing)
 
-    async def sample(self, on_sample: Callable[[str, Reading | None], None], seconds: float = 0) -> None:
+    async def sample(self, on_sample: Callable[[str, Reading | None], None]) -> None:
         """Read each chip once. A slow chip is not waited for long, and its reading counts when it comes."""
-        due = [device for name, device in self.devices.items() if name not in self._busy and not self.paused]
-        self._busy.update(device.name for device in due)
-        tasks = [
-            self._tasks.spawn(f"sampling {device.name}", self._read(device, on_sample)) for device in due
-        ]
-        if tasks:
-            await asyncio.wait(tasks, timeout=seconds or min(max(self.interval / 2, 0.5), 3.0))
+        due = [name for name in self.devices if name not in self._busy]
+        await self._sample(due, on_sample, min(max(self.interval / 2, 0.5), 3.0))
 
-    def sample_one(self, name: str, on_sample: Callable[[str, Reading | None], None]) -> None:
-        """Start to read one chip out of turn, unless it is being read."""
+    async def sample_all(self, on_sample: Callable[[str, Reading | None], None], seconds: float) -> None:
+        """Wait this long for one more read of every chip, also of one that is being read already."""
+        await self._sample(list(self.devices), on_sample, seconds)
+
+    async def _sample(
+        self, names: list[str], on_sample: Callable[[str, Reading | None], None], seconds: float
+    ) -> None:
+        if names and not self.paused:
+            await asyncio.wait([self.sample_one(name, on_sample) for name in names], timeout=seconds)
+
+    def sample_one(self, name: str, on_sample: Callable[[str, Reading | None], None]) -> asyncio.Task[None]:
+        """Start to read one chip, unless it is being read. Return the read that is under way."""
         if name not in self._busy:
-            self._busy.add(name)
-            self._tasks.spawn(f"sampling {name}", self._read(self.devices[name], on_sample))
+            read = self._read(self.devices[name], on_sample)
+            self._busy[name] = self._tasks.spawn(f"sampling {name}", read)
+        return self._busy[name]
 
     async def _read(self, device: Device, on_sample: Callable[[str, Reading | None], None]) -> None:
         name, began, reading = device.name, self._clock.monotonic(), None
@@ -186,7 +192,7 @@ class Sampler:
             if name in self._links_wanted:
                 self._links_now()
         finally:
-            self._busy.discard(name)
+            del self._busy[name]
             self.reads[name] += 1
         on_sample(name, reading)
 

@@ -1,10 +1,12 @@
 """The daemon's part in an upgrade, with real workers that have the stand-in for libdcmi loaded."""
 
+import asyncio
 import os
 import shutil
 
 import pytest
 
+from dra.hardware.workers.client import HardwareClient
 from dra.node.controllers import maintenance, npunode
 from dra.node.kube import own_npunode
 from tests.support import dcmi, hosts
@@ -69,6 +71,33 @@ async def test_the_workers_end_also_across_a_restart_and_the_new_driver_is_judge
     await answer(core, "Loaded")
     assert status(core)["versions"]["driver"] == "27.0.0"
     assert [chip["healthy"] for chip in status(core)["devices"]] == [True, False]
+
+
+async def test_loaded_waits_for_the_reads_that_a_regular_round_has_begun(node, monkeypatch):
+    core, host, _ = node
+    read, discover = HardwareClient.read, HardwareClient.discover
+    is_reading, is_found = asyncio.Event(), asyncio.Event()
+
+    async def slow_read(client, device):
+        is_reading.set()
+        await is_found.wait()
+        await asyncio.sleep(0.5)
+        return await read(client, device)
+
+    async def late_discover(client):
+        await is_reading.wait()
+        found = await discover(client)
+        is_found.set()
+        return found
+
+    core.ask(**ASKED)
+    await answer(core, "Released")
+    monkeypatch.setattr(HardwareClient, "read", slow_read)
+    monkeypatch.setattr(HardwareClient, "discover", late_discover)
+    host.set(1, health=3)
+    core.ask(releaseDriver=None)
+    await answer(core, "Loaded")
+    assert [chip.get("healthy") for chip in status(core)["devices"]] == [True, False]
 
 
 async def test_a_chip_that_the_new_driver_does_not_find_shows_no_old_health_or_version(node):

@@ -75,7 +75,7 @@ class MaintenanceController:
         if driver := self._driver():
             driver.refresh()
         for _ in range(min(node.config.current.config.health.unhealthy_after, 10)):
-            await node.sampler.sample(node.health.observe, _SAMPLE_SECONDS)
+            await node.sampler.sample_all(node.health.observe, _SAMPLE_SECONDS)
         self._is_loading = False
         node.changed()
 
