@@ -20,6 +20,7 @@ LOOK_AGAIN_SECONDS = 30.0  # at most, while the cluster lacks the definition
 WRITE_PAUSE_SECONDS = 1.0  # a burst of changes is written once
 _REST = 30  # times the CPU time of a look that led to no write
 _FIRST_LIST_SECONDS = 3.0
+_STARTING_SECONDS = 0.5  # between looks during the start-up, whose end may wake nobody
 
 # Takes the last status, for its times, and the spec's generation. None: it is too early to say.
 Describe = Callable[[NpuNodeStatus, int], NpuNodeStatus | None]
@@ -41,6 +42,7 @@ class OwnNpuNode:
         self._written: tuple[Json, Json] | None = None  # the status that we sent, and what was kept of it
         self._agreed: tuple[NpuNode, NpuNodeStatus] | None = None  # known to need no write
         self._failure = ""
+        self._is_starting = False
         self.wake = Signal()
         self._watch = Informer(
             client,
@@ -90,7 +92,8 @@ class OwnNpuNode:
         requests.set_spec(found.spec)
 
     async def keep_status(self) -> None:
-        backoff, retry_in = Backoff(1, 60), None
+        backoff = Backoff(1, 60)
+        retry_in: float | None = None
         while True:
             await self.wake.wait(retry_in)
             retry_in = None
@@ -103,6 +106,7 @@ class OwnNpuNode:
                     retry_in = 0  # the scheduler may have been told meanwhile, which wakes nobody
                 else:  # with many claims, even finding that nothing has changed would delay prepares
                     await asyncio.sleep(min(_REST * (time.thread_time() - began), WRITE_PAUSE_SECONDS))
+                    retry_in = _STARTING_SECONDS if self._is_starting else None
                 self._failure = ""
                 backoff.reset()
             except ApiError as error:
@@ -133,6 +137,7 @@ class OwnNpuNode:
     async def _write_status(self, stored: NpuNode) -> bool:
         await self._node.saved.flush()  # what the status confirms must outlast a crash
         status = self._describe(self._last, stored.generation)
+        self._is_starting = status is None
         if status is None:
             return False
         self._last = status

@@ -1,10 +1,13 @@
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
 
+from dra.node.controllers import npunode
 from dra.node.kube import own_npunode
 from npu_observe.demo.fake_apiserver import refusal
+from npu_observe.demo.fake_kubelet import FakeKubelet
 from tests.support.node_harness import eventually
 
 
@@ -31,6 +34,15 @@ async def test_a_failure_is_written_without_waiting_for_a_regular_sample(start, 
     await eventually(lambda: states(core) == ["unhealthy" if before else "free"])
     core.simulate(chips={"0": {"health": "critical", "faultCodes": ["80E18402"]}})
     await eventually(lambda: status(core)["devices"][0].get("failed"))
+
+
+async def test_the_first_status_does_not_wait_for_a_regular_sample_either(start, monkeypatch):
+    monkeypatch.setattr(FakeKubelet, "register", AsyncMock(return_value=None))  # only time ends the start-up
+    core = await start(scenario={"count": 1}, ready=False, interval=3600)
+    await eventually(core.npu_node)
+    await asyncio.sleep(1)  # until the start-up's own changes have stopped waking the writer
+    core.clock.skip(npunode.STARTUP_SECONDS)
+    await eventually(lambda: states(core))
 
 
 async def test_the_status_follows_the_chips_and_is_written_only_on_a_change(start):
