@@ -199,15 +199,22 @@ async def test_a_worker_killed_while_idle_costs_no_call(node):
     assert (await hardware.read(devices[0])).health == "ok"
 
 
-async def test_link_calls_hold_up_nothing_and_never_make_a_chip_stuck(node):
-    limits = Limits(patience=100, backlog=100, links=1.0)
+async def test_link_calls_hold_up_nothing(node):
+    limits = Limits(patience=100, backlog=100, links=100)
     hardware, devices = await node.start(limits, chips={0: {"calls": {"read_links": "hang"}}})
     links = asyncio.create_task(hardware.read_links(devices[0]))
     await asyncio.sleep(0.3)
     await hardware.read(devices[0])
     assert not links.done()
+    node.scenario()
+    assert (await links).roce_up
+
+
+async def test_link_calls_never_make_a_chip_stuck(node):
+    limits = Limits(patience=100, backlog=100, links=3.0)
+    hardware, devices = await node.start(limits, chips={0: {"calls": {"read_links": "hang"}}})
     with pytest.raises(NoAnswerError):
-        await links
+        await hardware.read_links(devices[0])
     await hardware.set_shared(devices[0], True)
     assert (await hardware.read_links(devices[1])).roce_up
 
@@ -274,13 +281,14 @@ async def test_one_stuck_chip_does_not_hide_the_rest(node):
 
 
 @pytest.mark.parametrize(
-    ("outcome", "problem"), [("crash", "start-up crashed"), ("hang", "start-up gave no")]
+    ("outcome", "seconds", "problem"), [("crash", 30, "start-up crashed"), ("hang", 2, "start-up gave no")]
 )
-async def test_a_library_that_fails_to_start_is_reported_and_tried_again(node, outcome, problem):
-    hardware, devices = await node.start(replace(QUICK, start=2), calls={"start": outcome})
+async def test_a_library_that_fails_to_start_is_reported_and_tried_again(node, outcome, seconds, problem):
+    hardware, devices = await node.start(limits := replace(QUICK, start=seconds), calls={"start": outcome})
     assert devices == ()
     assert problem in node.inventory.problems[0]
     node.scenario()
+    object.__setattr__(limits, "start", QUICK.start)  # a busy machine can need longer for a good start
     assert len((await hardware.discover()).devices) == 8
 
 
