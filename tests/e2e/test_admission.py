@@ -62,7 +62,7 @@ def test_shared_classes_refuse_all_and_counts_above_one(installed):
 
 def test_a_daemon_writes_only_its_own_nodes_slices_and_labels(installed):
     cluster = installed
-    cluster.apply([OTHER_NODE, resource_slice("node-2", name="theirs"), resource_slice(NODE, name="ours")])
+    cluster.apply([OTHER_NODE, resource_slice("node-2", name="theirs")])
     cluster.apply(pod("daemon", namespace=NAMESPACE, serviceAccountName="npu-observe", nodeName=NODE))
     create_token = ["create", "token", "npu-observe", f"--namespace={NAMESPACE}"]
     bound = cluster.kubectl(*create_token, "--bound-object-kind=Pod", "--bound-object-name=daemon").strip()
@@ -71,13 +71,19 @@ def test_a_daemon_writes_only_its_own_nodes_slices_and_labels(installed):
     def verdict(method, kind, name=None, body=None, token=bound):
         return refusal(cluster, method, cluster.url(kind, name), body, token)
 
+    def changes_ours():
+        """Kubelet deletes a node's slices a while after it starts, and after a driver has left."""
+        cluster.apply(resource_slice(NODE, name="ours"))
+        assert verdict("PUT", "ResourceSlice", "ours", cluster.get("ResourceSlice", "ours")) == ""
+        assert verdict("DELETE", "ResourceSlice", "ours") == ""
+        return True
+
     confined = f"npu-observe on {NODE} may change only what belongs to that node"
     label = {"metadata": {"labels": {"accelerator": "huawei-Ascend910"}}}
     until(lambda: confined in verdict("POST", "ResourceSlice", body=resource_slice("node-2")), "the policy")
 
     assert verdict("POST", "ResourceSlice", body=resource_slice(NODE)) == ""
-    assert verdict("PUT", "ResourceSlice", "ours", cluster.get("ResourceSlice", "ours")) == ""
-    assert verdict("DELETE", "ResourceSlice", "ours") == ""
+    until(changes_ours, "the daemon to be allowed its own slice")
     assert verdict("PATCH", "Node", NODE, label) == ""
 
     assert confined in verdict("POST", "ResourceSlice", body=resource_slice(None))
